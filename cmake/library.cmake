@@ -1,0 +1,19 @@
+# How the project's own targets are declared.
+
+# Gives a target the project's warnings and floating-point rules.
+function(tracefuse_target_options target)
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -ffp-contract=off)
+endfunction()
+
+# tracefuse_library(NAME [GLOB pattern...] [PUBLIC target...] [PRIVATE target...])
+#
+# Declares tracefuse_NAME from the files that match the patterns, below the current folder.
+function(tracefuse_library name)
+  cmake_parse_arguments(ARG "" "" "GLOB;PUBLIC;PRIVATE" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS ${ARG_GLOB})
+  add_library(tracefuse_${name} STATIC ${sources})
+  target_include_directories(tracefuse_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+  target_link_libraries(tracefuse_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  tracefuse_target_options(tracefuse_${name})
+endfunction()
