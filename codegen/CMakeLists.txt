@@ -1,0 +1,1 @@
+tracefuse_library(codegen GLOB *.cc PUBLIC tracefuse_graph)

@@ -119,7 +119,7 @@ inline bool IsElementwise(Primitive primitive) {
 enum class Combiner : uint8_t {
   kAdd,
   kMul,
-  kMax,        // Its identity is -infinity, or the lowest integer. A NaN spreads.
+  kMax,  // Its identity is -infinity, or the lowest integer. A NaN spreads.
   kMin,
   kLogAddExp,  // kScan only.
   kReplace,    // kScatter only, for any numeric dtype.

@@ -32,8 +32,8 @@ absl::Status WithContext(const absl::Status& status, const Parts&... parts) {
 
 }  // namespace tracefuse
 
-#define TRACEFUSE_RETURN_IF_ERROR(...)                                    \
-  do {                                                                    \
+#define TRACEFUSE_RETURN_IF_ERROR(...)                                       \
+  do {                                                                       \
     if (absl::Status status_ = (__VA_ARGS__); !status_.ok()) return status_; \
   } while (false)
 
