@@ -57,11 +57,11 @@ class Tensor {
   // T must be the dtype's C++ type.
   template <typename T>
   absl::Span<const T> elements() const {
-    return {static_cast<const T*>(data_.get()), static_cast<size_t>(size_)};
+    return absl::MakeConstSpan(static_cast<const T*>(data_.get()), size_);
   }
   template <typename T>
   absl::Span<T> mutable_elements() {
-    return {static_cast<T*>(data_.get()), static_cast<size_t>(size_)};
+    return absl::MakeSpan(static_cast<T*>(data_.get()), size_);
   }
 
   // One element of a numeric tensor, converted. A complex number gives its real part.
