@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "graph/graph.h"
 #include "graph/status.h"
@@ -20,7 +21,9 @@ class Builder {
  public:
   enum class Mode {
     kRecord,  // Every op becomes a node.
-    kLower,   // A public op is replaced by its decomposition, until only primitives are left.
+    // A public op is replaced by its decomposition, until only primitives are left. Small
+    // computations on constants are folded, so that computed axes and shapes are constants.
+    kLower,
   };
 
   explicit Builder(Mode mode = Mode::kRecord);
@@ -28,8 +31,11 @@ class Builder {
   Builder& operator=(const Builder&) = delete;
   virtual ~Builder();
 
-  // The innermost builder of this thread. There must be one.
+  // The innermost builder of this thread. There must be one, or a fallback.
   static Builder& Current();
+  static Builder* Innermost();
+  // Names the function that gives a thread without a builder its own: the eager context.
+  static void SetFallback(Builder& (*fallback)());
 
   Value Parameter(Type type, std::string name = "");
 
@@ -47,14 +53,38 @@ class Builder {
   // The enclosing builders' values that the parameters after the declared ones stand for.
   const Values& captures() const;
 
+  // `value` as a value of this graph: itself, a copy of a constant, or a captured parameter.
+  Value Capture(const Value& value);
+
+  // Runs a rule. The first failure inside it, or a lack of memory, ends it early, so that it never
+  // computes with the shapes of failed values. Returns whether the builder is still sound.
+  bool Guard(absl::FunctionRef<void()> rule);
+
+  // Keeps the first error, with the name of the node being added before it.
   void Fail(absl::Status error);
+  // The same for an error that names its node already, such as an inner builder's.
+  void Propagate(absl::Status error);
+  // "node 'name' (Op)" for the user's node being added, or nothing.
+  std::string DescribeCurrentNode() const;
   const absl::Status& status() const;
   Mode mode() const;
   Graph& graph();
 
+  // In Mode::kLower the graph leaves out what neither a result nor an effect needs.
   absl::StatusOr<GraphPtr> Finish(const Values& results);
 
+ protected:
+  // Completes `spec` as Emit does, without adding it. Returns false after a failure.
+  bool Infer(NodeSpec& spec);
+  // Returns the error, and makes the builder sound again.
+  absl::Status TakeStatus();
+  // Ends the enclosing rule, if Guard() is running one. Otherwise gives failed values.
+  Values Failed(const NodeSpec& spec) const;
+
  private:
+  Values Add(NodeSpec spec);
+  Values Decompose(NodeSpec& spec);
+
   struct State;
   std::unique_ptr<State> state_;
 };
@@ -69,6 +99,39 @@ template <typename... Parts>
 Value Fail(const Parts&... parts) {
   Builder::Current().Fail(InvalidArgument(parts...));
   return {};
+}
+
+namespace internal {
+
+// One part of a message, which is only printed if it is needed.
+struct MessagePart {
+  template <typename T>
+  MessagePart(const T& part) : data(&part), print(&Print<T>) {}
+  MessagePart(const char* text)
+      : data(text),
+        print([](std::ostream& out, const void* p) { out << static_cast<const char*>(p); }) {}
+
+  template <typename T>
+  static void Print(std::ostream& out, const void* part) {
+    if constexpr (std::is_same_v<T, Dims>) {
+      out << ToString(DimsView(*static_cast<const Dims*>(part)));
+    } else {
+      out << *static_cast<const T*>(part);
+    }
+  }
+
+  const void* data;
+  void (*print)(std::ostream&, const void*);
+};
+
+[[noreturn]] void AbandonRule(std::initializer_list<MessagePart> message);
+
+}  // namespace internal
+
+// Unless `holds`, fails the current builder and leaves the rule. Only for use inside a rule.
+template <typename... Parts>
+void Require(bool holds, const Parts&... parts) {
+  if (!holds) internal::AbandonRule({parts...});
 }
 
 // The graph in primitives. Its shapes must be static, and its ops must have decompositions.

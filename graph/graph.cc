@@ -12,11 +12,15 @@ std::ostream& operator<<(std::ostream& out, const Type& type) {
 
 const Type& Value::type() const {
   static const Type kUnknown;
+  if (const Handle* eager = handle()) return eager->type();
   return node_ != nullptr && index_ < node_->output_count() ? node_->spec().types[index_]
                                                             : kUnknown;
 }
 
 const Tensor* Value::constant() const {
+  if (const Handle* eager = handle()) {
+    return eager->is_ready() && eager->Read().ok() ? &*eager->Read() : nullptr;
+  }
   if (node_ == nullptr || node_->op() != "Const") return nullptr;
   return std::get_if<Tensor>(node_->attrs().Find("value"));
 }

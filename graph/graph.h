@@ -30,14 +30,31 @@ struct Type {
 // "float32[2,?]".
 std::ostream& operator<<(std::ostream& out, const Type& type);
 
-// One output of a node. A default Value stands for the result of a failed op: it has an invalid
-// dtype and no rank, and every op made from it gives another.
+// A value outside every graph: what an eager op gives. A graph that uses one makes it a constant.
+class Handle {
+ public:
+  virtual ~Handle() = default;
+  virtual const Type& type() const = 0;
+  virtual bool is_ready() const = 0;
+  // Waits until the value is computed.
+  virtual const absl::StatusOr<Tensor>& Read() const = 0;
+};
+
+// One output of a node, or a Handle. A default Value stands for the result of a failed op: it has
+// an invalid dtype and no rank, and every op made from it gives another.
 class Value {
  public:
   Value() = default;
   Value(Node* node, int index) : node_(node), index_(index) {}
+  // Keeps `owner`, and so the node's graph, alive. Never an input of a node.
+  Value(Node* node, int index, std::shared_ptr<const void> owner)
+      : node_(node), index_(index), owner_(std::move(owner)) {}
+  explicit Value(std::shared_ptr<const Handle> handle) : owner_(std::move(handle)) {}
 
-  explicit operator bool() const { return node_ != nullptr; }
+  explicit operator bool() const { return node_ != nullptr || owner_ != nullptr; }
+  const Handle* handle() const {
+    return node_ == nullptr ? static_cast<const Handle*>(owner_.get()) : nullptr;
+  }
   Node* node() const { return node_; }
   int index() const { return index_; }
 
@@ -47,21 +64,24 @@ class Value {
   const Dims& dims() const { return shape().dims(); }
   int64_t dim(int axis) const { return shape().dim(axis); }
   int rank() const { return shape().rank(); }
-  // The tensor, if this is a Const's output.
+  // The tensor, if this is a Const's output or a Handle that is ready.
   const Tensor* constant() const;
   // "node" for output 0 and "node:port" for another.
   std::string name() const;
 
   // Identity. Equal(x, y) compares elements.
-  bool operator==(const Value&) const = default;
+  bool operator==(const Value& other) const {
+    return node_ == other.node_ && index_ == other.index_ && handle() == other.handle();
+  }
   template <typename H>
   friend H AbslHashValue(H state, const Value& value) {
-    return H::combine(std::move(state), value.node_, value.index_);
+    return H::combine(std::move(state), value.node_, value.index_, value.handle());
   }
 
  private:
   Node* node_ = nullptr;
   int index_ = 0;
+  std::shared_ptr<const void> owner_;
 };
 
 using Values = std::vector<Value>;

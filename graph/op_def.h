@@ -22,6 +22,15 @@ struct ArgDef {
   bool is_static = false;
 };
 
+// One attr of an op.
+struct AttrDef {
+  std::string name;
+  size_t kind = 0;                   // The index of its alternative in Attr.
+  std::string kind_name;             // As the signature spells it, for messages.
+  uint32_t dtypes = 0;               // One bit per allowed dtype; 0 allows any.
+  std::vector<std::string> choices;  // The allowed strings; empty allows any.
+};
+
 // One application of an op, as its rules see it. The attrs have their defaults filled in.
 struct OpCall {
   const OpDef& def;
@@ -30,10 +39,14 @@ struct OpCall {
   // What the shape rule gave. Empty while it runs.
   const std::vector<Type>& types;
 
-  Value operator[](int index) const { return inputs[index]; }
+  const Value& operator[](int index) const { return inputs[index]; }
+  // The first result's dims and dtype.
+  const Dims& dims() const { return types[0].shape.dims(); }
+  DType dtype() const { return types[0].dtype; }
 };
 
-// Rules report a fault through Fail() in graph/builder.h, and return anything.
+// Rules report a fault through Fail() or Require() in graph/builder.h. A shape rule may leave a
+// dtype invalid, and the signature then gives it.
 using ShapeRule = std::function<std::vector<Type>(const OpCall&)>;
 // The inputs have static shapes, and those marked is_static are constants. May use public ops.
 using Decomposition = std::function<Values(const OpCall&)>;
@@ -46,17 +59,26 @@ struct OpDef {
   std::string name;
   std::vector<ArgDef> inputs;
   std::vector<ArgDef> outputs;
+  std::vector<AttrDef> attrs;
   AttrMap defaults;
   ShapeRule shape_rule;
   Decomposition decomposition;
   GradientRule gradient;
-  // Only for an op without a decomposition: one whose result's shape depends on data.
+  // For an op whose result's shape depends on bulk data. If it also has a decomposition
+  // (SegmentSum, DynamicStitch), that serves where its static inputs are constants, and this kernel
+  // elsewhere, which spares a compilation per call.
   HostKernel host_kernel;
   Primitive primitive = Primitive::kNone;
   // Whether a control edge from it must be honoured though its outputs are not read (Assert).
   bool has_effect = false;
   // Whether two equal nodes may give different results, so that it is never folded or merged.
   bool is_stateful = false;
+  // Whether the decomposition sees 16-bit floats as float32, so that they are rounded only once.
+  bool computes_in_float32 = false;
+  // Whether each element of the result depends only on the broadcast inputs' at its position.
+  bool is_elementwise = false;
+  // Whether its gradient is zero, or has no meaning, so that it needs no rule.
+  bool stops_gradient = false;
 };
 
 // The op or primitive of this name, or null.
@@ -65,5 +87,10 @@ const OpDef* FindOp(absl::string_view name);
 std::vector<const OpDef*> AllOps();
 // The positions of the inputs, lists expanded, whose ArgDef is_static.
 std::vector<int> StaticInputs(const Node& node);
+std::vector<int> StaticInputs(const OpDef& def, const AttrMap& attrs);
+// How many tensors an argument stands for: 1 unless it is a list.
+int64_t ArgCount(const ArgDef& arg, const AttrMap& attrs);
+// Adds a custom op. Refuses a name that is taken.
+absl::Status RegisterOp(OpDef def);
 
 }  // namespace tracefuse

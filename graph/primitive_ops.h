@@ -52,6 +52,9 @@ Values While(const Values& state, const std::function<Value(const Values&)>& con
              const std::function<Values(const Values&)>& body);
 Values Case(Value index, const std::vector<std::function<Values()>>& branches);
 
+// What a combiner gives for no elements. Tensor::Full turns an infinity into an integer's limit.
+double IdentityOf(Combiner combiner, DType dtype);
+
 inline Combiner CombinerOf(const Node& node) {
   return static_cast<Combiner>(node.attrs().Int("combiner"));
 }
