@@ -6,3 +6,5 @@ tracefuse_library(graph
 # The op library is much code that runs once per node, so it is built for size, which is quicker.
 file(GLOB op_sources CONFIGURE_DEPENDS ops/*.cc)
 set_source_files_properties(${op_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Oz>)
+
+add_subdirectory(io)

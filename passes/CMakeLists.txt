@@ -1,0 +1,1 @@
+tracefuse_library(passes GLOB *.cc PUBLIC tracefuse_graph)

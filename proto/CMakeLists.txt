@@ -1,0 +1,15 @@
+find_package(Protobuf REQUIRED)
+
+foreach(schema graph saved_model)
+  set(stem ${CMAKE_CURRENT_BINARY_DIR}/${schema}.pb)
+  add_custom_command(
+    OUTPUT ${stem}.cc ${stem}.h
+    COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${PROJECT_BINARY_DIR}
+            proto/${schema}.proto
+    DEPENDS ${schema}.proto)
+  list(APPEND generated ${stem}.cc)
+endforeach()
+
+add_library(tracefuse_proto STATIC ${generated})
+target_include_directories(tracefuse_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}>)
+target_link_libraries(tracefuse_proto PUBLIC protobuf::libprotobuf)

@@ -1,0 +1,11 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(zip REQUIRED IMPORTED_TARGET GLOBAL libzip)
+pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
+find_library(LEVELDB_LIBRARY leveldb REQUIRED)
+
+tracefuse_library(io
+  GLOB *.cc
+  PUBLIC tracefuse_graph
+  PRIVATE tracefuse_proto absl::str_format PkgConfig::zip PkgConfig::isal ${LEVELDB_LIBRARY})
+# LevelDB is built without RTTI, so a class derived from one of its own must be too.
+set_source_files_properties(checkpoint.cc PROPERTIES COMPILE_OPTIONS -fno-rtti)

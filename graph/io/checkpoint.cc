@@ -1,0 +1,148 @@
+#include "graph/io/checkpoint.h"
+
+#include <isa-l/crc.h>
+#include <leveldb/env.h>
+#include <leveldb/iterator.h>
+#include <leveldb/options.h>
+#include <leveldb/table.h>
+
+#include <algorithm>
+#include <bit>
+#include <filesystem>
+#include <fstream>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "graph/io/file.h"
+#include "graph/io/proto_values.h"
+#include "graph/status.h"
+#include "proto/saved_model.pb.h"
+
+namespace tracefuse {
+namespace {
+
+class BytesAsFile : public leveldb::RandomAccessFile {
+ public:
+  explicit BytesAsFile(absl::string_view bytes) : bytes_(bytes) {}
+
+  leveldb::Status Read(uint64_t offset, size_t count, leveldb::Slice* result, char*) const override {
+    const absl::string_view part = absl::ClippedSubstr(bytes_, offset, count);
+    *result = {part.data(), part.size()};
+    return leveldb::Status::OK();
+  }
+
+ private:
+  absl::string_view bytes_;
+};
+
+// CRC-32C, rotated and offset as LevelDB and TensorFlow store it.
+uint32_t MaskedChecksum(Tensor& tensor) {
+  constexpr int64_t kChunk = 1 << 30;  // The library takes an int.
+  auto* data = reinterpret_cast<unsigned char*>(tensor.mutable_data());
+  uint32_t crc = ~0U;
+  for (int64_t at = 0; at < tensor.bytes(); at += kChunk) {
+    crc = crc32_iscsi(data + at, static_cast<int>(std::min(kChunk, tensor.bytes() - at)), crc);
+  }
+  return std::rotr(~crc, 15) + 0xa282ead8U;
+}
+
+// TensorFlow's order-preserving code for a number that is at least -1: as many leading ones as the
+// code has bytes, then a zero, then the number.
+std::string OrderedCode(int64_t number) {
+  if (number < 0) return "\x7f";
+  const int length = std::min(std::bit_width(static_cast<uint64_t>(number)) / 7 + 1, 8);
+  const uint64_t bits = number | (((uint64_t{1} << length) - 1) << (7 * length));
+  std::string code;
+  for (int byte = length - 1; byte >= 0; --byte) code += static_cast<char>(bits >> (8 * byte));
+  return code;
+}
+
+// The index's key for one part of a partitioned variable.
+std::string SliceKey(const std::string& name, const std::string& slice) {
+  const std::vector<std::string> extents = absl::StrSplit(slice.substr(slice.rfind(' ') + 1), ':');
+  std::string key = Cat('\0', name, '\0', '\1', '\1', static_cast<char>(extents.size()));
+  for (const std::string& extent : extents) {
+    const std::pair<std::string, std::string> numbers = absl::StrSplit(extent, ',');
+    int64_t start = 0;
+    int64_t length = 0;
+    const bool is_whole = !absl::SimpleAtoi(numbers.first, &start) || !absl::SimpleAtoi(numbers.second, &length);
+    key += is_whole ? OrderedCode(0) + OrderedCode(-1) : OrderedCode(start) + OrderedCode(length);
+  }
+  return key;
+}
+
+}  // namespace
+
+absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& prefix) {
+  const std::string path = prefix + ".index";
+  const absl::StatusOr<MappedFile> index = MappedFile::Open(path);
+  TRACEFUSE_RETURN_IF_ERROR(WithContext(index.status(), "the model's checkpoint is missing"));
+  const auto damaged = [&](const std::string& how) {
+    return InvalidArgument("the checkpoint index '", path, "' is damaged: ", how);
+  };
+
+  BytesAsFile file(index->bytes());
+  leveldb::Options options;
+  options.paranoid_checks = true;
+  leveldb::Table* opened = nullptr;
+  const leveldb::Status status = leveldb::Table::Open(options, &file, index->bytes().size(), &opened);
+  if (!status.ok()) return damaged(status.ToString());
+  const std::unique_ptr<leveldb::Table> table(opened);
+  leveldb::ReadOptions reading;
+  reading.verify_checksums = true;
+  const std::unique_ptr<leveldb::Iterator> entry(table->NewIterator(reading));
+
+  Checkpoint checkpoint;
+  for (entry->SeekToFirst(); entry->Valid(); entry->Next()) {
+    checkpoint.entries_.emplace(entry->key().ToString(), entry->value().ToString());
+  }
+  if (!entry->status().ok()) return damaged(entry->status().ToString());
+  proto::BundleHeaderProto header;
+  if (!header.ParseFromString(checkpoint.entries_[""]) || header.num_shards() < 1) {
+    return damaged("it has no header");
+  }
+  if (header.endianness() != proto::BundleHeaderProto::LITTLE) {
+    return InvalidArgument("'", path, "' is a big-endian checkpoint, which is not supported");
+  }
+  checkpoint.prefix_ = prefix;
+  checkpoint.shard_count_ = header.num_shards();
+  return checkpoint;
+}
+
+absl::StatusOr<Tensor> Checkpoint::Read(const std::string& name, const std::string& slice) const {
+  const auto found = entries_.find(slice.empty() ? name : SliceKey(name, slice));
+  proto::BundleEntryProto entry;
+  if (found == entries_.end() || !entry.ParseFromString(found->second)) {
+    return InvalidArgument("'", name, "' is missing from the checkpoint '", prefix_, "'");
+  }
+  const DType dtype = DTypeFromProto(entry.dtype());
+  TRACEFUSE_ASSIGN_OR_RETURN(const Shape shape, ShapeFromProto(entry.shape()));
+  if (!IsNumeric(dtype)) return InvalidArgument("variables of type ", dtype, " are not supported");
+  if (!shape.is_static() || entry.offset() < 0 || entry.size() % SizeOf(dtype) != 0 ||
+      entry.size() / SizeOf(dtype) != ElementCount(shape.dims())) {
+    return InvalidArgument("the checkpoint '", prefix_, "' is damaged: it gives '", name, "', a ",
+                           dtype, shape, ", ", entry.size(), " bytes");
+  }
+
+  const std::string shard = absl::StrFormat("%s.data-%05d-of-%05d", prefix_, entry.shard_id(), shard_count_);
+  std::error_code error;
+  const auto shard_size = static_cast<int64_t>(std::filesystem::file_size(shard, error));
+  if (error) return InvalidArgument("the checkpoint shard '", shard, "' is missing: ", error.message());
+  if (entry.size() > shard_size - entry.offset()) {
+    return InvalidArgument("the checkpoint shard '", shard, "' is truncated before the end of '", name,
+                           "'; if it is a Git LFS pointer, run `git lfs pull`");
+  }
+  TRACEFUSE_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(dtype, shape.dims()));
+  std::ifstream file(shard, std::ios::binary);
+  if (!file.seekg(entry.offset()).read(reinterpret_cast<char*>(tensor.mutable_data()), entry.size())) {
+    return InvalidArgument("cannot read the checkpoint shard '", shard, "'");
+  }
+  if (MaskedChecksum(tensor) != entry.crc32c()) {
+    return InvalidArgument("the checkpoint shard '", shard, "' is corrupt: the checksum of '", name,
+                           "' does not match");
+  }
+  return tensor;
+}
+
+}  // namespace tracefuse

@@ -1,0 +1,28 @@
+// TensorFlow's checkpoints: an index, and the shards that hold the tensors.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "graph/tensor.h"
+
+namespace tracefuse {
+
+class Checkpoint {
+ public:
+  // Reads `prefix`.index. The shards' names follow from the prefix alone.
+  static absl::StatusOr<Checkpoint> Open(const std::string& prefix);
+
+  // Reads one tensor and verifies its checksum. `slice` is empty, or names one part of a
+  // partitioned variable as a saver does: the whole shape, then "start,length" or "-" for each
+  // axis, as in "10 4 5,5:-".
+  absl::StatusOr<Tensor> Read(const std::string& name, const std::string& slice = "") const;
+
+ private:
+  std::string prefix_;
+  int shard_count_ = 0;
+  std::map<std::string, std::string> entries_;  // Serialised.
+};
+
+}  // namespace tracefuse

@@ -1,0 +1,27 @@
+// Reading and writing whole files.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace tracefuse {
+
+// A file's bytes, mapped into memory for as long as any copy of this lives.
+class MappedFile {
+ public:
+  static absl::StatusOr<MappedFile> Open(const std::string& path);
+  absl::string_view bytes() const { return {data_.get(), size_}; }
+
+ private:
+  std::shared_ptr<const char> data_;
+  size_t size_ = 0;
+};
+
+// Writes under a temporary name and renames, so that a failure leaves the old file whole. What is
+// not a regular file, such as a pipe, is written directly.
+absl::Status WriteFile(const std::string& path, absl::string_view bytes);
+
+}  // namespace tracefuse

@@ -1,0 +1,47 @@
+// The passes, in the order in which they run.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "graph/cluster.h"
+#include "passes/resolve_state.h"
+
+namespace tracefuse {
+
+struct PassInfo {
+  const char* name;
+  const char* summary;
+  bool is_optional;  // Whether it may be disabled.
+};
+
+// The registry, in the pipeline's order.
+absl::Span<const PassInfo> AllPasses();
+
+struct PipelineOptions {
+  bool constant_folding = true;
+  int min_cluster_size = 1;
+  std::vector<std::string> disabled_passes;
+  // Sees the graph after each pass that runs.
+  std::function<void(const PassInfo& pass, const GraphPtr& graph, double seconds)> observer;
+};
+
+// Refuses to disable a pass that does not exist, or that is not optional.
+absl::Status CheckOptions(const PipelineOptions& options);
+
+// Step 1, which needs no shapes: a pure graph with only functional control flow and known ops.
+absl::StatusOr<PureGraph> Normalize(const Graph& graph, const VariableReader& read_variable,
+                                    const PipelineOptions& options);
+
+// Steps 2 and 3: a normalised graph, specialised and simplified. It holds only TensorFlow's ops.
+GraphOr Optimize(const GraphPtr& graph, absl::Span<const Argument> arguments, const PipelineOptions& options);
+
+// Step 4: an optimised graph, divided between the compiler and the host.
+GraphOr Partition(const GraphPtr& graph, const PipelineOptions& options);
+
+// Step 5: an optimised graph that needs no host, as simplified primitives.
+GraphOr ToPrimitives(const GraphPtr& graph, const PipelineOptions& options);
+
+}  // namespace tracefuse

@@ -1,0 +1,176 @@
+#include "passes/prune.h"
+
+#include <algorithm>
+#include <map>
+
+#include "graph/op_def.h"
+#include "graph/status.h"
+#include "passes/edge_copier.h"
+
+namespace tracefuse {
+namespace {
+
+// The inputs that a node needs. What is only printed is not computed, and neither is the text that
+// an assertion would format from tensors.
+Values NeededInputs(const Node& node) {
+  if (node.op() == "PrintV2") return {};
+  if (node.op() == "Print" && !node.inputs().empty()) return {node.input(0)};
+  Values inputs = node.inputs();
+  if (node.op() == "Assert" && inputs.size() > 1) {
+    std::replace_if(inputs.begin() + 1, inputs.end(),
+                    [](const Value& data) { return data.node()->op() == "StringFormat" || data.node()->op() == "AsString"; },
+                    inputs[0]);
+  }
+  return inputs;
+}
+
+// The passes before specialisation index into nodes that no builder has checked yet.
+absl::Status CheckStructure(const Node& node) {
+  if (node.def() == nullptr || node.attrs().Find(kFaultAttr)) return absl::OkStatus();
+  size_t least = 0;
+  bool has_list = false;
+  for (const ArgDef& input : node.def()->inputs) {
+    has_list = has_list || !input.count_attr.empty() || !input.type_list_attr.empty();
+    least += input.type_list_attr.empty() ? 1 : 0;
+  }
+  const size_t given = node.inputs().size();
+  if (given < least || (given > least && !has_list)) {
+    return InvalidArgument(node, ": it takes ", least, " inputs, but has ", given);
+  }
+  const bool is_branch = IsIf(node) || IsCase(node);
+  if (!is_branch && !IsWhile(node) && !IsCall(node)) return absl::OkStatus();
+
+  const auto function = [&](const char* name) { return node.attrs().Get<FunctionAttr>(name).body; };
+  std::vector<GraphPtr> bodies = Branches(node);
+  if (!is_branch) bodies = {function(IsCall(node) ? "f" : "body")};
+  const auto fits = [&](const GraphPtr& body, size_t results) {
+    return body && body->parameters.size() == given - (is_branch ? 1 : 0) && body->results.size() == results;
+  };
+  if (bodies.empty() || (IsWhile(node) && (!fits(function("cond"), 1) || given != node.output_count())) ||
+      !std::ranges::all_of(bodies, [&](const GraphPtr& body) { return fits(body, node.output_count()); })) {
+    return InvalidArgument(node, ": its functions do not match its ", given, " inputs and ",
+                           node.output_count(), " outputs");
+  }
+  return absl::OkStatus();
+}
+
+std::vector<Feed> OwnFeeds(const Graph& graph) {
+  std::vector<Feed> feeds;
+  for (const Value& each : graph.parameters) feeds.push_back({each, each.type(), each.node()->name()});
+  return feeds;
+}
+
+class Pruner {
+ public:
+  absl::StatusOr<GraphPtr> Run(const Graph& graph, const std::vector<Feed>& feeds, const Values& fetches,
+                               const std::vector<Node*>& targets) {
+    EdgeCopier copier(graph);
+    Values fed;
+    for (const Feed& feed : feeds) {
+      Node* parameter = copier.graph().Add({.name = feed.name,
+                                            .op = "Placeholder",
+                                            .def = FindOp("Placeholder"),
+                                            .attrs = {{"dtype", feed.type.dtype}, {"shape", feed.type.shape}},
+                                            .types = {feed.type}});
+      copier.Bind(fed.emplace_back(feed.value), parameter->output());
+    }
+    const std::vector<bool> needed =
+        NeededNodes(graph, fetches, targets, [&](const Value& value) { return copier.IsBound(value); });
+    for (const Node* node : graph.nodes()) {
+      if (!needed[node->id()]) continue;
+      TRACEFUSE_RETURN_IF_ERROR(CheckStructure(*node));
+      if (node->op() == "Placeholder") return InvalidArgument(*node, " needs a value, and none is fed");
+      NodeSpec spec = node->spec();
+      spec.inputs = NeededInputs(*node);
+      if (spec.op == "Assert" && spec.inputs != node->inputs()) spec.attrs.Erase("T");
+      if (spec.def != nullptr && (spec.op == "Print" || spec.op == "PrintV2")) {
+        spec.op = spec.op == "Print" ? "Identity" : "NoOp";
+        spec.def = FindOp(spec.op);
+        spec.attrs = {};
+      }
+      if (spec.def != nullptr && !Bodies(spec.attrs).empty()) {
+        TRACEFUSE_ASSIGN_OR_RETURN(spec.attrs, MapBodies(spec.attrs, [&](const GraphPtr& body) { return Function(*body); }));
+      }
+      copier.Add(*node, std::move(spec));
+    }
+    return std::move(copier).Finish(fed, fetches);
+  }
+
+  absl::StatusOr<GraphPtr> Function(const Graph& body) {
+    if (const auto found = pruned_.find(&body); found != pruned_.end()) return found->second;
+    TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr pruned, Run(body, OwnFeeds(body), body.results, body.effects));
+    return pruned_[&body] = pruned;
+  }
+
+ private:
+  absl::flat_hash_map<const Graph*, GraphPtr> pruned_;
+};
+
+}  // namespace
+
+std::vector<bool> NeededNodes(const Graph& graph, const Values& fetches, const std::vector<Node*>& targets,
+                              absl::FunctionRef<bool(const Value&)> is_fed) {
+  std::vector<bool> needed(graph.nodes().size());
+  std::vector<const Node*> todo;
+  const auto need = [&](const Node* node) {
+    if (!needed[node->id()]) todo.push_back(node);
+    needed[node->id()] = true;
+  };
+  const auto need_values = [&](const Values& values) {
+    for (const Value& value : values) {
+      if (!is_fed(value)) need(value.node());
+    }
+  };
+  const auto need_nodes = [&](const std::vector<Node*>& nodes) {
+    for (const Node* node : nodes) {
+      if (node->output_count() != 1 || !is_fed(node->output())) need(node);
+    }
+  };
+  need_values(fetches);
+  need_nodes(targets);
+  while (!todo.empty()) {
+    const Node* node = todo.back();
+    todo.pop_back();
+    need_values(NeededInputs(*node));
+    need_nodes(node->control_inputs());
+  }
+  return needed;
+}
+
+absl::StatusOr<GraphPtr> Prune(const Graph& graph, const std::vector<Feed>& feeds, const Values& fetches,
+                               const std::vector<Node*>& targets) {
+  return Pruner().Run(graph, feeds, fetches, targets);
+}
+
+absl::StatusOr<GraphPtr> Prune(const Graph& graph) { return Pruner().Function(graph); }
+
+std::vector<UnsupportedOp> UnsupportedOps(const Graph& graph) {
+  std::map<std::string, std::string> nodes;
+  ForEachNestedNode(graph, [&](const Node& node) {
+    if (node.def() == nullptr && FindOp(node.op()) == nullptr) nodes.emplace(node.op(), node.origin());
+  });
+  std::vector<UnsupportedOp> ops;
+  for (const auto& [op, node] : nodes) ops.push_back({op, node});
+  return ops;
+}
+
+absl::Status CheckSupported(const Graph& graph) {
+  if (const std::vector<UnsupportedOp> ops = UnsupportedOps(graph); !ops.empty()) {
+    std::string message = Cat("the outputs need ", ops.size(), ops.size() == 1 ? " op that is" : " ops that are",
+                              " not supported:");
+    for (const auto& [op, node] : ops) message += Cat("\n  ", op, ", as in node '", node, "'");
+    return absl::UnimplementedError(
+        message + "\nFeed a tensor after them, or ask for an output before them.");
+  }
+  absl::Status status;
+  ForEachNestedNode(graph, [&](const Node& node) {
+    if (node.attrs().Find(kFaultAttr)) {
+      status.Update(InvalidArgument(node, ": ", node.attrs().String(kFaultAttr)));
+    } else if (node.def() == nullptr) {
+      status.Update(InvalidArgument(node, ": a file cannot hold this op"));
+    }
+  });
+  return status;
+}
+
+}  // namespace tracefuse
