@@ -2,7 +2,8 @@
 
 namespace tracefuse {
 
-// `content` is the declared element. Its `elements` hold the length, and its `content` what is stored.
+// `content` is the declared element. Its `elements` hold the length, and its `content` what is
+// stored.
 ListType ListType::Of(const Type& type) {
   if (type.content == nullptr) return {.stored = Shape()};
   ListType list{type.content->dtype, type.content->shape};

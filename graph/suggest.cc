@@ -17,7 +17,8 @@ size_t EditDistance(absl::string_view a, absl::string_view b) {
   for (char letter : a) {
     size_t diagonal = row[0]++;
     for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t replaced = diagonal + (absl::ascii_tolower(letter) != absl::ascii_tolower(b[j - 1]) ? 1 : 0);
+      const size_t replaced =
+          diagonal + (absl::ascii_tolower(letter) != absl::ascii_tolower(b[j - 1]) ? 1 : 0);
       diagonal = row[j];
       row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
     }
@@ -36,7 +37,9 @@ std::string DidYouMean(absl::string_view given, absl::Span<const absl::string_vi
   for (absl::string_view name : names) {
     const size_t gap = std::max(name.size(), given.size()) - std::min(name.size(), given.size());
     // Leaving out the scope counts as one slip.
-    const size_t distance = absl::EndsWith(name, scoped) ? 1 : gap >= best ? best : EditDistance(given, name);
+    const size_t distance = absl::EndsWith(name, scoped) ? 1
+                            : gap >= best                ? best
+                                                         : EditDistance(given, name);
     if (distance < best) std::tie(best, closest) = std::pair(distance, name);
   }
   return closest.empty() ? "" : absl::StrCat("; did you mean '", closest, "'?");

@@ -106,6 +106,12 @@ bool IsVariable(const Node& node) {
   return node.op() == "VarHandleOp" || node.op() == "VariableV2" || node.op() == "Variable";
 }
 
+bool IsTrue(const Tensor& predicate) {
+  if (predicate.rank() > 0) return predicate.size() > 0;
+  if (predicate.dtype() == DType::kString) return !predicate.elements<std::string>()[0].empty();
+  return IsNumeric(predicate.dtype()) && predicate.DoubleAt(0) != 0;
+}
+
 std::vector<GraphPtr> Branches(const Node& node) {
   if (!IsIf(node)) return Bodies(node.attrs());
   return {node.attrs().Get<FunctionAttr>("else_branch").body,
@@ -113,13 +119,10 @@ std::vector<GraphPtr> Branches(const Node& node) {
 }
 
 int SelectedBranch(const Node& node, const Tensor& selector) {
-  if (IsIf(node)) {
-    if (selector.rank() > 0) return selector.size() > 0 ? 1 : 0;
-    if (selector.dtype() == DType::kString) return selector.elements<std::string>()[0].empty() ? 0 : 1;
-    return IsNumeric(selector.dtype()) && selector.DoubleAt(0) != 0 ? 1 : 0;
-  }
+  if (IsIf(node)) return IsTrue(selector) ? 1 : 0;
   const int last = static_cast<int>(Branches(node).size()) - 1;
-  const int64_t index = selector.size() == 1 && IsInteger(selector.dtype()) ? selector.IntAt(0) : -1;
+  const int64_t index =
+      selector.size() == 1 && IsInteger(selector.dtype()) ? selector.IntAt(0) : -1;
   return index < 0 || index > last ? last : static_cast<int>(index);
 }
 

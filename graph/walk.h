@@ -47,6 +47,8 @@ bool IsCase(const Node& node);
 // VarHandleOp, or TensorFlow 1's reference variables.
 bool IsVariable(const Node& node);
 
+// A predicate holds if it is a scalar other than zero, or any other tensor that is not empty.
+bool IsTrue(const Tensor& predicate);
 // The branches of an If (else, then) or of a Case, in the order that the first input selects them.
 std::vector<GraphPtr> Branches(const Node& node);
 // The index in Branches() that the value of the first input selects.

@@ -1,5 +1,6 @@
-// Each node gets a kind and a stage. An edge between kinds, or one whose value decides a shape, leads
-// to a later stage, so the nodes of one kind and stage form a cluster and the clusters have no cycle.
+// Each node gets a kind and a stage. An edge between kinds, or one whose value decides a shape,
+// leads to a later stage, so the nodes of one kind and stage form a cluster and the clusters have
+// no cycle.
 #include "passes/cluster.h"
 
 #include <algorithm>
@@ -24,7 +25,8 @@ bool IsFree(const Node& node) { return node.op() == "Const" || node.op() == "Pla
 bool IsStatic(const Value& value) { return value.shape().is_static(); }
 
 bool HasRunTimeStaticInput(const Node& node) {
-  return std::ranges::any_of(StaticInputs(node), [&](int i) { return node.input(i).constant() == nullptr; });
+  return std::ranges::any_of(StaticInputs(node),
+                             [&](int i) { return node.input(i).constant() == nullptr; });
 }
 
 bool CompilesWhole(const Graph& graph);
@@ -33,15 +35,21 @@ Placement Place(const Node& node) {
   const OpDef& def = *node.def();
   const Values outputs = node.outputs();
   const auto is_numeric = [](const Value& value) { return IsNumeric(value.dtype()); };
-  const auto is_readable = [&](const Value& value) { return is_numeric(value) || value.constant() != nullptr; };
-  if ((!def.decomposition && def.primitive == Primitive::kNone) || !std::ranges::all_of(outputs, is_numeric) ||
+  const auto is_readable = [&](const Value& value) {
+    return is_numeric(value) || value.constant() != nullptr;
+  };
+  if ((!def.decomposition && def.primitive == Primitive::kNone) ||
+      !std::ranges::all_of(outputs, is_numeric) ||
       !std::ranges::all_of(node.inputs(), is_readable)) {
     return std::nullopt;
   }
   const bool varies = HasRunTimeStaticInput(node);
-  const bool is_static = !varies && std::ranges::all_of(outputs, IsStatic) && std::ranges::all_of(node.inputs(), IsStatic);
+  const bool is_static = !varies && std::ranges::all_of(outputs, IsStatic) &&
+                         std::ranges::all_of(node.inputs(), IsStatic);
   if (const std::vector<GraphPtr> bodies = Bodies(node.attrs()); !bodies.empty()) {
-    const bool compiles = is_static && std::ranges::all_of(bodies, [](const GraphPtr& body) { return CompilesWhole(*body); });
+    const bool compiles = is_static && std::ranges::all_of(bodies, [](const GraphPtr& body) {
+                            return CompilesWhole(*body);
+                          });
     return compiles ? Placement(ClusterKind::kStatic) : std::nullopt;
   }
   if (is_static) return ClusterKind::kStatic;
@@ -50,17 +58,26 @@ Placement Place(const Node& node) {
 }
 
 bool CompilesWhole(const Graph& graph) {
-  const auto is_plain = [](const Value& value) { return IsNumeric(value.dtype()) && IsStatic(value); };
-  return std::ranges::all_of(graph.parameters, is_plain) && std::ranges::all_of(graph.results, is_plain) &&
-         std::ranges::all_of(graph.nodes(), [](const Node* node) { return IsFree(*node) || Place(*node) == ClusterKind::kStatic; });
+  const auto is_plain = [](const Value& value) {
+    return IsNumeric(value.dtype()) && IsStatic(value);
+  };
+  return std::ranges::all_of(graph.parameters, is_plain) &&
+         std::ranges::all_of(graph.results, is_plain) &&
+         std::ranges::all_of(graph.nodes(), [](const Node* node) {
+           return IsFree(*node) || Place(*node) == ClusterKind::kStatic;
+         });
 }
 
 NodeSpec CallSpec(std::string name, GraphPtr body, Values inputs, ClusterKind kind, int min_size) {
-  const auto size = std::ranges::count_if(body->nodes(), [](const Node* node) { return !IsFree(*node); });
+  const auto size =
+      std::ranges::count_if(body->nodes(), [](const Node* node) { return !IsFree(*node); });
   Dims by_value;
   for (int i = 0; i < body->parameters.size(); ++i) {
-    const auto decides_shape = [](const Use& use) { return std::ranges::count(StaticInputs(*use.user), use.operand) > 0; };
-    if (kind == ClusterKind::kDynamic && std::ranges::any_of(body->parameters[i].node()->uses(), decides_shape)) {
+    const auto decides_shape = [](const Use& use) {
+      return std::ranges::count(StaticInputs(*use.user), use.operand) > 0;
+    };
+    if (kind != ClusterKind::kStatic &&
+        std::ranges::any_of(body->parameters[i].node()->uses(), decides_shape)) {
       by_value.push_back(i);
     }
   }
@@ -71,13 +88,15 @@ NodeSpec CallSpec(std::string name, GraphPtr body, Values inputs, ClusterKind ki
           .inputs = std::move(inputs),
           .attrs = {{"f", FunctionAttr{name, std::move(body)}},
                     {"Tout", std::move(dtypes)},
-                    {kClusterKindAttr, static_cast<int64_t>(size < min_size ? ClusterKind::kSmall : kind)},
+                    {kClusterKindAttr,
+                     static_cast<int64_t>(size < min_size ? ClusterKind::kSmall : kind)},
                     {kClusterValuesAttr, std::move(by_value)}}};
 }
 
 class Clusterer {
  public:
-  Clusterer(const Graph& old, int min_size) : old_(old), min_size_(min_size), infos_(old.nodes().size()) {}
+  Clusterer(const Graph& old, int min_size)
+      : old_(old), min_size_(min_size), infos_(old.nodes().size()) {}
 
   GraphOr Run() {
     for (const Node* node : old_.nodes()) Stage(*node);
@@ -119,7 +138,8 @@ class Clusterer {
     for (int i = 0; i < node.inputs().size(); ++i) {
       if (IsFree(*node.input(i).node())) continue;
       const Info& before = infos_[node.input(i).node()->id()];
-      const bool cuts = !info.placement || before.placement != info.placement || std::ranges::count(static_inputs, i) > 0;
+      const bool cuts = !info.placement || before.placement != info.placement ||
+                        std::ranges::count(static_inputs, i) > 0;
       info.stage = std::max(info.stage, before.stage + (cuts ? 1 : 0));
     }
     if (info.placement != ClusterKind::kRows) return;
@@ -142,8 +162,11 @@ class Clusterer {
 
   absl::Status AddHostNode(const Node& node) {
     NodeSpec spec = Rewriter::SpecOf(node, Translate(node.inputs()));
-    TRACEFUSE_ASSIGN_OR_RETURN(spec.attrs, MapBodies(spec.attrs, [&](const GraphPtr& body) { return Cluster(body, min_size_); }));
-    for (const Value& output : rewriter_.Append(std::move(spec))) values_[node.output(output.index())] = output;
+    TRACEFUSE_ASSIGN_OR_RETURN(spec.attrs, MapBodies(spec.attrs, [&](const GraphPtr& body) {
+                                 return Cluster(body, min_size_);
+                               }));
+    for (const Value& output : rewriter_.Append(std::move(spec)))
+      values_[node.output(output.index())] = output;
     return absl::OkStatus();
   }
 
@@ -162,7 +185,8 @@ class Clusterer {
         for (const Value& input : node->inputs()) {
           Value& operand = local[input];
           if (!operand && input.constant() != nullptr) operand = inner.Copy(*input.node(), {})[0];
-          if (!operand) operand = inner.Parameter(inputs.emplace_back(input).type(), input.node()->name());
+          if (!operand)
+            operand = inner.Parameter(inputs.emplace_back(input).type(), input.node()->name());
           operands.push_back(operand);
         }
         for (const Use& use : node->uses()) {
@@ -178,8 +202,10 @@ class Clusterer {
       }
       TRACEFUSE_ASSIGN_OR_RETURN(body, inner.Finish(results));
     }
-    const Values made = rewriter_.Emit(CallSpec(Cat("cluster_", count_++), body, Translate(inputs), kind, min_size_));
-    for (size_t i = 0; i < outputs.size() && rewriter_.status().ok(); ++i) values_[outputs[i]] = made[i];
+    const Values made = rewriter_.Emit(
+        CallSpec(Cat("cluster_", count_++), body, Translate(inputs), kind, min_size_));
+    for (size_t i = 0; i < outputs.size() && rewriter_.status().ok(); ++i)
+      values_[outputs[i]] = made[i];
     return rewriter_.status();
   }
 
@@ -198,7 +224,8 @@ GraphOr Cluster(const GraphPtr& graph, int min_size) {
   if (!CompilesWhole(*graph)) return Clusterer(*graph, min_size).Run();
   Rewriter rewriter;
   Values parameters = rewriter.CopyParameters(*graph);
-  return rewriter.Finish(rewriter.Emit(CallSpec("cluster_0", graph, std::move(parameters), ClusterKind::kStatic, min_size)));
+  return rewriter.Finish(rewriter.Emit(
+      CallSpec("cluster_0", graph, std::move(parameters), ClusterKind::kStatic, min_size)));
 }
 
 absl::Status CheckNeedsNoHost(const Graph& graph) {
@@ -209,19 +236,23 @@ absl::Status CheckNeedsNoHost(const Graph& graph) {
   std::vector<std::string> cuts;
   std::vector<bool> is_downstream(graph.nodes().size());
   for (const Node* node : graph.nodes()) {
-    const bool follows = std::ranges::any_of(node->inputs(), [&](const Value& x) { return is_downstream[x.node()->id()]; });
+    const bool follows = std::ranges::any_of(
+        node->inputs(), [&](const Value& x) { return is_downstream[x.node()->id()]; });
     is_downstream[node->id()] = follows || (!IsFree(*node) && Place(*node) != ClusterKind::kStatic);
     if (follows || !is_downstream[node->id()] || ++count > kShown) continue;
     nodes += Cat("\n  ", *node);
     for (const Value& input : node->inputs()) {
-      const std::string cut = Cat("--output ", input.node()->origin(), input.index() > 0 ? Cat(":", input.index()) : "");
+      const std::string cut = Cat("--output ", input.node()->origin(),
+                                  input.index() > 0 ? Cat(":", input.index()) : "");
       if (!IsFree(*input.node()) && std::ranges::count(cuts, cut) == 0) cuts.push_back(cut);
     }
   }
-  if (count == 0) return InvalidArgument("an input or output is not numeric, so the graph needs the host");
+  if (count == 0)
+    return InvalidArgument("an input or output is not numeric, so the graph needs the host");
   if (count > kShown) nodes += Cat("\n  and ", count - kShown, " more");
   return InvalidArgument("shapes depend on data from these nodes on, so they need the host:", nodes,
-                         cuts.empty() ? "" : "\nTo stop before them, give ", absl::StrJoin(cuts, " "));
+                         cuts.empty() ? "" : "\nTo stop before them, give ",
+                         absl::StrJoin(cuts, " "));
 }
 
 }  // namespace tracefuse

@@ -12,7 +12,8 @@ bool IsArrayOp(const Node& node) {
 
 // The node that made an array, if the handle comes from it through control flow in this graph.
 const Node* MakerOf(Value handle) {
-  while (handle.node()->op() == "Enter" || handle.node()->op() == "Switch" || handle.node()->op() == "Identity") {
+  while (handle.node()->op() == "Enter" || handle.node()->op() == "Switch" ||
+         handle.node()->op() == "Identity") {
     handle = handle.node()->input(0);
   }
   return handle.node()->op() == "TensorArrayV3" ? handle.node() : nullptr;
@@ -29,7 +30,9 @@ void Convert(const Node& node, EdgeCopier& copier) {
     spec.name = Cat(node.name(), "/Const.", copier.graph().nodes().size());
     return copier.graph().Add(std::move(spec))->output();
   };
-  const auto stated_shape = [&] { return constant(ShapeTensor(node.attrs().Get<Shape>("element_shape"))); };
+  const auto stated_shape = [&] {
+    return constant(ShapeTensor(node.attrs().Get<Shape>("element_shape")));
+  };
   NodeSpec spec = node.spec();
   spec.attrs = {};
   if (const Attr* dtype = node.attrs().Find("dtype")) spec.attrs.Set("element_dtype", *dtype);
@@ -45,7 +48,8 @@ void Convert(const Node& node, EdgeCopier& copier) {
   const Values& in = node.inputs();
   if (op == "TensorArrayV3") {
     copier.Bind(node.output(0), constant(Tensor::Scalar<int32_t>(0)));
-    copier.Bind(node.output(1), become("TensorListReserve", {stated_shape(), in[0]}, true)->output());
+    copier.Bind(node.output(1),
+                become("TensorListReserve", {stated_shape(), in[0]}, true)->output());
   } else if (op == "TensorArrayWriteV3") {
     const Node* maker = MakerOf(in[0]);
     spec.attrs.Set("resize_if_index_out_of_bounds", !maker || maker->attrs().Bool("dynamic_size"));
@@ -62,8 +66,9 @@ void Convert(const Node& node, EdgeCopier& copier) {
     const auto& row = node.attrs().Get<Shape>("element_shape_except0");
     Dims dims = row.dims();
     dims.insert(dims.begin(), kUnknownDim);
-    become("TensorListConcatV2", {in[1], constant(ShapeTensor(row.has_rank() ? Shape(dims) : Shape())),
-                                  constant(Tensor(DType::kInt64, {0}))});
+    become("TensorListConcatV2",
+           {in[1], constant(ShapeTensor(row.has_rank() ? Shape(dims) : Shape())),
+            constant(Tensor(DType::kInt64, {0}))});
   } else if (op == "TensorArraySizeV3") {
     become("TensorListLength", {in[1]});
   } else {

@@ -11,7 +11,8 @@ using Types = std::vector<Type>;
 
 bool TouchesList(const Node& node) {
   return std::ranges::any_of(node.spec().types, IsList) ||
-         std::ranges::any_of(node.inputs(), [](const Value& input) { return IsList(input.type()); });
+         std::ranges::any_of(node.inputs(),
+                             [](const Value& input) { return IsList(input.type()); });
 }
 
 // The type that a value has after this pass.
@@ -23,7 +24,9 @@ Type Densified(const Type& type) {
 }
 
 Value Index(int64_t value) { return Constant(Tensor::Scalar(static_cast<int32_t>(value))); }
-Value Zeros(DType dtype, const Dims& dims) { return Apply("Fill", {IndexVector(dims), Constant(Tensor(dtype, {}))}); }
+Value Zeros(DType dtype, const Dims& dims) {
+  return Apply("Fill", {IndexVector(dims), Constant(Tensor(dtype, {}))});
+}
 Value Reshape(const Value& x, const Dims& dims) { return Apply("Reshape", {x, IndexVector(dims)}); }
 
 Dims WithRows(Dims dims, int64_t rows) {
@@ -44,7 +47,8 @@ Value Convert(const Value& value, const Type& from, const Type& to) {
     const ListType list = ListType::Of(from);
     const Value declared = list.declared.has_rank() ? IndexVector(list.declared.dims()) : Index(-1);
     if (list.stored) return Apply("TensorListFromTensor", {value, declared});
-    return Apply("TensorListReserve", {declared, Index(value.dim(0))}, {{"element_dtype", list.dtype}});
+    return Apply("TensorListReserve", {declared, Index(value.dim(0))},
+                 {{"element_dtype", list.dtype}});
   }
   const Dims& dims = wanted.shape.dims();
   if (!ListType::Of(from).stored) return Zeros(wanted.dtype, dims);
@@ -58,7 +62,8 @@ Value RowsBeforeWrite(const Value& list, const Type& before, const Type& after) 
   const Dims& dims = after.shape.dims();
   if (!ListType::Of(before).stored) return Zeros(after.dtype, dims);
   if (list.dim(0) >= dims[0]) return list.dim(0) == dims[0] ? list : FirstRows(list, dims[0]);
-  return Apply("ConcatV2", {list, Zeros(after.dtype, WithRows(dims, dims[0] - list.dim(0))), Index(0)});
+  return Apply("ConcatV2",
+               {list, Zeros(after.dtype, WithRows(dims, dims[0] - list.dim(0))), Index(0)});
 }
 
 // The op on dense lists, or nothing if it has to stay on the host.
@@ -72,7 +77,8 @@ std::optional<Values> OnRows(Rewriter& rewriter, const Node& node, const Values&
   const auto scatter = [&](const Value& rows, const Value& indices, const Value& updates) {
     return rewriter.Replace("TensorScatterUpdate", {rows, Reshape(indices, {-1, 1}), updates});
   };
-  if (op == "EmptyTensorList" || op == "TensorListReserve") return Values{Zeros(result.dtype, dims)};
+  if (op == "EmptyTensorList" || op == "TensorListReserve")
+    return Values{Zeros(result.dtype, dims)};
   if (op == "TensorListFromTensor") {
     return in[0].shape().is_static() ? std::optional(Values{in[0]}) : std::nullopt;
   }
@@ -80,7 +86,8 @@ std::optional<Values> OnRows(Rewriter& rewriter, const Node& node, const Values&
   if (op == "TensorListSplit") return std::nullopt;
 
   const Type& before = node.input(0).type();
-  if (IsList(in[0].type()) && (ListType::Of(before).stored || !IsList(node.output().type()))) return std::nullopt;
+  if (IsList(in[0].type()) && (ListType::Of(before).stored || !IsList(node.output().type())))
+    return std::nullopt;
   const auto rows = [&] { return RowsBeforeWrite(in[0], before, result); };
   if (op == "TensorListSetItem") return scatter(rows(), in[1], Reshape(in[2], WithRows(dims, 1)));
   if (op == "TensorListScatterIntoExistingList") return scatter(rows(), in[2], in[1]);
@@ -89,11 +96,14 @@ std::optional<Values> OnRows(Rewriter& rewriter, const Node& node, const Values&
     const Value old = RowsBeforeWrite(in[0], before, {result.dtype, WithRows(dims, dims[0] - 1)});
     return rewriter.Replace("ConcatV2", {old, Reshape(in[1], WithRows(dims, 1)), Index(0)});
   }
-  if (op == "TensorListPopBack") return Values{rows(), Apply("GatherV2", {in[0], Index(dims[0]), Index(0)})};
+  if (op == "TensorListPopBack")
+    return Values{rows(), Apply("GatherV2", {in[0], Index(dims[0]), Index(0)})};
   if (op == "TensorListStack") return Values{in[0]};
-  if (op == "TensorListGetItem" || op == "TensorListGather") return rewriter.Replace("GatherV2", {in[0], in[1], Index(0)});
+  if (op == "TensorListGetItem" || op == "TensorListGather")
+    return rewriter.Replace("GatherV2", {in[0], in[1], Index(0)});
   if (op == "TensorListConcatV2") {
-    return Values{Reshape(in[0], dims), Constant(Tensor::Full(DType::kInt64, {in[0].dim(0)}, static_cast<double>(in[0].dim(1))))};
+    return Values{Reshape(in[0], dims), Constant(Tensor::Full(DType::kInt64, {in[0].dim(0)},
+                                                              static_cast<double>(in[0].dim(1))))};
   }
   return std::nullopt;
 }
@@ -120,11 +130,13 @@ Values ControlFlow(Rewriter& rewriter, const Node& node, Values inputs) {
     body = std::move(dense).value_or(nullptr);
   }
   if (!rewriter.status().ok()) return {};
-  return rewriter.Emit(is_loop ? WhileSpec(node, inputs, *cond, bodies[0]) : BranchSpec(node, IsIf(node), inputs, bodies));
+  return rewriter.Emit(is_loop ? WhileSpec(node, inputs, *cond, bodies[0])
+                               : BranchSpec(node, IsIf(node), inputs, bodies));
 }
 
 Values Visit(Rewriter& rewriter, const Node& node, Values inputs) {
-  if (IsWhile(node) || IsIf(node) || IsCase(node)) return ControlFlow(rewriter, node, std::move(inputs));
+  if (IsWhile(node) || IsIf(node) || IsCase(node))
+    return ControlFlow(rewriter, node, std::move(inputs));
   if (!TouchesList(node)) return rewriter.Copy(node, inputs);
   if (node.output_count() > 0 && !inputs.empty()) {
     if (std::optional<Values> outputs = OnRows(rewriter, node, inputs)) return *std::move(outputs);
@@ -157,7 +169,8 @@ GraphOr Densify(const Graph& graph, const Types& results) {
 }  // namespace
 
 GraphOr DensifyLists(const GraphPtr& graph) {
-  if (std::ranges::any_of(graph->results, [](const Value& result) { return IsList(result.type()); })) {
+  if (std::ranges::any_of(graph->results,
+                          [](const Value& result) { return IsList(result.type()); })) {
     return InvalidArgument("a tensor list cannot be an output; ask for the node that stacks it");
   }
   return Contains(*graph, TouchesList) ? Densify(*graph, {}) : graph;

@@ -45,7 +45,8 @@ class EdgeCopier {
   }
 
   GraphPtr Finish(const Values& old_parameters, const Values& old_results) && {
-    for (const auto& [user, operand, old] : back_edges_) graph_->SetBackEdge(user, operand, Translate(old));
+    for (const auto& [user, operand, old] : back_edges_)
+      graph_->SetBackEdge(user, operand, Translate(old));
     for (const Value& old : old_parameters) graph_->parameters.push_back(Translate(old));
     for (const Value& old : old_results) graph_->results.push_back(Translate(old));
     return std::move(graph_);

@@ -19,12 +19,14 @@ struct Affine {
 };
 
 bool HasFoldableWeights(const Node& node) {
-  const bool is_convolution = node.op() == "Conv2D" || node.op() == "DepthwiseConv2dNative" || node.op() == "Conv3D";
+  const bool is_convolution =
+      node.op() == "Conv2D" || node.op() == "DepthwiseConv2dNative" || node.op() == "Conv3D";
   if (!is_convolution && node.op() != "MatMul") return false;
   const Value result = node.output();
   return (!is_convolution || node.attrs().String("data_format").ends_with("C")) &&
          (result.dtype() == DType::kFloat32 || result.dtype() == DType::kFloat64) &&
-         node.input(1).constant() != nullptr && node.input(1).constant()->size() > 0 && result.dim(-1) > 0;
+         node.input(1).constant() != nullptr && node.input(1).constant()->size() > 0 &&
+         result.dim(-1) > 0;
 }
 
 // A constant's value for each channel of `x`, if it varies along no other axis.
@@ -47,7 +49,8 @@ std::optional<Affine> AsAffine(const Use& use) {
   const Value x = node.input(use.operand);
   const size_t count = x.dim(-1);
   Affine step{Channels(count, 1), Channels(count, 0)};
-  if (node.attrs().Find("data_format") && !node.attrs().String("data_format").ends_with("C")) return std::nullopt;
+  if (node.attrs().Find("data_format") && !node.attrs().String("data_format").ends_with("C"))
+    return std::nullopt;
 
   if (op == "FusedBatchNorm" || op == "FusedBatchNormV2" || op == "FusedBatchNormV3") {
     if (use.operand != 0 || node.attrs().Bool("is_training")) return std::nullopt;
@@ -106,14 +109,17 @@ class Folder {
     const Tensor& weights = *node.input(1).constant();
     const bool channels_first = node.attrs().Bool("transpose_b");
     const bool is_single = weights.dtype() == DType::kFloat32;
-    const Value scaled = Constant(is_single ? ScaleWeights<float>(weights, total.scale, channels_first)
-                                            : ScaleWeights<double>(weights, total.scale, channels_first));
+    const Value scaled =
+        Constant(is_single ? ScaleWeights<float>(weights, total.scale, channels_first)
+                           : ScaleWeights<double>(weights, total.scale, channels_first));
     Value result = rewriter.Copy(node, {inputs[0], scaled})[0];
     if (std::ranges::any_of(total.shift, [](double shift) { return shift != 0; })) {
       const Dims dims = {std::ssize(total.shift)};
-      const Value bias = Constant(is_single ? Tensor::Of<float>(dims, {total.shift.begin(), total.shift.end()})
-                                            : Tensor::Of(dims, total.shift));
-      result = rewriter.Emit({.name = chain.back()->name(), .op = "BiasAdd", .inputs = {result, bias}})[0];
+      const Value bias =
+          Constant(is_single ? Tensor::Of<float>(dims, {total.shift.begin(), total.shift.end()})
+                             : Tensor::Of(dims, total.shift));
+      result = rewriter.Emit(
+          {.name = chain.back()->name(), .op = "BiasAdd", .inputs = {result, bias}})[0];
     }
     for (const Node* link : chain) folded_[link] = result;
     return Values{result};
@@ -150,14 +156,18 @@ class Folder {
   }
 
   const Use* SoleUse(const Node& node) const {
-    return node.uses().size() == 1 && !results_.contains(node.output()) ? node.uses().data() : nullptr;
+    return node.uses().size() == 1 && !results_.contains(node.output()) ? node.uses().data()
+                                                                        : nullptr;
   }
 
   // Such as a batch norm's statistics.
   bool ReadsLaterOutput(const Node& node) const {
     const auto is_later = [](const Use& use) { return use.user->input(use.operand).index() > 0; };
-    const auto is_later_result = [&](const Value& output) { return output.index() > 0 && results_.contains(output); };
-    return std::ranges::any_of(node.uses(), is_later) || std::ranges::any_of(node.outputs(), is_later_result);
+    const auto is_later_result = [&](const Value& output) {
+      return output.index() > 0 && results_.contains(output);
+    };
+    return std::ranges::any_of(node.uses(), is_later) ||
+           std::ranges::any_of(node.outputs(), is_later_result);
   }
 
   absl::flat_hash_set<const Graph*> graphs_;

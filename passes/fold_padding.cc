@@ -16,7 +16,8 @@ bool AllOnes(const Dims& values) {
 
 std::optional<Dims> ConstantInts(const Value& value, int64_t count) {
   const Tensor* tensor = value.constant();
-  return tensor != nullptr && tensor->size() == count ? std::optional(tensor->ToInts()) : std::nullopt;
+  return tensor != nullptr && tensor->size() == count ? std::optional(tensor->ToInts())
+                                                      : std::nullopt;
 }
 
 // Low and high for each of the four axes, if the node pads only height and width, and with zeros.
@@ -40,17 +41,20 @@ AttrMap WithPadding(AttrMap attrs, Dims padding) {
 }
 
 std::optional<Values> FoldPad(Rewriter& rewriter, const Node& node, const Values& in) {
-  if (!IsChannelsLastConvolution(node) || node.attrs().String("padding") == "SAME") return std::nullopt;
+  if (!IsChannelsLastConvolution(node) || node.attrs().String("padding") == "SAME")
+    return std::nullopt;
   std::optional<Dims> padding = SpatialZeroPadding(*in[0].node());
   if (!padding) return std::nullopt;
   const Dims& own = node.attrs().Ints("explicit_paddings");
   for (size_t i = 0; i < own.size() && i < padding->size(); ++i) (*padding)[i] += own[i];
-  return rewriter.Replace(node.op(), {in[0].node()->input(0), in[1]}, WithPadding(node.attrs(), *padding));
+  return rewriter.Replace(node.op(), {in[0].node()->input(0), in[1]},
+                          WithPadding(node.attrs(), *padding));
 }
 
 // A convolution over one axis is a Conv2D of height 1, between an ExpandDims and a Squeeze.
 std::optional<Values> Dilate(Rewriter& rewriter, const Node& node, const Values& in) {
-  if (node.op() != "BatchToSpaceND" || (in[0].rank() != 3 && in[0].rank() != 4)) return std::nullopt;
+  if (node.op() != "BatchToSpaceND" || (in[0].rank() != 3 && in[0].rank() != 4))
+    return std::nullopt;
   const int axes = in[0].rank() - 2;
   const auto through = [&](const Value& value, const char* op, bool narrows) -> const Node* {
     if (axes == 2) return value.node();
@@ -96,12 +100,14 @@ std::optional<Values> Dilate(Rewriter& rewriter, const Node& node, const Values&
 }  // namespace
 
 GraphOr FoldPadding(const GraphPtr& graph) {
-  if (!Contains(*graph, [](const Node& node) { return SpatialZeroPadding(node).has_value(); })) return graph;
+  if (!Contains(*graph, [](const Node& node) { return SpatialZeroPadding(node).has_value(); }))
+    return graph;
   return RewriteNodes(graph, FoldPad);
 }
 
 GraphOr DilateConvolutions(const GraphPtr& graph) {
-  if (!Contains(*graph, [](const Node& node) { return node.op() == "BatchToSpaceND"; })) return graph;
+  if (!Contains(*graph, [](const Node& node) { return node.op() == "BatchToSpaceND"; }))
+    return graph;
   return RewriteNodes(graph, Dilate);
 }
 

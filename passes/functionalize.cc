@@ -15,18 +15,22 @@
 namespace tracefuse {
 namespace {
 
-bool Is(const Node& node, absl::string_view op) { return absl::StripPrefix(node.op(), "Ref") == op; }
+bool Is(const Node& node, absl::string_view op) {
+  return absl::StripPrefix(node.op(), "Ref") == op;
+}
 
 bool IsDataflow(const Node& node) {
-  return node.def() != nullptr && (Is(node, "Switch") || Is(node, "Merge") || Is(node, "Enter") ||
-                                   Is(node, "Exit") || Is(node, "NextIteration") || Is(node, "LoopCond"));
+  return node.def() != nullptr &&
+         (Is(node, "Switch") || Is(node, "Merge") || Is(node, "Enter") || Is(node, "Exit") ||
+          Is(node, "NextIteration") || Is(node, "LoopCond"));
 }
 
 // The operand of a loop variable's Merge that is its NextIteration, or -1 for any other node.
 int BackOperand(const Node& node) {
   if (!Is(node, "Merge") || node.inputs().size() != 2) return -1;
   for (int operand : {1, 0}) {
-    if (Is(*node.input(operand).node(), "NextIteration") && Is(*node.input(1 - operand).node(), "Enter")) {
+    if (Is(*node.input(operand).node(), "NextIteration") &&
+        Is(*node.input(1 - operand).node(), "Enter")) {
       return operand;
     }
   }
@@ -34,7 +38,8 @@ int BackOperand(const Node& node) {
 }
 
 bool IsLoopSwitch(const Node& node) {
-  return Is(node, "Switch") && Is(*node.input(1).node(), "LoopCond") && BackOperand(*node.input(0).node()) >= 0;
+  return Is(node, "Switch") && Is(*node.input(1).node(), "LoopCond") &&
+         BackOperand(*node.input(0).node()) >= 0;
 }
 
 struct Scope {
@@ -79,7 +84,8 @@ class Scopes {
  private:
   Scope* Side(Scope* parent, const Value& predicate, int side) {
     Scope*& scope = sides_[std::tuple(parent, predicate, side)];
-    if (scope == nullptr) scope = &scopes_.emplace_back(Scope{parent, parent->depth + 1, predicate, side});
+    if (scope == nullptr)
+      scope = &scopes_.emplace_back(Scope{parent, parent->depth + 1, predicate, side});
     return scope;
   }
 
@@ -99,14 +105,17 @@ class Scopes {
       Scope*& loop = loops_[node.attrs().String("frame_name")];
       if (loop == nullptr) loop = &scopes_.emplace_back(Scope{scope, scope->depth + 1});
       // A constant may enter from further out than the loop's variables.
-      if (scope->depth >= loop->depth) std::tie(loop->parent, loop->depth) = std::pair(scope, scope->depth + 1);
+      if (scope->depth >= loop->depth)
+        std::tie(loop->parent, loop->depth) = std::pair(scope, scope->depth + 1);
       scope = loop;
     } else if (Is(node, "Exit")) {
-      if (!IsLoopSwitch(*node.input(0).node())) return InvalidArgument(node, ": it does not leave a loop");
+      if (!IsLoopSwitch(*node.input(0).node()))
+        return InvalidArgument(node, ": it does not leave a loop");
       scope = Of(node.input(0))->parent;
     } else if (Is(node, "Merge") && BackOperand(node) < 0 && node.inputs().size() > 1) {
       if (node.inputs().size() != 2 || !scope->predicate ||
-          Side(scope->parent, scope->predicate, 1 - scope->side) != Of(node.input(Of(node.input(0)) == scope ? 1 : 0))) {
+          Side(scope->parent, scope->predicate, 1 - scope->side) !=
+              Of(node.input(Of(node.input(0)) == scope ? 1 : 0))) {
         return InvalidArgument(node, ": its inputs are not the two sides of one condition");
       }
       scope = scope->parent;
@@ -115,7 +124,8 @@ class Scopes {
       return InvalidArgument(node, ": control flow nests deeper than the limit of ", kMaxNesting);
     }
     of_node_[node.id()] = scope;
-    if (Is(node, "Enter") || Is(node, "LoopCond") || BackOperand(node) >= 0 || Is(node, "NextIteration")) {
+    if (Is(node, "Enter") || Is(node, "LoopCond") || BackOperand(node) >= 0 ||
+        Is(node, "NextIteration")) {
       scope->members.push_back(&node);
     }
     return absl::OkStatus();
@@ -206,12 +216,13 @@ class Region {
     std::vector<int> roots;
     for (const Value& result : results) NeedValue(result, roots);
     for (const Node* target : targets) NeedNode(*target, roots);
-    const Ordering ordering = PostOrder(roots, [&](int id, std::vector<int>& out) { Need(*old_.nodes()[id], out); });
-    if (!ordering.cycle.empty()) status_.Update(InvalidArgument("the control flow has a cycle"));
-    TRACEFUSE_RETURN_IF_ERROR(status_);
+    const Ordering ordering =
+        PostOrder(roots, [&](int id, std::vector<int>& out) { Need(*old_.nodes()[id], out); });
+    if (!ordering.cycle.empty()) error_.Update(InvalidArgument("the control flow has a cycle"));
+    TRACEFUSE_RETURN_IF_ERROR(error_);
     for (int id : ordering.order) Add(*old_.nodes()[id]);
     for (const Value& result : results) graph_->results.push_back(Translate(result));
-    return status_;
+    return error_;
   }
 
   void AddResult(Tensor value) {
@@ -244,7 +255,8 @@ class Region {
   Value Source(Value value) {
     while (!values_.contains(value)) {
       const Node& node = *value.node();
-      if (scopes_.Of(value) != scope_ || !IsDataflow(node) || scopes_.GroupOf(node) != nullptr) break;
+      if (scopes_.Of(value) != scope_ || !IsDataflow(node) || scopes_.GroupOf(node) != nullptr)
+        break;
       if (Is(node, "Merge") && node.inputs().size() > 1) break;
       value = node.input(0);
     }
@@ -255,8 +267,9 @@ class Region {
     if (values_.contains(value)) return;
     if (IsOutside(scopes_.Of(value))) return;
     if (scopes_.Of(value) != scope_) {
-      status_.Update(InvalidArgument(*value.node(), " is inside a branch or a loop, but is needed outside it; "
-                                     "ask for the Merge or Exit after it"));
+      error_.Update(InvalidArgument(*value.node(),
+                                    " is inside a branch or a loop, but is needed outside it; "
+                                    "ask for the Merge or Exit after it"));
     } else if (Is(*value.node(), "Switch") && !IsLoopSwitch(*value.node())) {
       for (const Node* input : value.node()->control_inputs()) NeedNode(*input, out);
     } else {
@@ -277,7 +290,7 @@ class Region {
   void Need(const Node& node, std::vector<int>& out) {
     if (const Group* group = scopes_.GroupOf(node)) {
       Pending& pending = pending_[group];
-      status_.Update(group->other != nullptr ? PlanIf(*group, pending) : PlanWhile(*group, pending));
+      error_.Update(group->other != nullptr ? PlanIf(*group, pending) : PlanWhile(*group, pending));
       for (const Value& input : pending.inputs) NeedValue(input, out);
       for (const Node* input : pending.controls) NeedNode(*input, out);
       return;
@@ -288,10 +301,13 @@ class Region {
 
   absl::Status PlanIf(const Group& group, Pending& pending) {
     Captures captures;
-    Region sides[] = {{scopes_, old_, group.scope, captures}, {scopes_, old_, group.other, captures}};
+    Region sides[] = {{scopes_, old_, group.scope, captures},
+                      {scopes_, old_, group.other, captures}};
     const int count = static_cast<int>(group.ends.size());
     for (Region& side : sides) {
-      const auto operand = [&](const Node* merge) { return scopes_.Of(merge->input(0)) == side.scope_ ? 0 : 1; };
+      const auto operand = [&](const Node* merge) {
+        return scopes_.Of(merge->input(0)) == side.scope_ ? 0 : 1;
+      };
       Values results;
       for (const Node* merge : group.ends) results.push_back(merge->input(operand(merge)));
       TRACEFUSE_RETURN_IF_ERROR(side.Build(results, {}));
@@ -319,11 +335,13 @@ class Region {
       const Node& enter = *merge->input(1 - back).node();
       positions[merge] = static_cast<int>(next.size());
       pending.inputs.push_back(enter.input(0));
-      captures.controls.insert(captures.controls.end(), enter.control_inputs().begin(), enter.control_inputs().end());
+      captures.controls.insert(captures.controls.end(), enter.control_inputs().begin(),
+                               enter.control_inputs().end());
       next.push_back(merge->input(back));
       Values aliases = {merge->output()};
       for (const Use& use : merge->uses()) {
-        if (IsLoopSwitch(*use.user)) aliases.insert(aliases.end(), {use.user->output(0), use.user->output(1)});
+        if (IsLoopSwitch(*use.user))
+          aliases.insert(aliases.end(), {use.user->output(0), use.user->output(1)});
       }
       cond.Declare(aliases);
       body.Declare(aliases);
@@ -342,11 +360,13 @@ class Region {
   }
 
   Value AddParameter(const Value& old) {
-    return graph_->Add({.name = old.node()->name(),
-                        .op = "Placeholder",
-                        .def = FindOp("Placeholder"),
-                        .attrs = {{"dtype", old.dtype()}, {"shape", old.shape()}},
-                        .types = {old.type()}})->output();
+    return graph_
+        ->Add({.name = old.node()->name(),
+               .op = "Placeholder",
+               .def = FindOp("Placeholder"),
+               .attrs = {{"dtype", old.dtype()}, {"shape", old.shape()}},
+               .types = {old.type()}})
+        ->output();
   }
 
   Value Captured(const Value& old) {
@@ -377,15 +397,17 @@ class Region {
     if (group == nullptr) {
       NodeSpec spec = Rewriter::SpecOf(node, std::move(inputs));
       absl::StatusOr<AttrMap> attrs = MapBodies(spec.attrs, Functionalize);
-      status_.Update(attrs.status());
+      error_.Update(attrs.status());
       spec.attrs = std::move(attrs).value_or(AttrMap());
       added = graph_->Add(std::move(spec));
-      for (const Value& output : node.outputs()) values_.emplace(output, added->output(output.index()));
+      for (const Value& output : node.outputs())
+        values_.emplace(output, added->output(output.index()));
     } else {
       const Pending& pending = pending_[group];
-      added = graph_->Add(group->other != nullptr
-                              ? BranchSpec(node, true, std::move(inputs), pending.functions)
-                              : WhileSpec(node, std::move(inputs), pending.functions[0], pending.functions[1]));
+      added = graph_->Add(
+          group->other != nullptr
+              ? BranchSpec(node, true, std::move(inputs), pending.functions)
+              : WhileSpec(node, std::move(inputs), pending.functions[0], pending.functions[1]));
       for (const auto& [old, index] : pending.outputs) values_.emplace(old, added->output(index));
     }
     if (HasEffect(*added)) graph_->effects.push_back(added);
@@ -399,7 +421,7 @@ class Region {
   absl::flat_hash_map<Value, Value> values_;
   absl::flat_hash_map<Value, Value> captured_;
   absl::flat_hash_map<const Group*, Pending> pending_;
-  absl::Status status_;
+  absl::Status error_;
 };
 
 }  // namespace
@@ -411,7 +433,8 @@ GraphOr Functionalize(const GraphPtr& graph) {
   Captures captures;
   Region whole(scopes, *graph, scopes.root(), captures);
   for (const Value& parameter : graph->parameters) whole.Declare({parameter});
-  TRACEFUSE_RETURN_IF_ERROR(whole.Build(graph->results, {graph->effects.begin(), graph->effects.end()}));
+  TRACEFUSE_RETURN_IF_ERROR(
+      whole.Build(graph->results, {graph->effects.begin(), graph->effects.end()}));
   if (!captures.values.empty()) {
     return InvalidArgument(*captures.values[0].node(), ": its control flow is malformed");
   }

@@ -21,7 +21,8 @@ bool IsInlinable(const Node& node) {
   return IsCall(node) && node.def() != nullptr && !node.attrs().Find(kFaultAttr);
 }
 
-Values Expand(Rewriter& rewriter, const Graph& graph, const Values& arguments, const std::string& prefix) {
+Values Expand(Rewriter& rewriter, const Graph& graph, const Values& arguments,
+              const std::string& prefix) {
   return rewriter.Walk(graph, arguments, [&](const Node& node, const Values& inputs) {
     if (IsInlinable(node)) {
       // Exports wrap a model in several calls with these names, which say nothing.
@@ -47,7 +48,8 @@ Values Expand(Rewriter& rewriter, const Graph& graph, const Values& arguments, c
 absl::Status CheckInlinedSize(const Graph& graph) {
   absl::flat_hash_map<const Graph*, int64_t> sizes;
   if (InlinedSize(graph, sizes) <= kMaxNodes) return absl::OkStatus();
-  return InvalidArgument("with its calls inlined, the graph exceeds the limit of ", kMaxNodes, " nodes");
+  return InvalidArgument("with its calls inlined, the graph exceeds the limit of ", kMaxNodes,
+                         " nodes");
 }
 
 GraphOr InlineCalls(const GraphPtr& graph) {

@@ -20,7 +20,8 @@ size_t HashOf(const Attr& attr) {
   if (tensor == nullptr) return 0;
   if (tensor->dtype() == DType::kString) return absl::HashOf(tensor->elements<std::string>());
   const auto* bytes = reinterpret_cast<const char*>(tensor->data());
-  return absl::HashOf(tensor->dims(), absl::string_view(bytes, std::min(tensor->bytes(), kHashedBytes)));
+  return absl::HashOf(tensor->dims(),
+                      absl::string_view(bytes, std::min(tensor->bytes(), kHashedBytes)));
 }
 
 }  // namespace
@@ -41,7 +42,8 @@ GraphOr MergeCommonNodes(const GraphPtr& graph) {
     for (const auto& [name, attr] : node.attrs()) hash = absl::HashOf(hash, HashOf(attr));
     auto& candidates = by_hash[hash];
     for (const Node* other : candidates) {
-      if (other->def() == node.def() && other->inputs() == inputs && other->attrs() == node.attrs()) {
+      if (other->def() == node.def() && other->inputs() == inputs &&
+          other->attrs() == node.attrs()) {
         return other->outputs();
       }
     }

@@ -47,14 +47,16 @@ const PassInfo* FindPass(absl::string_view name) {
 // Carries a graph, or the first error, from pass to pass.
 class Passes {
  public:
-  Passes(GraphPtr graph, const PipelineOptions& options) : graph_(std::move(graph)), options_(options) {}
+  Passes(GraphPtr graph, const PipelineOptions& options)
+      : graph_(std::move(graph)), options_(options) {}
 
   void Run(const char* name, absl::FunctionRef<GraphOr(const GraphPtr&)> pass) {
     if (!graph_.ok() || std::ranges::count(options_.disabled_passes, name) > 0) return;
     const auto start = std::chrono::steady_clock::now();
     graph_ = pass(*graph_);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    if (graph_.ok() && options_.observer) options_.observer(*FindPass(name), *graph_, elapsed.count());
+    if (graph_.ok() && options_.observer)
+      options_.observer(*FindPass(name), *graph_, elapsed.count());
   }
 
   void Check(absl::Status (*check)(const Graph&)) {
@@ -107,9 +109,12 @@ absl::StatusOr<PureGraph> Normalize(const Graph& graph, const VariableReader& re
   return pure;
 }
 
-GraphOr Optimize(const GraphPtr& graph, absl::Span<const Argument> arguments, const PipelineOptions& options) {
+GraphOr Optimize(const GraphPtr& graph, absl::Span<const Argument> arguments,
+                 const PipelineOptions& options) {
   Passes passes(graph, options);
-  passes.Run("specialize", [&](const GraphPtr& g) { return Specialize(*g, arguments, options.constant_folding); });
+  passes.Run("specialize", [&](const GraphPtr& g) {
+    return Specialize(*g, arguments, options.constant_folding);
+  });
   passes.Run("densify-lists", DensifyLists);
   passes.Run("simplify-algebra", SimplifyAlgebra);
   // A batch norm meets its convolution only once BatchToSpaceND is out of the way.
@@ -130,7 +135,8 @@ GraphOr Partition(const GraphPtr& graph, const PipelineOptions& options) {
 GraphOr ToPrimitives(const GraphPtr& graph, const PipelineOptions& options) {
   Passes passes(graph, options);
   passes.Run("lower", [](const GraphPtr& g) { return Lower(*g); });
-  passes.Run("simplify-primitives", [&](const GraphPtr& g) { return SimplifyPrimitives(g, options.constant_folding); });
+  passes.Run("simplify-primitives",
+             [&](const GraphPtr& g) { return SimplifyPrimitives(g, options.constant_folding); });
   passes.Run("merge-primitives", MergeCommonNodes);
   return passes.result();
 }

@@ -36,7 +36,8 @@ absl::StatusOr<PureGraph> Normalize(const Graph& graph, const VariableReader& re
                                     const PipelineOptions& options);
 
 // Steps 2 and 3: a normalised graph, specialised and simplified. It holds only TensorFlow's ops.
-GraphOr Optimize(const GraphPtr& graph, absl::Span<const Argument> arguments, const PipelineOptions& options);
+GraphOr Optimize(const GraphPtr& graph, absl::Span<const Argument> arguments,
+                 const PipelineOptions& options);
 
 // Step 4: an optimised graph, divided between the compiler and the host.
 GraphOr Partition(const GraphPtr& graph, const PipelineOptions& options);

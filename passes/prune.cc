@@ -17,9 +17,12 @@ Values NeededInputs(const Node& node) {
   if (node.op() == "Print" && !node.inputs().empty()) return {node.input(0)};
   Values inputs = node.inputs();
   if (node.op() == "Assert" && inputs.size() > 1) {
-    std::replace_if(inputs.begin() + 1, inputs.end(),
-                    [](const Value& data) { return data.node()->op() == "StringFormat" || data.node()->op() == "AsString"; },
-                    inputs[0]);
+    std::replace_if(
+        inputs.begin() + 1, inputs.end(),
+        [](const Value& data) {
+          return data.node()->op() == "StringFormat" || data.node()->op() == "AsString";
+        },
+        inputs[0]);
   }
   return inputs;
 }
@@ -44,10 +47,13 @@ absl::Status CheckStructure(const Node& node) {
   std::vector<GraphPtr> bodies = Branches(node);
   if (!is_branch) bodies = {function(IsCall(node) ? "f" : "body")};
   const auto fits = [&](const GraphPtr& body, size_t results) {
-    return body && body->parameters.size() == given - (is_branch ? 1 : 0) && body->results.size() == results;
+    return body && body->parameters.size() == given - (is_branch ? 1 : 0) &&
+           body->results.size() == results;
   };
-  if (bodies.empty() || (IsWhile(node) && (!fits(function("cond"), 1) || given != node.output_count())) ||
-      !std::ranges::all_of(bodies, [&](const GraphPtr& body) { return fits(body, node.output_count()); })) {
+  if (bodies.empty() ||
+      (IsWhile(node) && (!fits(function("cond"), 1) || given != node.output_count())) ||
+      !std::ranges::all_of(bodies,
+                           [&](const GraphPtr& body) { return fits(body, node.output_count()); })) {
     return InvalidArgument(node, ": its functions do not match its ", given, " inputs and ",
                            node.output_count(), " outputs");
   }
@@ -56,30 +62,33 @@ absl::Status CheckStructure(const Node& node) {
 
 std::vector<Feed> OwnFeeds(const Graph& graph) {
   std::vector<Feed> feeds;
-  for (const Value& each : graph.parameters) feeds.push_back({each, each.type(), each.node()->name()});
+  for (const Value& each : graph.parameters)
+    feeds.push_back({each, each.type(), each.node()->name()});
   return feeds;
 }
 
 class Pruner {
  public:
-  absl::StatusOr<GraphPtr> Run(const Graph& graph, const std::vector<Feed>& feeds, const Values& fetches,
-                               const std::vector<Node*>& targets) {
+  absl::StatusOr<GraphPtr> Run(const Graph& graph, const std::vector<Feed>& feeds,
+                               const Values& fetches, const std::vector<Node*>& targets) {
     EdgeCopier copier(graph);
     Values fed;
     for (const Feed& feed : feeds) {
-      Node* parameter = copier.graph().Add({.name = feed.name,
-                                            .op = "Placeholder",
-                                            .def = FindOp("Placeholder"),
-                                            .attrs = {{"dtype", feed.type.dtype}, {"shape", feed.type.shape}},
-                                            .types = {feed.type}});
+      Node* parameter =
+          copier.graph().Add({.name = feed.name,
+                              .op = "Placeholder",
+                              .def = FindOp("Placeholder"),
+                              .attrs = {{"dtype", feed.type.dtype}, {"shape", feed.type.shape}},
+                              .types = {feed.type}});
       copier.Bind(fed.emplace_back(feed.value), parameter->output());
     }
-    const std::vector<bool> needed =
-        NeededNodes(graph, fetches, targets, [&](const Value& value) { return copier.IsBound(value); });
+    const std::vector<bool> needed = NeededNodes(
+        graph, fetches, targets, [&](const Value& value) { return copier.IsBound(value); });
     for (const Node* node : graph.nodes()) {
       if (!needed[node->id()]) continue;
       TRACEFUSE_RETURN_IF_ERROR(CheckStructure(*node));
-      if (node->op() == "Placeholder") return InvalidArgument(*node, " needs a value, and none is fed");
+      if (node->op() == "Placeholder")
+        return InvalidArgument(*node, " needs a value, and none is fed");
       NodeSpec spec = node->spec();
       spec.inputs = NeededInputs(*node);
       if (spec.op == "Assert" && spec.inputs != node->inputs()) spec.attrs.Erase("T");
@@ -89,7 +98,9 @@ class Pruner {
         spec.attrs = {};
       }
       if (spec.def != nullptr && !Bodies(spec.attrs).empty()) {
-        TRACEFUSE_ASSIGN_OR_RETURN(spec.attrs, MapBodies(spec.attrs, [&](const GraphPtr& body) { return Function(*body); }));
+        TRACEFUSE_ASSIGN_OR_RETURN(spec.attrs, MapBodies(spec.attrs, [&](const GraphPtr& body) {
+                                     return Function(*body);
+                                   }));
       }
       copier.Add(*node, std::move(spec));
     }
@@ -98,7 +109,8 @@ class Pruner {
 
   absl::StatusOr<GraphPtr> Function(const Graph& body) {
     if (const auto found = pruned_.find(&body); found != pruned_.end()) return found->second;
-    TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr pruned, Run(body, OwnFeeds(body), body.results, body.effects));
+    TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr pruned,
+                               Run(body, OwnFeeds(body), body.results, body.effects));
     return pruned_[&body] = pruned;
   }
 
@@ -108,7 +120,8 @@ class Pruner {
 
 }  // namespace
 
-std::vector<bool> NeededNodes(const Graph& graph, const Values& fetches, const std::vector<Node*>& targets,
+std::vector<bool> NeededNodes(const Graph& graph, const Values& fetches,
+                              const std::vector<Node*>& targets,
                               absl::FunctionRef<bool(const Value&)> is_fed) {
   std::vector<bool> needed(graph.nodes().size());
   std::vector<const Node*> todo;
@@ -137,8 +150,8 @@ std::vector<bool> NeededNodes(const Graph& graph, const Values& fetches, const s
   return needed;
 }
 
-absl::StatusOr<GraphPtr> Prune(const Graph& graph, const std::vector<Feed>& feeds, const Values& fetches,
-                               const std::vector<Node*>& targets) {
+absl::StatusOr<GraphPtr> Prune(const Graph& graph, const std::vector<Feed>& feeds,
+                               const Values& fetches, const std::vector<Node*>& targets) {
   return Pruner().Run(graph, feeds, fetches, targets);
 }
 
@@ -147,7 +160,8 @@ absl::StatusOr<GraphPtr> Prune(const Graph& graph) { return Pruner().Function(gr
 std::vector<UnsupportedOp> UnsupportedOps(const Graph& graph) {
   std::map<std::string, std::string> nodes;
   ForEachNestedNode(graph, [&](const Node& node) {
-    if (node.def() == nullptr && FindOp(node.op()) == nullptr) nodes.emplace(node.op(), node.origin());
+    if (node.def() == nullptr && FindOp(node.op()) == nullptr)
+      nodes.emplace(node.op(), node.origin());
   });
   std::vector<UnsupportedOp> ops;
   for (const auto& [op, node] : nodes) ops.push_back({op, node});
@@ -156,8 +170,8 @@ std::vector<UnsupportedOp> UnsupportedOps(const Graph& graph) {
 
 absl::Status CheckSupported(const Graph& graph) {
   if (const std::vector<UnsupportedOp> ops = UnsupportedOps(graph); !ops.empty()) {
-    std::string message = Cat("the outputs need ", ops.size(), ops.size() == 1 ? " op that is" : " ops that are",
-                              " not supported:");
+    std::string message = Cat("the outputs need ", ops.size(),
+                              ops.size() == 1 ? " op that is" : " ops that are", " not supported:");
     for (const auto& [op, node] : ops) message += Cat("\n  ", op, ", as in node '", node, "'");
     return absl::UnimplementedError(
         message + "\nFeed a tensor after them, or ask for an output before them.");

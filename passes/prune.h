@@ -11,7 +11,8 @@
 namespace tracefuse {
 
 // By node id: whether `fetches` or `targets` need the node, through data or control edges.
-std::vector<bool> NeededNodes(const Graph& graph, const Values& fetches, const std::vector<Node*>& targets,
+std::vector<bool> NeededNodes(const Graph& graph, const Values& fetches,
+                              const std::vector<Node*>& targets,
                               absl::FunctionRef<bool(const Value&)> is_fed);
 
 struct Feed {
@@ -22,8 +23,8 @@ struct Feed {
 
 // A graph with one parameter per feed, whose results are `fetches`. Functions are pruned too, and
 // printing is dropped.
-absl::StatusOr<GraphPtr> Prune(const Graph& graph, const std::vector<Feed>& feeds, const Values& fetches,
-                               const std::vector<Node*>& targets = {});
+absl::StatusOr<GraphPtr> Prune(const Graph& graph, const std::vector<Feed>& feeds,
+                               const Values& fetches, const std::vector<Node*>& targets = {});
 // The same with the graph's own parameters, results and effects.
 absl::StatusOr<GraphPtr> Prune(const Graph& graph);
 

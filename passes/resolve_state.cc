@@ -11,8 +11,10 @@ namespace tracefuse {
 namespace {
 
 constexpr std::pair<const char*, const char*> kStatelessForms[] = {
-    {"RandomUniform", "StatelessRandomUniform"},       {"RandomStandardNormal", "StatelessRandomNormal"},
-    {"TruncatedNormal", "StatelessTruncatedNormal"},   {"RandomUniformInt", "StatelessRandomUniformInt"},
+    {"RandomUniform", "StatelessRandomUniform"},
+    {"RandomStandardNormal", "StatelessRandomNormal"},
+    {"TruncatedNormal", "StatelessTruncatedNormal"},
+    {"RandomUniformInt", "StatelessRandomUniformInt"},
     {"Multinomial", "StatelessMultinomial"}};
 
 const char* StatelessForm(const Node& node) {
@@ -75,10 +77,12 @@ class Resolver : public Rewriter {
     }
     for (int id : passed) {
       const Variable& variable = variables_.all[id];
-      const Type type = variable.initial ? Type{variable.initial->dtype(), variable.initial->dims()} : Type();
+      const Type type =
+          variable.initial ? Type{variable.initial->dtype(), variable.initial->dims()} : Type();
       values_[id] = Parameter(type, variable.name);
     }
-    Values results = Walk(old, arguments, [&](const Node& node, const Values& in) { return Visit(node, in); });
+    Values results =
+        Walk(old, arguments, [&](const Node& node, const Values& in) { return Visit(node, in); });
     for (size_t i = 0; i < results.size() && status().ok(); ++i) {
       if (!passes_handles_on_ || results[i] != arguments[i]) results[i] = Dereference(results[i]);
     }
@@ -100,7 +104,11 @@ class Resolver : public Rewriter {
  private:
   // Shapes are not known yet, so nodes are added unchecked.
   Value Make(const std::string& op, Values inputs, DType dtype, AttrMap attrs = {}) {
-    NodeSpec spec{.op = op, .def = FindOp(op), .inputs = std::move(inputs), .attrs = std::move(attrs), .types = {Type{dtype}}};
+    NodeSpec spec{.op = op,
+                  .def = FindOp(op),
+                  .inputs = std::move(inputs),
+                  .attrs = std::move(attrs),
+                  .types = {Type{dtype}}};
     Adopt(spec);
     return Append(std::move(spec))[0];
   }
@@ -143,13 +151,15 @@ class Resolver : public Rewriter {
     if (IsRandom(node)) return Draw(node, std::move(inputs));
     if (id < 0) {
       const auto& args = node.def()->inputs;
-      if (node.def()->is_stateful && !args.empty() && (args[0].dtype == DType::kResource || args[0].name == "ref")) {
+      if (node.def()->is_stateful && !args.empty() &&
+          (args[0].dtype == DType::kResource || args[0].name == "ref")) {
         Propagate(InvalidArgument(node, ": its variable cannot be told before the graph runs"));
       }
       return Copy(node, inputs);
     }
     const bool is_reference = variables_.all[id].is_reference();
-    if (node.op() == "RefIdentity" || (node.op() == "Identity" && !is_reference)) return {inputs[0]};
+    if (node.op() == "RefIdentity" || (node.op() == "Identity" && !is_reference))
+      return {inputs[0]};
     if (node.def()->is_stateful && node.def()->has_effect) {
       Value updated = Update(node, id, inputs);
       values_[id] = std::move(updated);
@@ -170,27 +180,32 @@ class Resolver : public Rewriter {
     if (op == "VariableShape") return {Make("Shape", {value}, node.output().dtype(), node.attrs())};
     if (op == "ResourceGather") {
       const int64_t batch_dims = node.attrs().Int("batch_dims");
-      return {Make("GatherV2", {value, inputs[1], Constant(Tensor::Scalar(batch_dims))}, value.dtype(),
-                   {{"batch_dims", batch_dims}})};
+      return {Make("GatherV2", {value, inputs[1], Constant(Tensor::Scalar(batch_dims))},
+                   value.dtype(), {{"batch_dims", batch_dims}})};
     }
     Propagate(InvalidArgument(node, ": it cannot take a variable's handle"));
     return {};
   }
 
   Value Update(const Node& node, int id, const Values& in) {
-    absl::string_view op = absl::StripSuffix(absl::StripPrefix(node.op(), "Resource"), "VariableOp");
+    absl::string_view op =
+        absl::StripSuffix(absl::StripPrefix(node.op(), "Resource"), "VariableOp");
     if (op == "Assign") return in[1];
     const Value old = Read(id);
     const DType dtype = old.dtype();
     if (op == "AssignAdd") return Make("AddV2", {old, in[1]}, dtype);
     if (op == "AssignSub") return Make("Sub", {old, in[1]}, dtype);
-    if (op == "ApplyGradientDescent") return Make("Sub", {old, Make("Mul", {in[1], in[2]}, dtype)}, dtype);
-    if (absl::ConsumePrefix(&op, "ScatterNd")) return Make(Cat("TensorScatter", op), {old, in[1], in[2]}, dtype);
+    if (op == "ApplyGradientDescent")
+      return Make("Sub", {old, Make("Mul", {in[1], in[2]}, dtype)}, dtype);
+    if (absl::ConsumePrefix(&op, "ScatterNd"))
+      return Make(Cat("TensorScatter", op), {old, in[1], in[2]}, dtype);
     if (absl::ConsumePrefix(&op, "Scatter")) {
-      const Value rows = Make("ExpandDims", {in[1], Constant(Tensor::Scalar<int32_t>(-1))}, in[1].dtype());
+      const Value rows =
+          Make("ExpandDims", {in[1], Constant(Tensor::Scalar<int32_t>(-1))}, in[1].dtype());
       // The update may be a scalar.
       const Value picked = Make("GatherNd", {old, rows}, dtype);
-      const Value updates = Make("BroadcastTo", {in[2], Make("Shape", {picked}, DType::kInt32)}, dtype);
+      const Value updates =
+          Make("BroadcastTo", {in[2], Make("Shape", {picked}, DType::kInt32)}, dtype);
       return Make(Cat("TensorScatter", op), {old, rows, updates}, dtype);
     }
     Propagate(InvalidArgument(node, ": it cannot take a variable"));
@@ -199,13 +214,16 @@ class Resolver : public Rewriter {
 
   Values Draw(const Node& node, Values inputs) {
     const Value counter = Read(Variables::kRandomCounter);
-    values_[Variables::kRandomCounter] = Make("AddV2", {counter, Constant(Tensor::Scalar<int64_t>(1))}, DType::kInt64);
-    const Value seed = Make("Pack", {Constant(Tensor::Scalar(RandomKey(node))), counter}, DType::kInt64);
+    values_[Variables::kRandomCounter] =
+        Make("AddV2", {counter, Constant(Tensor::Scalar<int64_t>(1))}, DType::kInt64);
+    const Value seed =
+        Make("Pack", {Constant(Tensor::Scalar(RandomKey(node))), counter}, DType::kInt64);
     const bool is_multinomial = node.op() == "Multinomial";
     inputs[0] = Dereference(inputs[0]);
     inputs.insert(inputs.begin() + (is_multinomial ? 2 : 1), seed);
     const DType dtype = node.output().dtype();
-    return {Make(StatelessForm(node), std::move(inputs), dtype, {{is_multinomial ? "output_dtype" : "dtype", dtype}})};
+    return {Make(StatelessForm(node), std::move(inputs), dtype,
+                 {{is_multinomial ? "output_dtype" : "dtype", dtype}})};
   }
 
   // The variables that a loop or branch can reach go in as further operands, and come out again.
@@ -213,14 +231,16 @@ class Resolver : public Rewriter {
     const bool is_loop = IsWhile(node);
     if (!is_loop && !IsIf(node) && !IsCase(node)) return Copy(node, inputs);
     if (!is_loop) inputs[0] = Dereference(inputs[0]);
-    const std::vector<GraphPtr> old = is_loop ? std::vector{node.attrs().Get<FunctionAttr>("cond").body,
-                                                            node.attrs().Get<FunctionAttr>("body").body}
-                                              : Branches(node);
+    const std::vector<GraphPtr> old = is_loop
+                                          ? std::vector{node.attrs().Get<FunctionAttr>("cond").body,
+                                                        node.attrs().Get<FunctionAttr>("body").body}
+                                          : Branches(node);
     std::vector<int> handles;
     std::vector<int> passed;
     for (size_t i = is_loop ? 0 : 1; i < inputs.size(); ++i) {
       // A reference that a loop changes as its own state is just that state's first value.
-      if (is_loop && old[1]->results[i] != old[1]->parameters[i]) inputs[i] = Dereference(inputs[i]);
+      if (is_loop && old[1]->results[i] != old[1]->parameters[i])
+        inputs[i] = Dereference(inputs[i]);
       if (handles.emplace_back(HandleOf(inputs[i])) >= 0) passed.push_back(handles.back());
     }
     if (std::ranges::any_of(old, [](const GraphPtr& body) { return Contains(*body, IsRandom); })) {
@@ -244,7 +264,9 @@ class Resolver : public Rewriter {
       if (handles[i] >= 0) outputs[i] = inputs[i];
     }
     for (size_t back = 1; back <= passed.size(); ++back) {
-      const auto changes = [&](const GraphPtr& body) { return body->results.end()[-back] != body->parameters.end()[-back]; };
+      const auto changes = [&](const GraphPtr& body) {
+        return body->results.end()[-back] != body->parameters.end()[-back];
+      };
       if (std::any_of(bodies.begin() + (is_loop ? 1 : 0), bodies.end(), changes)) {
         values_[passed.end()[-back]] = outputs.end()[-back];
       }
@@ -252,13 +274,14 @@ class Resolver : public Rewriter {
     return outputs;
   }
 
-  GraphOr ResolveBody(const Graph& body, const std::vector<int>& handles, const std::vector<int>& passed,
-                      bool is_loop, bool is_condition) {
+  GraphOr ResolveBody(const Graph& body, const std::vector<int>& handles,
+                      const std::vector<int>& passed, bool is_loop, bool is_condition) {
     Resolver inner(variables_);
     inner.passes_handles_on_ = is_loop && !is_condition;
     GraphOr resolved = inner.Run(body, handles, passed, !is_condition);
     if (resolved.ok() && !inner.Changed().empty()) {
-      return InvalidArgument("a loop or branch writes the variable '", variables_.all[inner.Changed()[0]].name,
+      return InvalidArgument("a loop or branch writes the variable '",
+                             variables_.all[inner.Changed()[0]].name,
                              "', which it makes itself; this is not supported");
     }
     return resolved;
@@ -274,7 +297,8 @@ class Resolver : public Rewriter {
 }  // namespace
 
 absl::StatusOr<PureGraph> ResolveState(const GraphPtr& graph, const VariableReader& read_variable) {
-  if (!Contains(*graph, [](const Node& node) { return node.def()->is_stateful; })) return PureGraph{graph};
+  if (!Contains(*graph, [](const Node& node) { return node.def()->is_stateful; }))
+    return PureGraph{graph};
   Variables variables{read_variable};
   // Which variables are state only shows after one walk that takes them all as constants.
   PureGraph pure;
@@ -286,7 +310,8 @@ absl::StatusOr<PureGraph> ResolveState(const GraphPtr& graph, const VariableRead
   }
   if (changed.empty()) return pure;
   TRACEFUSE_ASSIGN_OR_RETURN(pure.graph, Resolver(variables).Run(*graph, {}, changed, true));
-  for (int id : changed) pure.state.push_back({variables.all[id].name, variables.all[id].initial.value_or(Tensor())});
+  for (int id : changed)
+    pure.state.push_back({variables.all[id].name, variables.all[id].initial.value_or(Tensor())});
   return pure;
 }
 

@@ -17,7 +17,8 @@ struct StateValue {
 };
 
 struct PureGraph {
-  // Each piece of state is one more trailing parameter, and its next value one more trailing result.
+  // Each piece of state is one more trailing parameter, and its next value one more trailing
+  // result.
   GraphPtr graph;
   std::vector<StateValue> state;
 };

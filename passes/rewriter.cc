@@ -38,7 +38,8 @@ bool HasDeadNode(const Graph& graph) {
 
 NodeSpec Rewriter::SpecOf(const Node& node, Values inputs) {
   const NodeSpec& old = node.spec();
-  return {old.name, old.op, old.def, std::move(inputs), {}, old.attrs, old.types, old.origin, old.location};
+  return {old.name,  old.op,    old.def,    std::move(inputs), {},
+          old.attrs, old.types, old.origin, old.location};
 }
 
 Values Rewriter::Walk(const Graph& old, const Values& arguments, Rule rule) {
@@ -49,8 +50,11 @@ Values Rewriter::Walk(const Graph& old, const Values& arguments, Rule rule) {
   }
   if (!status().ok()) return results;
   std::vector<Values> outputs(old.nodes().size());
-  for (size_t i = 0; i < arguments.size(); ++i) outputs[old.parameters[i].node()->id()] = {arguments[i]};
-  const auto translate = [&](const Value& value) { return outputs[value.node()->id()][value.index()]; };
+  for (size_t i = 0; i < arguments.size(); ++i)
+    outputs[old.parameters[i].node()->id()] = {arguments[i]};
+  const auto translate = [&](const Value& value) {
+    return outputs[value.node()->id()][value.index()];
+  };
 
   const Node* const enclosing = current_;
   Values inputs;
@@ -74,7 +78,8 @@ Values Rewriter::Walk(const Graph& old, const Values& arguments, Rule rule) {
 
 Values Rewriter::CopyParameters(const Graph& old) {
   Values parameters;
-  for (const Value& each : old.parameters) parameters.push_back(Parameter(each.type(), each.node()->name()));
+  for (const Value& each : old.parameters)
+    parameters.push_back(Parameter(each.type(), each.node()->name()));
   return parameters;
 }
 
@@ -119,7 +124,8 @@ GraphOr RewriteNodes(const GraphPtr& graph, LocalRule rule) {
     if (std::optional<Values> outputs = rule(rewriter, node, inputs)) return *std::move(outputs);
     NodeSpec spec = Rewriter::SpecOf(node, inputs);
     if (!Bodies(spec.attrs).empty()) {
-      auto attrs = MapBodies(spec.attrs, [&](const GraphPtr& body) { return RewriteNodes(body, rule); });
+      auto attrs =
+          MapBodies(spec.attrs, [&](const GraphPtr& body) { return RewriteNodes(body, rule); });
       rewriter.Propagate(attrs.status());
       spec.attrs = std::move(attrs).value_or(AttrMap());
     }
@@ -142,7 +148,8 @@ NodeSpec WhileSpec(const Node& like, Values operands, GraphPtr cond, GraphPtr bo
   return spec;
 }
 
-NodeSpec BranchSpec(const Node& like, bool is_if, Values inputs, const std::vector<GraphPtr>& branches) {
+NodeSpec BranchSpec(const Node& like, bool is_if, Values inputs,
+                    const std::vector<GraphPtr>& branches) {
   NodeSpec spec = ControlFlowSpec(like, is_if ? "If" : "Case", std::move(inputs), *branches[0]);
   spec.attrs = {{"Tin", DTypesOf(absl::MakeSpan(spec.inputs).subspan(1))},
                 {"Tout", DTypesOf(branches[0]->results)}};
@@ -158,14 +165,16 @@ NodeSpec BranchSpec(const Node& like, bool is_if, Values inputs, const std::vect
 }
 
 NodeSpec ConstantSpec(Tensor value) {
-  NodeSpec spec{.op = "Const", .def = FindOp("Const"), .types = {Type{value.dtype(), value.dims()}}};
+  NodeSpec spec{
+      .op = "Const", .def = FindOp("Const"), .types = {Type{value.dtype(), value.dims()}}};
   spec.attrs = {{"dtype", value.dtype()}, {"value", std::move(value)}};
   return spec;
 }
 
 Value IndexVector(DimsView values) {
   const bool fits = std::ranges::all_of(values, [](int64_t value) { return value <= INT32_MAX; });
-  return Constant(Tensor::FromInts(fits ? DType::kInt32 : DType::kInt64, {std::ssize(values)}, values));
+  return Constant(
+      Tensor::FromInts(fits ? DType::kInt32 : DType::kInt64, {std::ssize(values)}, values));
 }
 
 }  // namespace tracefuse

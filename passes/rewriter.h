@@ -50,8 +50,8 @@ class Rewriter : public Builder {
   const Node* current_ = nullptr;
 };
 
-// Rewrites a graph, and with the same rule the graphs nested in it. The rule returns nothing to keep
-// the node. Types must not change.
+// Rewrites a graph, and with the same rule the graphs nested in it. The rule returns nothing to
+// keep the node. Types must not change.
 using LocalRule = absl::FunctionRef<std::optional<Values>(Rewriter&, const Node&, const Values&)>;
 GraphOr RewriteNodes(const GraphPtr& graph, LocalRule rule);
 
@@ -59,9 +59,11 @@ GraphOr RewriteNodes(const GraphPtr& graph, LocalRule rule);
 bool Contains(const Graph& graph, absl::FunctionRef<bool(const Node&)> test);
 
 // Functional control flow that stands for `like`, with attrs that match the inputs and bodies.
-// Branches are in the order of Branches(), and `is_if` says whether a predicate or an index selects.
+// Branches are in the order of Branches(), and `is_if` says whether a predicate or an index
+// selects.
 NodeSpec WhileSpec(const Node& like, Values operands, GraphPtr cond, GraphPtr body);
-NodeSpec BranchSpec(const Node& like, bool is_if, Values inputs, const std::vector<GraphPtr>& branches);
+NodeSpec BranchSpec(const Node& like, bool is_if, Values inputs,
+                    const std::vector<GraphPtr>& branches);
 
 NodeSpec ConstantSpec(Tensor value);
 // An int32 vector, or int64 if it must be, in the current builder.

@@ -1,4 +1,5 @@
-// Recognising ops that treat each row alone, so that any count of rows can run in a few fixed sizes.
+// Recognising ops that treat each row alone, so that any count of rows can run in a few fixed
+// sizes.
 #pragma once
 
 #include "graph/graph.h"

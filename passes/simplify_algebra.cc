@@ -17,7 +17,9 @@ bool IsAll(const Value& value, double number) {
   if (tensor == nullptr || !(IsFloat(tensor->dtype()) || IsInteger(tensor->dtype()))) return false;
   for (int64_t i = 0; i < tensor->size(); ++i) {
     const double element = tensor->DoubleAt(i);
-    if (element != number || (IsFloat(tensor->dtype()) && std::signbit(element) != std::signbit(number))) return false;
+    if (element != number ||
+        (IsFloat(tensor->dtype()) && std::signbit(element) != std::signbit(number)))
+      return false;
   }
   return true;
 }
@@ -25,7 +27,9 @@ bool IsAll(const Value& value, double number) {
 // `x`, unless the node would change its dtype or shape.
 Value IfSameType(const Value& x, const Node& node) {
   const Value result = node.output();
-  return x.dtype() == result.dtype() && x.shape().is_static() && x.shape() == result.shape() ? x : Value();
+  return x.dtype() == result.dtype() && x.shape().is_static() && x.shape() == result.shape()
+             ? x
+             : Value();
 }
 
 Value Unchanged(Rewriter&, const Node& node, const Values& in) { return IfSameType(in[0], node); }
@@ -36,10 +40,18 @@ Value WithoutNeutral(const Node& node, const Values& in, double neutral, bool co
 }
 
 // Adding +0 would turn -0 into +0.
-Value Add(Rewriter&, const Node& node, const Values& in) { return WithoutNeutral(node, in, -0.0, true); }
-Value Sub(Rewriter&, const Node& node, const Values& in) { return WithoutNeutral(node, in, 0.0, false); }
-Value Mul(Rewriter&, const Node& node, const Values& in) { return WithoutNeutral(node, in, 1.0, true); }
-Value Div(Rewriter&, const Node& node, const Values& in) { return WithoutNeutral(node, in, 1.0, false); }
+Value Add(Rewriter&, const Node& node, const Values& in) {
+  return WithoutNeutral(node, in, -0.0, true);
+}
+Value Sub(Rewriter&, const Node& node, const Values& in) {
+  return WithoutNeutral(node, in, 0.0, false);
+}
+Value Mul(Rewriter&, const Node& node, const Values& in) {
+  return WithoutNeutral(node, in, 1.0, true);
+}
+Value Div(Rewriter&, const Node& node, const Values& in) {
+  return WithoutNeutral(node, in, 1.0, false);
+}
 
 Value Involution(Rewriter&, const Node& node, const Values& in) {
   return in[0].node()->op() == node.op() ? in[0].node()->input(0) : Value();
@@ -55,11 +67,13 @@ Value Transpose(Rewriter& rewriter, const Node&, const Values& in) {
   if (in[1].constant() == nullptr) return {};
   Dims permutation = in[1].constant()->ToInts();
   const auto is_plain = [](const Dims& axes) {
-    return std::ranges::all_of(axes, [&](int64_t axis) { return axis >= 0 && axis < std::ssize(axes); });
+    return std::ranges::all_of(axes,
+                               [&](int64_t axis) { return axis >= 0 && axis < std::ssize(axes); });
   };
   if (!is_plain(permutation)) return {};
   Value x = in[0];
-  if (const Node& inner = *x.node(); inner.op() == "Transpose" && inner.input(1).constant() != nullptr) {
+  if (const Node& inner = *x.node();
+      inner.op() == "Transpose" && inner.input(1).constant() != nullptr) {
     const Dims first = inner.input(1).constant()->ToInts();
     if (!is_plain(first) || first.size() != permutation.size()) return {};
     for (int64_t& axis : permutation) axis = first[axis];
@@ -88,20 +102,35 @@ Value Single(Rewriter&, const Node& node, const Values& in) {
 }  // namespace
 
 GraphOr SimplifyAlgebra(const GraphPtr& graph) {
-  static const auto* const kRules = new absl::flat_hash_map<absl::string_view, Rule>{
-      {"Add", Add},          {"AddV2", Add},           {"Sub", Sub},
-      {"Mul", Mul},          {"RealDiv", Div},         {"Neg", Involution},
-      {"Invert", Involution}, {"LogicalNot", Involution}, {"Select", Select},
-      {"SelectV2", Select},  {"Transpose", Transpose}, {"Reshape", Reshape},
-      {"Cast", Unchanged},   {"BroadcastTo", Unchanged}, {"Tile", Unchanged},
-      {"Pad", Unchanged},    {"PadV2", Unchanged},     {"Squeeze", Unchanged},
-      {"AddN", Single},      {"ConcatV2", Single}};
-  return RewriteNodes(graph, [](Rewriter& rewriter, const Node& node, const Values& inputs) -> std::optional<Values> {
-    const auto rule = kRules->find(node.op());
-    if (rule == kRules->end()) return std::nullopt;
-    const Value simpler = rule->second(rewriter, node, inputs);
-    return simpler ? std::optional(Values{simpler}) : std::nullopt;
-  });
+  static const auto* const kRules =
+      new absl::flat_hash_map<absl::string_view, Rule>{{"Add", Add},
+                                                       {"AddV2", Add},
+                                                       {"Sub", Sub},
+                                                       {"Mul", Mul},
+                                                       {"RealDiv", Div},
+                                                       {"Neg", Involution},
+                                                       {"Invert", Involution},
+                                                       {"LogicalNot", Involution},
+                                                       {"Select", Select},
+                                                       {"SelectV2", Select},
+                                                       {"Transpose", Transpose},
+                                                       {"Reshape", Reshape},
+                                                       {"Cast", Unchanged},
+                                                       {"BroadcastTo", Unchanged},
+                                                       {"Tile", Unchanged},
+                                                       {"Pad", Unchanged},
+                                                       {"PadV2", Unchanged},
+                                                       {"Squeeze", Unchanged},
+                                                       {"AddN", Single},
+                                                       {"ConcatV2", Single}};
+  return RewriteNodes(
+      graph,
+      [](Rewriter& rewriter, const Node& node, const Values& inputs) -> std::optional<Values> {
+        const auto rule = kRules->find(node.op());
+        if (rule == kRules->end()) return std::nullopt;
+        const Value simpler = rule->second(rewriter, node, inputs);
+        return simpler ? std::optional(Values{simpler}) : std::nullopt;
+      });
 }
 
 }  // namespace tracefuse

@@ -14,8 +14,8 @@ Primitive PrimitiveOf(const Value& value) { return value.node()->primitive(); }
 // What costs nothing where it is fused, and would take memory if it were hoisted out of a loop.
 bool IsView(const Node& node) {
   const Primitive primitive = node.primitive();
-  return primitive == kParameter || primitive == kConstant || primitive == kIota || primitive == kBroadcast ||
-         primitive == kReshape || primitive == kSlice;
+  return primitive == kParameter || primitive == kConstant || primitive == kIota ||
+         primitive == kBroadcast || primitive == kReshape || primitive == kSlice;
 }
 
 class Simplifier : public Rewriter {
@@ -23,7 +23,8 @@ class Simplifier : public Rewriter {
   explicit Simplifier(bool fold) : fold_(fold) {}
 
   Values Expand(const Graph& old, const Values& arguments) {
-    return Walk(old, arguments, [&](const Node& node, const Values& inputs) { return Visit(node, inputs); });
+    return Walk(old, arguments,
+                [&](const Node& node, const Values& inputs) { return Visit(node, inputs); });
   }
 
  private:
@@ -54,11 +55,14 @@ class Simplifier : public Rewriter {
         return x.dtype() == type.dtype ? x : Value();
       case kReal:
       case kImag:
-        return PrimitiveOf(x) == kComplex ? x.node()->input(node.primitive() == kReal ? 0 : 1) : Value();
+        return PrimitiveOf(x) == kComplex ? x.node()->input(node.primitive() == kReal ? 0 : 1)
+                                          : Value();
       case kReshape:
       case kBroadcast:
         if (x.dims() == dims) return x;
-        return PrimitiveOf(x) == node.primitive() ? Move(node.op().c_str(), x.node()->input(0), dims) : Value();
+        return PrimitiveOf(x) == node.primitive()
+                   ? Move(node.op().c_str(), x.node()->input(0), dims)
+                   : Value();
       case kTranspose: {
         Dims permutation = node.attrs().Ints("permutation");
         if (PrimitiveOf(x) != kTranspose) return std::ranges::is_sorted(permutation) ? x : Value();
@@ -85,7 +89,8 @@ class Simplifier : public Rewriter {
     Dims narrow = is_elementwise ? Dims(dims.size(), 1) : dims;
     int64_t given = 0;
     for (const Value& input : inputs) {
-      const Value& source = is_elementwise && PrimitiveOf(input) == kBroadcast ? input.node()->input(0) : input;
+      const Value& source =
+          is_elementwise && PrimitiveOf(input) == kBroadcast ? input.node()->input(0) : input;
       if (source.constant() == nullptr) return {};
       given += tensors.emplace_back(*source.constant()).size();
       for (size_t axis = 0; is_elementwise && axis < dims.size(); ++axis) {
@@ -112,20 +117,23 @@ class Simplifier : public Rewriter {
     for (size_t i = 0; i < operands.size(); ++i) {
       const Tensor* constant = i >= first_sunk ? operands[i].constant() : nullptr;
       arguments.push_back(constant != nullptr ? Constant(*constant)
-                                              : inner.Parameter(old.parameters[i].type(), old.parameters[i].node()->name()));
+                                              : inner.Parameter(old.parameters[i].type(),
+                                                                old.parameters[i].node()->name()));
     }
     return inner.Finish(inner.Expand(old, arguments));
   }
 
-  NodeSpec SinkConstants(const Node& node, const Values& inputs, size_t skipped, size_t first_sunk) {
+  NodeSpec SinkConstants(const Node& node, const Values& inputs, size_t skipped,
+                         size_t first_sunk) {
     const Values operands(inputs.begin() + static_cast<ptrdiff_t>(skipped), inputs.end());
-    absl::StatusOr<AttrMap> attrs =
-        MapBodies(node.attrs(), [&](const GraphPtr& body) { return Sink(*body, operands, first_sunk); });
+    absl::StatusOr<AttrMap> attrs = MapBodies(
+        node.attrs(), [&](const GraphPtr& body) { return Sink(*body, operands, first_sunk); });
     Propagate(attrs.status());
     NodeSpec spec = SpecOf(node, {});
     spec.attrs = std::move(attrs).value_or(node.attrs());
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (i < skipped + first_sunk || inputs[i].constant() == nullptr) spec.inputs.push_back(inputs[i]);
+      if (i < skipped + first_sunk || inputs[i].constant() == nullptr)
+        spec.inputs.push_back(inputs[i]);
     }
     return spec;
   }
@@ -141,7 +149,8 @@ class Simplifier : public Rewriter {
 
   Values Branch(const Node& node, const Values& inputs) {
     if (const Tensor* index = inputs[0].constant()) {
-      return Expand(*Branches(node)[SelectedBranch(node, *index)], {inputs.begin() + 1, inputs.end()});
+      return Expand(*Branches(node)[SelectedBranch(node, *index)],
+                    {inputs.begin() + 1, inputs.end()});
     }
     return AppendWithOperands(SinkConstants(node, inputs, 1, 0), 1);
   }
@@ -191,9 +200,11 @@ class Simplifier : public Rewriter {
       Rewriter inner;
       const Values parameters = inner.CopyParameters(*old);
       std::vector<Value> passed(body->nodes().size());
-      for (const Node* node : hoisted) passed[node->id()] = inner.Parameter(node->output().type(), node->name());
+      for (const Node* node : hoisted)
+        passed[node->id()] = inner.Parameter(node->output().type(), node->name());
       return inner.Finish(inner.Walk(*old, parameters, [&](const Node& node, const Values& inputs) {
-        return old == body && passed[node.id()] ? Values{passed[node.id()]} : inner.Copy(node, inputs);
+        return old == body && passed[node.id()] ? Values{passed[node.id()]}
+                                                : inner.Copy(node, inputs);
       }));
     });
     Propagate(attrs.status());

@@ -23,7 +23,8 @@ constexpr int64_t kMaxVisits = 4 * kMaxNodes;
 
 bool PassesInputOn(const Node& node) {
   static const auto* const kOps = new absl::flat_hash_set<absl::string_view>{
-      "Identity", "RefIdentity", "Snapshot", "StopGradient", "PreventGradient", "PlaceholderWithDefault"};
+      "Identity",     "RefIdentity",     "Snapshot",
+      "StopGradient", "PreventGradient", "PlaceholderWithDefault"};
   return kOps->contains(node.op());
 }
 
@@ -40,7 +41,8 @@ std::vector<bool> ShapeDeciders(const Graph& graph, bool is_nested) {
     const Node& node = **each;
     if (!Bodies(node.attrs()).empty() || node.op().starts_with("TensorList")) {
       mark_unless_float(node.inputs());
-    } else if (decides[node.id()] && node.op() != "Shape" && node.op() != "Size" && node.op() != "Rank") {
+    } else if (decides[node.id()] && node.op() != "Shape" && node.op() != "Size" &&
+               node.op() != "Rank") {
       for (const Value& input : node.inputs()) decides[input.node()->id()] = true;
     }
     for (int position : StaticInputs(node)) {
@@ -69,7 +71,8 @@ Argument ArgumentFor(const Value& value) {
 }
 
 bool IsFixed(const Type& type) {
-  return IsList(type) ? ListType::Of(type).length && ListType::Of(type).stored.value_or(Shape::Scalar()).is_static()
+  return IsList(type) ? ListType::Of(type).length &&
+                            ListType::Of(type).stored.value_or(Shape::Scalar()).is_static()
                       : type.shape.is_static();
 }
 
@@ -85,7 +88,8 @@ class Specializer : public Rewriter {
   // A constant argument keeps its parameter only at the top, where the caller passes it anyway.
   Values Enter(const Graph& old, absl::Span<const Argument> arguments, bool is_nested) {
     if (arguments.size() != old.parameters.size()) {
-      Propagate(InvalidArgument("the graph takes ", old.parameters.size(), " inputs, but gets ", arguments.size()));
+      Propagate(InvalidArgument("the graph takes ", old.parameters.size(), " inputs, but gets ",
+                                arguments.size()));
       return {};
     }
     bound_.clear();
@@ -101,7 +105,8 @@ class Specializer : public Rewriter {
  private:
   Values Expand(const Graph& old, const Values& arguments, bool is_nested = true) {
     if ((context_.visits += std::ssize(old.nodes())) > kMaxVisits) {
-      Propagate(InvalidArgument("the nesting of loops exceeds the limit of ", kMaxVisits, " specialised nodes"));
+      Propagate(InvalidArgument("the nesting of loops exceeds the limit of ", kMaxVisits,
+                                " specialised nodes"));
     }
     const std::vector<bool> decides = ShapeDeciders(old, is_nested);
     return Walk(old, arguments, [&](const Node& node, const Values& inputs) -> Values {
@@ -146,7 +151,8 @@ class Specializer : public Rewriter {
     }
     Values outputs;
     for (Tensor& value : known) {
-      const std::string name = outputs.empty() ? node.name() : Cat(node.name(), "/", outputs.size());
+      const std::string name =
+          outputs.empty() ? node.name() : Cat(node.name(), "/", outputs.size());
       outputs.push_back(NamedConstant(std::move(value), name, node.origin()));
     }
     return outputs;
@@ -159,9 +165,11 @@ class Specializer : public Rewriter {
       if (input.constant() == nullptr) return false;
       given += input.constant()->size();
     }
-    const int64_t limit = std::max(given, decides_shape ? kMaxExpandedStaticElements : kMaxExpandedElements);
+    const int64_t limit =
+        std::max(given, decides_shape ? kMaxExpandedStaticElements : kMaxExpandedElements);
     return std::ranges::all_of(spec.types, [&](const Type& type) {
-      return IsNumeric(type.dtype) && (!type.shape.is_static() || ElementCount(type.shape.dims()) <= limit);
+      return IsNumeric(type.dtype) &&
+             (!type.shape.is_static() || ElementCount(type.shape.dims()) <= limit);
     });
   }
 
@@ -183,7 +191,8 @@ class Specializer : public Rewriter {
       Specializer inner(context_);
       attempts.push_back(inner.Finish(inner.Enter(*branch, arguments, true)));
     }
-    const auto sound = std::ranges::find_if(attempts, [](const GraphOr& each) { return each.ok(); });
+    const auto sound =
+        std::ranges::find_if(attempts, [](const GraphOr& each) { return each.ok(); });
     std::vector<GraphPtr> branches;
     for (GraphOr attempt : attempts) {
       if (!attempt.ok() && sound != attempts.end() && context_.visits <= kMaxVisits) {
@@ -202,7 +211,9 @@ class Specializer : public Rewriter {
     rewriter.CopyParameters(sound);
     Tensor message(DType::kString, {});
     message.mutable_elements<std::string>()[0] = std::string(error.message());
-    rewriter.Emit({.name = node.name(), .op = "Assert", .inputs = {Constant(Tensor::Scalar(false)), Constant(message)}});
+    rewriter.Emit({.name = node.name(),
+                   .op = "Assert",
+                   .inputs = {Constant(Tensor::Scalar(false)), Constant(message)}});
     Values results;
     for (const Value& result : sound.results) {
       if (!IsNumeric(result.dtype())) return error;
@@ -227,7 +238,9 @@ class Specializer : public Rewriter {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const bool is_invariant = SkipIdentities(body.results[i]) == body.parameters[i];
       plan.is_invariant.push_back(is_invariant);
-      plan.arguments.push_back(is_invariant ? ArgumentFor(inputs[i]) : Argument{JoinTypes(inputs[i].type(), inputs[i].type())});
+      plan.arguments.push_back(is_invariant
+                                   ? ArgumentFor(inputs[i])
+                                   : Argument{JoinTypes(inputs[i].type(), inputs[i].type())});
     }
     while (true) {
       Specializer inner(context_);
@@ -240,13 +253,15 @@ class Specializer : public Rewriter {
         if (!argument.value) results.push_back(next[i]);
         if (plan.is_invariant[i]) continue;
         if (next[i].dtype() != argument.type.dtype) {
-          return InvalidArgument(node, ": state ", i, " starts as ", argument.type, ", but becomes ", next[i].type());
+          return InvalidArgument(node, ": state ", i, " starts as ", argument.type,
+                                 ", but becomes ", next[i].type());
         }
         if (next[i] == inner.bound_[i]) {  // It only passed through an inner loop.
           plan.is_invariant[i] = true;
           argument = ArgumentFor(inputs[i]);
           settled = settled && !argument.value && SameType(argument.type, next[i].type());
-        } else if (Type joined = JoinTypes(argument.type, next[i].type()); !SameType(joined, argument.type)) {
+        } else if (Type joined = JoinTypes(argument.type, next[i].type());
+                   !SameType(joined, argument.type)) {
           argument.type = std::move(joined);
           settled = false;
         }
@@ -259,10 +274,12 @@ class Specializer : public Rewriter {
 
   // Whether only the loop itself keeps shapes from being known.
   static bool UnrollingHelps(const Graph& body) {
-    const auto varies = [](const Node& node) { return !std::ranges::all_of(node.spec().types, IsFixed); };
+    const auto varies = [](const Node& node) {
+      return !std::ranges::all_of(node.spec().types, IsFixed);
+    };
     const auto depends_on_data = [](const Node& node) {
-      return node.def()->host_kernel && !node.def()->decomposition && !node.op().starts_with("TensorList") &&
-             node.op() != "EmptyTensorList";
+      return node.def()->host_kernel && !node.def()->decomposition &&
+             !node.op().starts_with("TensorList") && node.op() != "EmptyTensorList";
     };
     return Contains(body, varies) && !Contains(body, depends_on_data);
   }
@@ -274,7 +291,9 @@ class Specializer : public Rewriter {
     if (may_unroll && (!plan.ok() || UnrollingHelps(*plan->body))) {
       const size_t first_node = graph().nodes().size();
       int done = 0;
-      for (; done < kMaxUnrolledIterations && graph().nodes().size() - first_node < kMaxUnrolledNodes; ++done) {
+      for (;
+           done < kMaxUnrolledIterations && graph().nodes().size() - first_node < kMaxUnrolledNodes;
+           ++done) {
         const Tensor* test = Expand(cond, state)[0].constant();
         if (test == nullptr || test->rank() != 0 || test->dtype() != DType::kBool) break;
         if (test->IntAt(0) == 0) return state;

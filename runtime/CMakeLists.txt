@@ -1,0 +1,1 @@
+tracefuse_library(runtime GLOB *.cc PUBLIC tracefuse_graph)

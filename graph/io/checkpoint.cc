@@ -26,7 +26,8 @@ class BytesAsFile : public leveldb::RandomAccessFile {
  public:
   explicit BytesAsFile(absl::string_view bytes) : bytes_(bytes) {}
 
-  leveldb::Status Read(uint64_t offset, size_t count, leveldb::Slice* result, char*) const override {
+  leveldb::Status Read(uint64_t offset, size_t count, leveldb::Slice* result,
+                       char*) const override {
     const absl::string_view part = absl::ClippedSubstr(bytes_, offset, count);
     *result = {part.data(), part.size()};
     return leveldb::Status::OK();
@@ -51,7 +52,8 @@ uint32_t MaskedChecksum(Tensor& tensor) {
 // code has bytes, then a zero, then the number.
 std::string OrderedCode(int64_t number) {
   if (number < 0) return "\x7f";
-  const int length = std::min(std::bit_width(static_cast<uint64_t>(number)) / 7 + 1, 8);
+  const int length =
+      std::min(static_cast<int>(std::bit_width(static_cast<uint64_t>(number))) / 7 + 1, 8);
   const uint64_t bits = number | (((uint64_t{1} << length) - 1) << (7 * length));
   std::string code;
   for (int byte = length - 1; byte >= 0; --byte) code += static_cast<char>(bits >> (8 * byte));
@@ -66,7 +68,8 @@ std::string SliceKey(const std::string& name, const std::string& slice) {
     const std::pair<std::string, std::string> numbers = absl::StrSplit(extent, ',');
     int64_t start = 0;
     int64_t length = 0;
-    const bool is_whole = !absl::SimpleAtoi(numbers.first, &start) || !absl::SimpleAtoi(numbers.second, &length);
+    const bool is_whole =
+        !absl::SimpleAtoi(numbers.first, &start) || !absl::SimpleAtoi(numbers.second, &length);
     key += is_whole ? OrderedCode(0) + OrderedCode(-1) : OrderedCode(start) + OrderedCode(length);
   }
   return key;
@@ -86,7 +89,8 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& prefix) {
   leveldb::Options options;
   options.paranoid_checks = true;
   leveldb::Table* opened = nullptr;
-  const leveldb::Status status = leveldb::Table::Open(options, &file, index->bytes().size(), &opened);
+  const leveldb::Status status =
+      leveldb::Table::Open(options, &file, index->bytes().size(), &opened);
   if (!status.ok()) return damaged(status.ToString());
   const std::unique_ptr<leveldb::Table> table(opened);
   leveldb::ReadOptions reading;
@@ -125,17 +129,20 @@ absl::StatusOr<Tensor> Checkpoint::Read(const std::string& name, const std::stri
                            dtype, shape, ", ", entry.size(), " bytes");
   }
 
-  const std::string shard = absl::StrFormat("%s.data-%05d-of-%05d", prefix_, entry.shard_id(), shard_count_);
+  const std::string shard =
+      absl::StrFormat("%s.data-%05d-of-%05d", prefix_, entry.shard_id(), shard_count_);
   std::error_code error;
   const auto shard_size = static_cast<int64_t>(std::filesystem::file_size(shard, error));
-  if (error) return InvalidArgument("the checkpoint shard '", shard, "' is missing: ", error.message());
+  if (error)
+    return InvalidArgument("the checkpoint shard '", shard, "' is missing: ", error.message());
   if (entry.size() > shard_size - entry.offset()) {
-    return InvalidArgument("the checkpoint shard '", shard, "' is truncated before the end of '", name,
-                           "'; if it is a Git LFS pointer, run `git lfs pull`");
+    return InvalidArgument("the checkpoint shard '", shard, "' is truncated before the end of '",
+                           name, "'; if it is a Git LFS pointer, run `git lfs pull`");
   }
   TRACEFUSE_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(dtype, shape.dims()));
   std::ifstream file(shard, std::ios::binary);
-  if (!file.seekg(entry.offset()).read(reinterpret_cast<char*>(tensor.mutable_data()), entry.size())) {
+  if (!file.seekg(entry.offset())
+           .read(reinterpret_cast<char*>(tensor.mutable_data()), entry.size())) {
     return InvalidArgument("cannot read the checkpoint shard '", shard, "'");
   }
   if (MaskedChecksum(tensor) != entry.crc32c()) {

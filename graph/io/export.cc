@@ -26,7 +26,8 @@ class NameSet {
     for (char& c : wanted) {
       if (!absl::ascii_isalnum(c) && !absl::StrContains("_./->", c)) c = '_';
     }
-    if (wanted.empty() || !(absl::ascii_isalnum(wanted[0]) || wanted[0] == '.')) wanted.insert(0, "n");
+    if (wanted.empty() || !(absl::ascii_isalnum(wanted[0]) || wanted[0] == '.'))
+      wanted.insert(0, "n");
     std::string name = wanted;
     while (!taken_.insert(name).second) name = Cat(wanted, "_", ++suffixes_[wanted]);
     return name;
@@ -88,7 +89,8 @@ class Exporter {
     for (const auto& [name, attr] : node.attrs()) {
       proto::AttrEntry& entry = *out.add_attr();
       entry.set_key(name);
-      AttrToProto(attr, [&](const FunctionAttr& f) { return WriteFunction(f); }, *entry.mutable_value());
+      AttrToProto(
+          attr, [&](const FunctionAttr& f) { return WriteFunction(f); }, *entry.mutable_value());
     }
   }
 
@@ -150,7 +152,8 @@ class Exporter {
 
 absl::StatusOr<std::string> Encode(const proto::GraphDef& graph, Encoding encoding) {
   if (graph.ByteSizeLong() > kMaxModelFileBytes) {
-    return InvalidArgument("the graph exceeds a GraphDef's limit of ", kMaxModelFileBytes, " bytes");
+    return InvalidArgument("the graph exceeds a GraphDef's limit of ", kMaxModelFileBytes,
+                           " bytes");
   }
   if (encoding == Encoding::kBinary) return graph.SerializeAsString();
   google::protobuf::TextFormat::Printer printer;

@@ -44,7 +44,8 @@ absl::StatusOr<MappedFile> MappedFile::Open(const std::string& path) {
   if (size == 0) return file;
   void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (data == MAP_FAILED) return SystemError("read", path);
-  file.data_.reset(static_cast<const char*>(data), [data, size](const char*) { munmap(data, size); });
+  file.data_.reset(static_cast<const char*>(data),
+                   [data, size](const char*) { munmap(data, size); });
   return file;
 }
 

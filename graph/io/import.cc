@@ -25,7 +25,8 @@ constexpr int kControlPort = -1;
 
 // The dtypes that one result of an op's signature stands for.
 std::vector<DType> ResultDTypes(const ArgDef& result, const NodeSpec& spec) {
-  if (!result.type_list_attr.empty()) return spec.attrs.Get<std::vector<DType>>(result.type_list_attr);
+  if (!result.type_list_attr.empty())
+    return spec.attrs.Get<std::vector<DType>>(result.type_list_attr);
   DType dtype = result.dtype;
   if (!result.type_attr.empty()) {
     const AttrMap& attrs = spec.attrs.Find(result.type_attr) ? spec.attrs : spec.def->defaults;
@@ -343,7 +344,8 @@ absl::StatusOr<GraphPtr> Library::Body(const std::string& name) {
   if (!function.started || function.height >= kMaxNesting) {
     return InvalidArgument("calls nest deeper than the limit of ", kMaxNesting);
   }
-  if (!active_.empty()) active_.back()->height = std::max(active_.back()->height, function.height + 1);
+  if (!active_.empty())
+    active_.back()->height = std::max(active_.back()->height, function.height + 1);
   TRACEFUSE_RETURN_IF_ERROR(WithContext(function.body.status(), "function '", name, "'"));
   return function.body;
 }

@@ -51,11 +51,13 @@ void FindRestoredVariables(const Graph& graph, const Values& arguments,
     return found == bound.end() ? value : found->second;
   };
   for (const Node* node : graph.nodes()) {
-    if ((node->op() == "Assign" || node->op() == "AssignVariableOp") && node->inputs().size() == 2) {
+    if ((node->op() == "Assign" || node->op() == "AssignVariableOp") &&
+        node->inputs().size() == 2) {
       if (const auto key = RestoredKey(SkipIdentities(node->input(1)))) {
         keys.emplace(outermost(node->input(0)).node()->name(), *key);
       }
-    } else if (const GraphPtr& body = node->attrs().Get<FunctionAttr>("f").body; body && IsCall(*node)) {
+    } else if (const GraphPtr& body = node->attrs().Get<FunctionAttr>("f").body;
+               body && IsCall(*node)) {
       Values operands;
       for (Value input : node->inputs()) operands.push_back(outermost(input));
       FindRestoredVariables(*body, operands, seen, keys);

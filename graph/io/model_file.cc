@@ -33,7 +33,8 @@ struct Impostor {
 constexpr char kWebPage[] = "this is an HTML page, not a model; download the raw file";
 constexpr char kUtf16[] = "this is UTF-16 text; save it as UTF-8";
 constexpr Impostor kImpostors[] = {
-    {0, "version https://git-lfs", "this is a Git LFS pointer; fetch the model with `git lfs pull`"},
+    {0, "version https://git-lfs",
+     "this is a Git LFS pointer; fetch the model with `git lfs pull`"},
     {0, "<!doctype", kWebPage},
     {0, "<html", kWebPage},
     {0, "\x89HDF", "this is a Keras model in HDF5; load it in Keras and call model.export(folder)"},
@@ -71,7 +72,8 @@ ModelFormat TextFormatOf(absl::string_view text) {
     line = absl::StripLeadingAsciiWhitespace(line);
     if (line.empty() || line[0] == '#') continue;
     const auto starts = [&](const char* field) { return absl::StartsWith(line, field); };
-    if (starts("saved_model_schema_version") || starts("meta_graphs")) return ModelFormat::kSavedModel;
+    if (starts("saved_model_schema_version") || starts("meta_graphs"))
+      return ModelFormat::kSavedModel;
     if (starts("meta_info_def") || starts("graph_def")) return ModelFormat::kMetaGraphDef;
     break;
   }
@@ -133,7 +135,8 @@ absl::StatusOr<ModelFile> ParseAs(ModelFormat format, absl::string_view bytes, b
   const auto& nodes = file.meta_graph.graph_def().node();
   if (nodes.empty() || (!is_text && (nodes[0].op().empty() || !IsText(nodes[0].op()) ||
                                      absl::ascii_isspace(nodes[0].op()[0])))) {
-    return InvalidArgument("the file holds no nodes: it is not a GraphDef, MetaGraphDef or SavedModel");
+    return InvalidArgument(
+        "the file holds no nodes: it is not a GraphDef, MetaGraphDef or SavedModel");
   }
   return file;
 }

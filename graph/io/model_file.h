@@ -1,4 +1,5 @@
-// Finding a model's file, telling its format from its content, and parsing it. Internal to graph/io.
+// Finding a model's file, telling its format from its content, and parsing it. Internal to
+// graph/io.
 #pragma once
 
 #include <string>

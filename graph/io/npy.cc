@@ -69,7 +69,8 @@ absl::StatusOr<Header> ParseHeader(absl::string_view dict) {
       return InvalidArgument("the array's header has the bad dim '", dim, "'");
     }
   }
-  if (header.dims.size() > kMaxRank) return InvalidArgument("its rank exceeds the limit of ", kMaxRank);
+  if (header.dims.size() > kMaxRank)
+    return InvalidArgument("its rank exceeds the limit of ", kMaxRank);
   return header;
 }
 
@@ -130,7 +131,7 @@ absl::StatusOr<Tensor> ParseNpy(absl::string_view bytes) {
   TRACEFUSE_ASSIGN_OR_RETURN(const Header header, ParseHeader(bytes.substr(0, length)));
   bytes.remove_prefix(length);
   if (ElementCount(header.dims) > bytes.size() / SizeOf(header.dtype)) {
-    return InvalidArgument("the array is truncated: ", header.dtype, ToString(header.dims),
+    return InvalidArgument("the array is truncated: ", header.dtype, Shape(header.dims),
                            " needs more than its ", bytes.size(), " bytes");
   }
 
@@ -143,7 +144,8 @@ absl::StatusOr<Tensor> ParseNpy(absl::string_view bytes) {
   }
   if (header.big_endian) {
     const int width = SizeOf(RealDType(header.dtype));
-    for (int64_t at = 0; at < tensor.bytes(); at += width) std::reverse(data + at, data + at + width);
+    for (int64_t at = 0; at < tensor.bytes(); at += width)
+      std::reverse(data + at, data + at + width);
   }
   if (header.dtype == DType::kBool) {
     for (int64_t at = 0; at < tensor.size(); ++at) data[at] = std::min(data[at], std::byte{1});
@@ -158,7 +160,8 @@ absl::StatusOr<std::string> SerializeNpy(const Tensor& tensor) {
                            [](BFloat16 value) { return static_cast<float>(value); });
     return SerializeNpy(wide);
   }
-  const auto* code = std::ranges::find(kTypeCodes, tensor.dtype(), [](auto& e) { return e.second; });
+  const auto* code =
+      std::ranges::find(kTypeCodes, tensor.dtype(), [](auto& e) { return e.second; });
   if (code == std::end(kTypeCodes)) {
     return InvalidArgument("a ", tensor.dtype(), " tensor cannot be saved as a NumPy array");
   }
@@ -208,7 +211,8 @@ absl::Status WriteNpz(const std::string& path, const std::vector<NamedTensor>& a
     TRACEFUSE_RETURN_IF_ERROR(WithContext(bytes.status(), "'", name, "'"));
     const std::string& buffer = buffers.emplace_back(*std::move(bytes));
     zip_source_t* source = zip_source_buffer(archive.get(), buffer.data(), buffer.size(), 0);
-    const int64_t index = zip_file_add(archive.get(), (name + ".npy").c_str(), source, ZIP_FL_OVERWRITE);
+    const int64_t index =
+        zip_file_add(archive.get(), (name + ".npy").c_str(), source, ZIP_FL_OVERWRITE);
     if (index < 0) {
       zip_source_free(source);
       return failure();

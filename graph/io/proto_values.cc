@@ -16,34 +16,48 @@ template <typename Stored, typename List>
 absl::Status Expand(const List& values, Tensor& tensor, int per_element = 1) {
   const int64_t total = tensor.size() * per_element;
   if (values.size() > total || values.size() % per_element != 0) {
-    return InvalidArgument("a ", tensor.dtype(), ToString(tensor.dims()), " constant cannot have ",
+    return InvalidArgument("a ", tensor.dtype(), Shape(tensor.dims()), " constant cannot have ",
                            values.size(), " values");
   }
   if (values.empty()) return absl::OkStatus();
   auto* out = reinterpret_cast<Stored*>(tensor.mutable_data());
-  std::transform(values.begin(), values.end(), out, [](const auto& v) { return static_cast<Stored>(v); });
+  std::transform(values.begin(), values.end(), out,
+                 [](const auto& v) { return static_cast<Stored>(v); });
   for (int64_t i = values.size(); i < total; ++i) out[i] = out[i - per_element];
   return absl::OkStatus();
 }
 
 absl::Status ExpandValues(const proto::TensorProto& from, Tensor& to) {
   switch (to.dtype()) {
-    case DType::kFloat32: return Expand<float>(from.float_val(), to);
-    case DType::kFloat64: return Expand<double>(from.double_val(), to);
+    case DType::kFloat32:
+      return Expand<float>(from.float_val(), to);
+    case DType::kFloat64:
+      return Expand<double>(from.double_val(), to);
     case DType::kFloat16:
-    case DType::kBFloat16: return Expand<uint16_t>(from.half_val(), to);
+    case DType::kBFloat16:
+      return Expand<uint16_t>(from.half_val(), to);
     case DType::kInt8:
-    case DType::kUInt8: return Expand<uint8_t>(from.int_val(), to);
+    case DType::kUInt8:
+      return Expand<uint8_t>(from.int_val(), to);
     case DType::kInt16:
-    case DType::kUInt16: return Expand<uint16_t>(from.int_val(), to);
-    case DType::kInt32: return Expand<int32_t>(from.int_val(), to);
-    case DType::kInt64: return Expand<int64_t>(from.int64_val(), to);
-    case DType::kUInt32: return Expand<uint32_t>(from.uint32_val(), to);
-    case DType::kUInt64: return Expand<uint64_t>(from.uint64_val(), to);
-    case DType::kBool: return Expand<bool>(from.bool_val(), to);
-    case DType::kComplex64: return Expand<float>(from.scomplex_val(), to, 2);
-    case DType::kComplex128: return Expand<double>(from.dcomplex_val(), to, 2);
-    default: return Expand<std::string>(from.string_val(), to);
+    case DType::kUInt16:
+      return Expand<uint16_t>(from.int_val(), to);
+    case DType::kInt32:
+      return Expand<int32_t>(from.int_val(), to);
+    case DType::kInt64:
+      return Expand<int64_t>(from.int64_val(), to);
+    case DType::kUInt32:
+      return Expand<uint32_t>(from.uint32_val(), to);
+    case DType::kUInt64:
+      return Expand<uint64_t>(from.uint64_val(), to);
+    case DType::kBool:
+      return Expand<bool>(from.bool_val(), to);
+    case DType::kComplex64:
+      return Expand<float>(from.scomplex_val(), to, 2);
+    case DType::kComplex128:
+      return Expand<double>(from.dcomplex_val(), to, 2);
+    default:
+      return Expand<std::string>(from.string_val(), to);
   }
 }
 
@@ -109,10 +123,14 @@ struct AttrWriter {
   static void Append(float value, List& list) { list.add_f(value); }
   static void Append(bool value, List& list) { list.add_b(value); }
   static void Append(const std::string& value, List& list) { list.add_s(value); }
-  static void Append(DType value, List& list) { list.add_type(static_cast<proto::DataType>(value)); }
+  static void Append(DType value, List& list) {
+    list.add_type(static_cast<proto::DataType>(value));
+  }
   static void Append(const Shape& value, List& list) { ToProto(value, *list.add_shape()); }
   static void Append(const Tensor& value, List& list) { ToProto(value, *list.add_tensor()); }
-  void Append(const FunctionAttr& value, List& list) { list.add_func()->set_name(name_function(value)); }
+  void Append(const FunctionAttr& value, List& list) {
+    list.add_func()->set_name(name_function(value));
+  }
 
   absl::FunctionRef<std::string(const FunctionAttr&)> name_function;
   proto::AttrValue& out;
@@ -168,21 +186,31 @@ absl::StatusOr<Tensor> TakeTensor(proto::TensorProto& tensor) {
 
 absl::StatusOr<Attr> TakeAttr(proto::AttrValue& attr) {
   switch (attr.value_case()) {
-    case proto::AttrValue::kS: return Attr(attr.s());
-    case proto::AttrValue::kI: return Attr(attr.i());
-    case proto::AttrValue::kF: return Attr(attr.f());
-    case proto::AttrValue::kB: return Attr(attr.b());
-    case proto::AttrValue::kType: return Attr(DTypeFromProto(attr.type()));
-    case proto::AttrValue::kShape: return ShapeFromProto(attr.shape());
-    case proto::AttrValue::kTensor: return TakeTensor(*attr.mutable_tensor());
-    case proto::AttrValue::kFunc: return Attr(FunctionFromProto(attr.func()));
+    case proto::AttrValue::kS:
+      return Attr(attr.s());
+    case proto::AttrValue::kI:
+      return Attr(attr.i());
+    case proto::AttrValue::kF:
+      return Attr(attr.f());
+    case proto::AttrValue::kB:
+      return Attr(attr.b());
+    case proto::AttrValue::kType:
+      return Attr(DTypeFromProto(attr.type()));
+    case proto::AttrValue::kShape:
+      return ShapeFromProto(attr.shape());
+    case proto::AttrValue::kTensor:
+      return TakeTensor(*attr.mutable_tensor());
+    case proto::AttrValue::kFunc:
+      return Attr(FunctionFromProto(attr.func()));
     case proto::AttrValue::kPlaceholder:
       return InvalidArgument("functions with attrs of their own are not supported");
-    default: return TakeListAttr(*attr.mutable_list());
+    default:
+      return TakeListAttr(*attr.mutable_list());
   }
 }
 
-void AttrToProto(const Attr& attr, absl::FunctionRef<std::string(const FunctionAttr&)> name_function,
+void AttrToProto(const Attr& attr,
+                 absl::FunctionRef<std::string(const FunctionAttr&)> name_function,
                  proto::AttrValue& out) {
   std::visit(AttrWriter{name_function, out}, attr);
 }

@@ -17,7 +17,8 @@ absl::StatusOr<Tensor> TakeTensor(proto::TensorProto& tensor);
 absl::StatusOr<Attr> TakeAttr(proto::AttrValue& attr);
 
 // `name_function` gives the name under which a function is in the library.
-void AttrToProto(const Attr& attr, absl::FunctionRef<std::string(const FunctionAttr&)> name_function,
+void AttrToProto(const Attr& attr,
+                 absl::FunctionRef<std::string(const FunctionAttr&)> name_function,
                  proto::AttrValue& out);
 
 }  // namespace tracefuse

@@ -30,8 +30,8 @@ void JoinResults(const Graph& body, Types& types) {
   Require(body.results.size() == types.size(), "a function gives ", body.results.size(),
           " results instead of ", types.size());
   for (size_t i = 0; i < types.size(); ++i) {
-    Require(body.results[i].dtype() == types[i].dtype, "result ", i, " is ", types[i], " on one path",
-            " and ", body.results[i].type(), " on another");
+    Require(body.results[i].dtype() == types[i].dtype, "result ", i, " is ", types[i],
+            " on one path", " and ", body.results[i].type(), " on another");
     types[i] = JoinTypes(types[i], body.results[i].type());
   }
 }
@@ -45,7 +45,8 @@ Types BranchTypes(Op op) {
   const std::vector<FunctionAttr> branches = BranchFunctions(op);
   Require(!branches.empty(), "it has no branches");
   Types types = ResultTypes(Body(branches[0], op.inputs.size() - 1));
-  for (const FunctionAttr& branch : branches) JoinResults(Body(branch, op.inputs.size() - 1), types);
+  for (const FunctionAttr& branch : branches)
+    JoinResults(Body(branch, op.inputs.size() - 1), types);
   return types;
 }
 
@@ -59,13 +60,15 @@ Values LowerBranches(Op op, const Value& index) {
   const Values operands(op.inputs.begin() + 1, op.inputs.end());
   std::vector<std::function<Values()>> branches;
   for (const FunctionAttr& branch : BranchFunctions(op)) {
-    branches.emplace_back([&, body = branch.body] { return Builder::Current().Inline(*body, operands); });
+    branches.emplace_back(
+        [&, body = branch.body] { return Builder::Current().Inline(*body, operands); });
   }
   return prim::Case(index, branches);
 }
 
 Types LoopTypes(Op op) {
-  Require(Body(op, "cond", op.inputs.size()).results.size() == 1, "its condition must give one result");
+  Require(Body(op, "cond", op.inputs.size()).results.size() == 1,
+          "its condition must give one result");
   Types types;
   for (const Value& input : op.inputs) types.push_back(input.type());
   JoinResults(Body(op, "body", op.inputs.size()), types);
@@ -85,16 +88,20 @@ void RegisterFunctional(OpLibrary& ops) {
   for (const char* name : {"PartitionedCall", "StatefulPartitionedCall"}) {
     ops.Define(name, "(args: list(Tin)) -> output: list(Tout); f: func")
         .Shape([](Op op) { return ResultTypes(Body(op, "f", op.inputs.size())); })
-        .Lower([](Op op) { return Builder::Current().Inline(Body(op, "f", op.inputs.size()), op.inputs); });
+        .Lower([](Op op) {
+          return Builder::Current().Inline(Body(op, "f", op.inputs.size()), op.inputs);
+        });
   }
   for (const char* name : {"If", "StatelessIf"}) {
-    ops.Define(name, "(cond: Tcond, input: list(Tin)) -> output: list(Tout); "
-                     "then_branch: func, else_branch: func")
+    ops.Define(name,
+               "(cond: Tcond, input: list(Tin)) -> output: list(Tout); "
+               "then_branch: func, else_branch: func")
         .Shape(BranchTypes)
         .Lower([](Op op) { return LowerBranches(op, prim::Convert(Truth(op[0]), DType::kInt32)); });
   }
   for (const char* name : {"Case", "StatelessCase"}) {
-    ops.Define(name, "(branch_index: int32, input: list(Tin)) -> output: list(Tout); branches: funcs")
+    ops.Define(name,
+               "(branch_index: int32, input: list(Tin)) -> output: list(Tout); branches: funcs")
         .Shape(BranchTypes)
         .Lower([](Op op) { return LowerBranches(op, op[0]); });
   }

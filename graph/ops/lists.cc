@@ -96,7 +96,8 @@ Types ConcatTypes(Op op) {
   const Shape element = list.element_shape();
   const bool known = list.length && element.dim(0) != kUnknownDim;
   const int64_t rows = known ? ElementCount({*list.length, element.dim(0)}) : kUnknownDim;
-  return {{list.dtype, Rows(rows, RowOf(element))}, {DType::kInt64, Rows(list.length, Shape::Scalar())}};
+  return {{list.dtype, Rows(rows, RowOf(element))},
+          {DType::kInt64, Rows(list.length, Shape::Scalar())}};
 }
 
 // Kernels.
@@ -118,7 +119,8 @@ Tensor Box(List list) {
 
 const List& Unbox(const Tensor& box) {
   static const List kEmpty;
-  const List* list = box.size() == 1 ? std::any_cast<List>(box.elements<std::any>().data()) : nullptr;
+  const List* list =
+      box.size() == 1 ? std::any_cast<List>(box.elements<std::any>().data()) : nullptr;
   return list != nullptr ? *list : kEmpty;
 }
 
@@ -146,7 +148,8 @@ absl::Status Put(List& list, int64_t index, Tensor item, bool may_grow) {
   if (index < 0 || index >= (may_grow ? kMaxListLength : std::ssize(list.items))) {
     return OutOfRange(list, index);
   }
-  if (!IsNumeric(item.dtype()) || item.dtype() != list.dtype || !Refine(list.declared, item.dims())) {
+  if (!IsNumeric(item.dtype()) || item.dtype() != list.dtype ||
+      !Refine(list.declared, item.dims())) {
     return InvalidArgument("a list of ", Type{list.dtype, list.declared}, " cannot hold a ",
                            Type{item.dtype(), item.dims()});
   }
@@ -159,14 +162,16 @@ absl::Status Put(List& list, int64_t index, Tensor item, bool may_grow) {
 Tensor CopyRows(const Tensor& tensor, int64_t first, Dims dims) {
   Tensor rows(tensor.dtype(), std::move(dims));
   if (rows.bytes() > 0) {
-    std::memcpy(rows.mutable_data(), tensor.data() + tensor.bytes() / tensor.dims()[0] * first, rows.bytes());
+    std::memcpy(rows.mutable_data(), tensor.data() + tensor.bytes() / tensor.dims()[0] * first,
+                rows.bytes());
   }
   return rows;
 }
 
 Outputs Scatter(List list, const Tensor& tensor, const Dims& indices) {
   if (tensor.rank() == 0 || tensor.dims()[0] != indices.size()) {
-    return InvalidArgument(indices.size(), " indices cannot place the rows of ", Shape(tensor.dims()));
+    return InvalidArgument(indices.size(), " indices cannot place the rows of ",
+                           Shape(tensor.dims()));
   }
   const Dims row(tensor.dims().begin() + 1, tensor.dims().end());
   for (int64_t i = 0; i < indices.size(); ++i) {
@@ -196,7 +201,8 @@ Outputs Gather(const List& list, const Dims& indices, const Tensor& stated) {
   if (!element->is_static()) {
     return InvalidArgument("no element is set, and their shape is only known to be ", *element);
   }
-  TRACEFUSE_ASSIGN_OR_RETURN(Tensor rows, Tensor::Allocate(list.dtype, Rows(indices.size(), *element).dims()));
+  TRACEFUSE_ASSIGN_OR_RETURN(Tensor rows,
+                             Tensor::Allocate(list.dtype, Rows(indices.size(), *element).dims()));
   for (int64_t i = 0; i < indices.size(); ++i) {
     const Tensor& item = list.items[indices[i]];
     std::copy_n(item.data(), item.bytes(), rows.mutable_data() + i * item.bytes());
@@ -222,7 +228,8 @@ Outputs Concatenate(const AttrMap&, Inputs inputs) {
     const bool is_set = item.dtype() != DType::kInvalid;
     if (is_set && item.rank() == 0) return InvalidArgument("scalars cannot be concatenated");
     if (is_set && row) row = Refine(*row, RowOf(item.dims()));
-    total += lengths.emplace_back(is_set ? item.dims()[0] : std::max<int64_t>(list.declared.dim(0), 0));
+    total +=
+        lengths.emplace_back(is_set ? item.dims()[0] : std::max<int64_t>(list.declared.dim(0), 0));
   }
   if (!row) return InvalidArgument("the list's elements differ in shape after the first dim");
   if (!row->is_static()) return InvalidArgument("no element is set, so their shape is unknown");
@@ -238,13 +245,16 @@ Outputs Concatenate(const AttrMap&, Inputs inputs) {
 Outputs Split(const AttrMap& attrs, Inputs inputs) {
   const Tensor& tensor = inputs[0];
   List list = Empty(attrs, inputs[1]);
-  const auto misfit = [&] { return InvalidArgument("the lengths do not add up to the rows of ", Shape(tensor.dims())); };
+  const auto misfit = [&] {
+    return InvalidArgument("the lengths do not add up to the rows of ", Shape(tensor.dims()));
+  };
   int64_t first = 0;
   for (int64_t length : inputs[2].ToInts()) {
     if (tensor.rank() == 0 || length < 0 || length > tensor.dims()[0] - first) return misfit();
     Dims dims = tensor.dims();
     dims[0] = length;
-    TRACEFUSE_RETURN_IF_ERROR(Put(list, std::ssize(list.items), CopyRows(tensor, first, dims), true));
+    TRACEFUSE_RETURN_IF_ERROR(
+        Put(list, std::ssize(list.items), CopyRows(tensor, first, dims), true));
     first += length;
   }
   if (tensor.rank() == 0 || first != tensor.dims()[0]) return misfit();
@@ -252,22 +262,30 @@ Outputs Split(const AttrMap& attrs, Inputs inputs) {
 }
 
 void RegisterMakers(OpLibrary& ops) {
-  ops.Define("EmptyTensorList(static element_shape: shape_type, max_num_elements: int32) -> "
-             "handle: variant; element_dtype: type, shape_type: index")
+  ops.Define(
+         "EmptyTensorList(static element_shape: shape_type, max_num_elements: int32) -> "
+         "handle: variant; element_dtype: type, shape_type: index")
       .Shape([](Op op) { return NewList(op, op[0], 0).ToType(); })
       .Host([](const AttrMap& attrs, Inputs in) { return Resized(Empty(attrs, in[0]), 0); });
-  ops.Define("TensorListReserve(static element_shape: shape_type, static num_elements: int32) -> "
-             "handle: variant; element_dtype: type, shape_type: index")
+  ops.Define(
+         "TensorListReserve(static element_shape: shape_type, static num_elements: int32) -> "
+         "handle: variant; element_dtype: type, shape_type: index")
       .Shape([](Op op) { return NewList(op, op[0], KnownScalar(op[1])).ToType(); })
-      .Host([](const AttrMap& attrs, Inputs in) { return Resized(Empty(attrs, in[0]), First(in[1])); });
-  ops.Define("TensorListFromTensor(tensor: element_dtype, static element_shape: shape_type) -> "
-             "output_handle: variant; shape_type: index")
-      .Shape([](Op op) { return Storing(NewList(op, op[1], RowCount(op[0])), RowOf(op[0].shape())).ToType(); })
+      .Host([](const AttrMap& attrs, Inputs in) {
+        return Resized(Empty(attrs, in[0]), First(in[1]));
+      });
+  ops.Define(
+         "TensorListFromTensor(tensor: element_dtype, static element_shape: shape_type) -> "
+         "output_handle: variant; shape_type: index")
+      .Shape([](Op op) {
+        return Storing(NewList(op, op[1], RowCount(op[0])), RowOf(op[0].shape())).ToType();
+      })
       .Host([](const AttrMap& attrs, Inputs in) {
         return Scatter(Empty(attrs, in[1]), in[0], Count(in[0].dims()[0]));
       });
-  ops.Define("TensorListScatterV2(tensor: element_dtype, indices: int32, static element_shape: "
-             "shape_type, static num_elements: int32) -> output_handle: variant; shape_type: index")
+  ops.Define(
+         "TensorListScatterV2(tensor: element_dtype, indices: int32, static element_shape: "
+         "shape_type, static num_elements: int32) -> output_handle: variant; shape_type: index")
       .Shape([](Op op) {
         const std::optional<int64_t> length = KnownScalar(op[3]);
         return Scattered(NewList(op, op[2], length == -1 ? 0 : length), op[0], op[1]);
@@ -277,8 +295,9 @@ void RegisterMakers(OpLibrary& ops) {
         list.items.resize(std::clamp<int64_t>(First(in[3]), 0, kMaxListLength));
         return Scatter(std::move(list), in[0], in[1].ToInts());
       });
-  ops.Define("TensorListSplit(tensor: element_dtype, static element_shape: shape_type, lengths: "
-             "int64) -> output_handle: variant; shape_type: index")
+  ops.Define(
+         "TensorListSplit(tensor: element_dtype, static element_shape: shape_type, lengths: "
+         "int64) -> output_handle: variant; shape_type: index")
       .Shape([](Op op) {
         const Shape element = Rows(std::nullopt, RowOf(op[0].shape()));
         return Storing(NewList(op, op[1], RowCount(op[2])), element).ToType();
@@ -287,15 +306,19 @@ void RegisterMakers(OpLibrary& ops) {
 }
 
 void RegisterWriters(OpLibrary& ops) {
-  ops.Define("TensorListSetItem(input_handle: variant, index: int32, item: element_dtype) -> "
-             "output_handle: variant; resize_if_index_out_of_bounds = false")
+  ops.Define(
+         "TensorListSetItem(input_handle: variant, index: int32, item: element_dtype) -> "
+         "output_handle: variant; resize_if_index_out_of_bounds = false")
       .Shape(SetItemType)
       .Host([](const AttrMap& attrs, Inputs in) -> Outputs {
         List list = Unbox(in[0]);
-        TRACEFUSE_RETURN_IF_ERROR(Put(list, First(in[1]), in[2], attrs.Bool("resize_if_index_out_of_bounds")));
+        TRACEFUSE_RETURN_IF_ERROR(
+            Put(list, First(in[1]), in[2], attrs.Bool("resize_if_index_out_of_bounds")));
         return std::vector{Box(std::move(list))};
       });
-  ops.Define("TensorListPushBack(input_handle: variant, tensor: element_dtype) -> output_handle: variant")
+  ops.Define(
+         "TensorListPushBack(input_handle: variant, tensor: element_dtype) -> output_handle: "
+         "variant")
       .Shape([](Op op) {
         ListType list = Storing(Input(op), op[1].shape());
         if (list.length) ++*list.length;
@@ -306,8 +329,9 @@ void RegisterWriters(OpLibrary& ops) {
         TRACEFUSE_RETURN_IF_ERROR(Put(list, std::ssize(list.items), in[1], true));
         return std::vector{Box(std::move(list))};
       });
-  ops.Define("TensorListPopBack(input_handle: variant, static element_shape: int32) -> "
-             "output_handle: variant, tensor: element_dtype")
+  ops.Define(
+         "TensorListPopBack(input_handle: variant, static element_shape: int32) -> "
+         "output_handle: variant, tensor: element_dtype")
       .Shape([](Op op) {
         ListType list = Input(op);
         list.length = list.length > 0 ? std::optional(*list.length - 1) : std::nullopt;
@@ -316,15 +340,18 @@ void RegisterWriters(OpLibrary& ops) {
       .Host([](const AttrMap&, Inputs in) -> Outputs {
         List list = Unbox(in[0]);
         if (list.items.empty()) return InvalidArgument("the list is empty");
-        TRACEFUSE_ASSIGN_OR_RETURN(const auto last, GetItem(list, std::ssize(list.items) - 1, in[1]));
+        TRACEFUSE_ASSIGN_OR_RETURN(const auto last,
+                                   GetItem(list, std::ssize(list.items) - 1, in[1]));
         list.items.pop_back();
         return std::vector{Box(std::move(list)), last[0]};
       });
-  ops.Define("TensorListScatterIntoExistingList(input_handle: variant, tensor: element_dtype, "
-             "indices: int32) -> output_handle: variant")
+  ops.Define(
+         "TensorListScatterIntoExistingList(input_handle: variant, tensor: element_dtype, "
+         "indices: int32) -> output_handle: variant")
       .Shape([](Op op) { return Scattered(Input(op), op[1], op[2]); })
       .Host([](const AttrMap&, Inputs in) { return Scatter(Unbox(in[0]), in[1], in[2].ToInts()); });
-  ops.Define("TensorListResize(input_handle: variant, static size: int32) -> output_handle: variant")
+  ops.Define(
+         "TensorListResize(input_handle: variant, static size: int32) -> output_handle: variant")
       .Shape([](Op op) {
         ListType list = Input(op);
         list.length = NewList(op, Value(), KnownScalar(op[1])).length;
@@ -334,28 +361,32 @@ void RegisterWriters(OpLibrary& ops) {
 }
 
 void RegisterReaders(OpLibrary& ops) {
-  ops.Define("TensorListGetItem(input_handle: variant, index: int32, static element_shape: int32) -> "
-             "item: element_dtype")
+  ops.Define(
+         "TensorListGetItem(input_handle: variant, index: int32, static element_shape: int32) -> "
+         "item: element_dtype")
       .Shape([](Op op) { return ReadShape(op, op[2]); })
       .Host([](const AttrMap&, Inputs in) { return GetItem(Unbox(in[0]), First(in[1]), in[2]); });
-  ops.Define("TensorListGather(input_handle: variant, indices: int32, static element_shape: int32) -> "
-             "values: element_dtype")
+  ops.Define(
+         "TensorListGather(input_handle: variant, indices: int32, static element_shape: int32) -> "
+         "values: element_dtype")
       .Shape([](Op op) { return Rows(RowCount(op[1]), ReadShape(op, op[2])); })
       .Host([](const AttrMap&, Inputs in) { return Gather(Unbox(in[0]), in[1].ToInts(), in[2]); });
-  ops.Define("TensorListStack(input_handle: variant, static element_shape: int32) -> "
-             "tensor: element_dtype; num_elements = -1")
+  ops.Define(
+         "TensorListStack(input_handle: variant, static element_shape: int32) -> "
+         "tensor: element_dtype; num_elements = -1")
       .Shape([](Op op) {
         const std::optional<int64_t> length = Input(op).length;
         const int64_t expected = op.attrs.Int("num_elements");
-        Require(expected < 0 || length.value_or(expected) == expected, "the list must have ", expected,
-                " elements, but has ", length.value_or(0));
+        Require(expected < 0 || length.value_or(expected) == expected, "the list must have ",
+                expected, " elements, but has ", length.value_or(0));
         return Rows(length, ReadShape(op, op[1]));
       })
       .Host([](const AttrMap&, Inputs in) {
         return Gather(Unbox(in[0]), Count(std::ssize(Unbox(in[0]).items)), in[1]);
       });
-  ops.Define("TensorListConcatV2(input_handle: variant, static element_shape: shape_type, "
-             "leading_dims: int64) -> tensor: element_dtype, lengths: int64; shape_type: index")
+  ops.Define(
+         "TensorListConcatV2(input_handle: variant, static element_shape: shape_type, "
+         "leading_dims: int64) -> tensor: element_dtype, lengths: int64; shape_type: index")
       .Shape(ConcatTypes)
       .Host(Concatenate);
   ops.Define("TensorListLength(input_handle: variant) -> length: int32")
@@ -363,7 +394,9 @@ void RegisterReaders(OpLibrary& ops) {
       .Host([](const AttrMap&, Inputs in) -> Outputs {
         return std::vector{Tensor::Scalar(static_cast<int32_t>(Unbox(in[0]).items.size()))};
       });
-  ops.Define("TensorListElementShape(input_handle: variant) -> element_shape: shape_type; shape_type: index")
+  ops.Define(
+         "TensorListElementShape(input_handle: variant) -> element_shape: shape_type; shape_type: "
+         "index")
       .Shape([](Op op) {
         const Shape declared = Input(op).declared;
         if (!declared.is_static()) return Type();
@@ -386,9 +419,12 @@ void RegisterArrays(OpLibrary& ops) {
       "TensorArrayGatherV3(handle: resource, indices: int32, flow_in: float32) -> value: dtype",
       "TensorArrayConcatV3(handle: resource, flow_in: float32) -> value: dtype, lengths: int64",
       "TensorArraySizeV3(handle: resource, flow_in: float32) -> size: int32",
-      "TensorArrayWriteV3(handle: resource, index: int32, value: T, flow_in: float32) -> flow_out: float32",
-      "TensorArrayScatterV3(handle: resource, indices: int32, value: T, flow_in: float32) -> flow_out: float32",
-      "TensorArraySplitV3(handle: resource, value: T, lengths: int64, flow_in: float32) -> flow_out: float32",
+      "TensorArrayWriteV3(handle: resource, index: int32, value: T, flow_in: float32) -> flow_out: "
+      "float32",
+      "TensorArrayScatterV3(handle: resource, indices: int32, value: T, flow_in: float32) -> "
+      "flow_out: float32",
+      "TensorArraySplitV3(handle: resource, value: T, lengths: int64, flow_in: float32) -> "
+      "flow_out: float32",
       "TensorArrayCloseV3(handle: resource)"};
   for (const char* signature : kSignatures) {
     ops.Define(signature).Shape([](Op op) { return Types(op.def.outputs.size()); }).Stateful();

@@ -37,11 +37,13 @@ void RegisterReads(OpLibrary& ops) {
   ops.Define("ReadVariableOp(resource: resource) -> value: dtype")
       .Shape([](Op op) { return HeldShape(op[0]); })
       .Stateful();
-  ops.Define("ResourceGather(resource: resource, indices: Tindices) -> output: dtype; batch_dims = 0")
+  ops.Define(
+         "ResourceGather(resource: resource, indices: Tindices) -> output: dtype; batch_dims = 0")
       .Shape([](Op op) {
         const Shape held = HeldShape(op[0]);
         const int64_t batch_dims = op.attrs.Int("batch_dims");
-        if (batch_dims < 0 || held.rank() <= batch_dims || !op[1].shape().has_rank()) return Shape();
+        if (batch_dims < 0 || held.rank() <= batch_dims || !op[1].shape().has_rank())
+          return Shape();
         Dims dims = op[1].dims();
         dims.insert(dims.end(), held.dims().begin() + batch_dims + 1, held.dims().end());
         return Shape(dims);
@@ -86,13 +88,15 @@ void RegisterRandom(OpLibrary& ops) {
         .Stateful()
         .NoGradient();
   }
-  ops.Define("RandomUniformInt(static shape: T, minval: Tout, maxval: Tout) -> output: Tout; "
-             "seed = 0, seed2 = 0")
+  ops.Define(
+         "RandomUniformInt(static shape: T, minval: Tout, maxval: Tout) -> output: Tout; "
+         "seed = 0, seed2 = 0")
       .Shape(RequestedShape)
       .Stateful()
       .NoGradient();
-  ops.Define("Multinomial(logits: T, static num_samples: int32) -> output: output_dtype; "
-             "seed = 0, seed2 = 0, output_dtype = int64")
+  ops.Define(
+         "Multinomial(logits: T, static num_samples: int32) -> output: output_dtype; "
+         "seed = 0, seed2 = 0, output_dtype = int64")
       .Shape([](Op op) { return Shape(Dims{op[0].dim(0), kUnknownDim}); })
       .Stateful()
       .NoGradient();

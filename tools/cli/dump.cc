@@ -1,0 +1,117 @@
+// `tracefuse dump`: a model at any stage, from the stored graph to assembly.
+#include <algorithm>
+#include <map>
+
+#include "graph/io/export.h"
+#include "tools/cli/graph_text.h"
+#include "tools/cli/stages.h"
+#include "tools/cli/subcommands.h"
+#include "tools/cli/terminal.h"
+
+namespace tracefuse::cli {
+namespace {
+
+struct DumpFlags {
+  std::string format = "text";
+  std::string after;
+  std::string path;
+  std::string node;
+  int radius = 2;
+  std::string scope;
+};
+
+// By node id: what --node and --scope leave.
+absl::StatusOr<std::vector<bool>> Select(const Graph& graph, const DumpFlags& flags,
+                                         const Node* centre) {
+  std::vector<bool> shown(graph.nodes().size(), centre == nullptr);
+  std::vector<const Node*> ring;
+  const auto reach = [&](const Node* node) {
+    if (!shown[node->id()]) ring.push_back(node);
+    shown[node->id()] = true;
+  };
+  if (centre != nullptr) reach(centre);
+  for (int distance = 0; distance < flags.radius && !ring.empty(); ++distance) {
+    for (const Node* node : std::exchange(ring, {})) {
+      for (const Value& input : node->inputs()) reach(input.node());
+      for (const Node* input : node->control_inputs()) reach(input);
+      for (const Use& use : node->uses()) reach(use.user);
+    }
+  }
+  if (flags.scope.empty()) return shown;
+  const std::string prefix = flags.scope.ends_with("/") ? flags.scope : flags.scope + "/";
+  for (const Node* node : graph.nodes()) {
+    if (!(node->origin() + "/").starts_with(prefix)) shown[node->id()] = false;
+  }
+  if (std::ranges::count(shown, true) > 0) return shown;
+  return InvalidArgument("no node of the main graph is in the scope '", flags.scope,
+                         "'; --after inline-calls brings in those of functions");
+}
+
+absl::StatusOr<std::string> Draw(const OpenModel& model, const ModelFlags& model_flags,
+                                 const DumpFlags& flags) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr whole, GraphAfter(model, model_flags, flags.after));
+  const Node* centre = nullptr;
+  if (!flags.node.empty()) {
+    TRACEFUSE_ASSIGN_OR_RETURN(centre, FindNode(*whole, flags.node));
+  }
+  const Graph& graph = centre != nullptr ? centre->graph() : *whole;
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<bool> shown, Select(graph, flags, centre));
+  return GraphText(graph, shown);
+}
+
+absl::StatusOr<std::string> Render(Command& command, const ModelFlags& model_flags,
+                                   const DumpFlags& flags) {
+  const std::map<std::string, CodeFormat> code_formats = {{"plan", CodeFormat::kPlan},
+                                                          {"mlir", CodeFormat::kMlir},
+                                                          {"llvm", CodeFormat::kLlvm},
+                                                          {"asm", CodeFormat::kAssembly}};
+  const bool is_code = code_formats.contains(flags.format);
+  const bool is_proto = flags.format == "pb" || flags.format == "pbtxt";
+  const Encoding encoding = flags.format == "pb" ? Encoding::kBinary : Encoding::kText;
+  if ((is_code || is_proto) && !(flags.node.empty() && flags.scope.empty())) {
+    return command.UsageError("--node and --scope apply to the formats text, dot, svg and html");
+  }
+  if (is_code && !flags.after.empty())
+    return command.UsageError("--after applies to graphs, not to " + flags.format);
+  if (flags.format == "pb" && (flags.path.empty() || flags.path == "-") && OutputIsTerminal()) {
+    return command.UsageError("refusing to write a binary graph to a terminal; give -o FILE");
+  }
+  if (is_proto && flags.after.empty()) return SerializeStoredGraph(model_flags.path, encoding);
+
+  TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel model, OpenModel::Open(model_flags));
+  if (is_code) {
+    TRACEFUSE_ASSIGN_OR_RETURN(const WholeModel whole, model.Whole());
+    return DumpCode(whole.primitives, model_flags.cpu_options(), code_formats.at(flags.format));
+  }
+  if (!is_proto) return Draw(model, model_flags, flags);
+  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, GraphAfter(model, model_flags, flags.after));
+  return SerializeGraph(*graph, encoding);
+}
+
+}  // namespace
+
+void AddDump(Program& program) {
+  Command& command = program.Add("dump", "Show a model's graph, or the code that it compiles to");
+  const ModelFlags& model = AddModelFlags(command);
+  auto& flags = command.Keep<DumpFlags>();
+  std::vector<std::string> passes;
+  for (const PassInfo& pass : AllPasses()) passes.emplace_back(pass.name);
+  command
+      .Choice("--format", flags.format,
+              {"text", "pbtxt", "pb", "dot", "svg", "html", "plan", "mlir", "llvm", "asm"},
+              "text (the default), pbtxt, pb, dot, svg, html, plan, mlir, llvm or asm")
+      .Choice("--after", flags.after, passes, "The graph after this pass, instead of as loaded")
+      .Option("--node", flags.node, "NAME", "Only this node's neighbourhood")
+      .Option("--radius", flags.radius, "N", "The neighbourhood's reach in edges. Default: 2")
+      .Option("--scope", flags.scope, "NAME", "Only the nodes in this name scope")
+      .Option("-o", flags.path, "FILE", "Default: standard output")
+      .Examples({"dump model.pb --after fold-batch-norm --scope block1",
+                 "dump saved_model --format html -o model.html",
+                 "dump model.pb --format plan --shape image=1,224,224,3"})
+      .Run([&]() -> absl::Status {
+        TRACEFUSE_ASSIGN_OR_RETURN(const std::string bytes, Render(command, model, flags));
+        return WriteOutput(flags.path, bytes);
+      });
+}
+
+}  // namespace tracefuse::cli

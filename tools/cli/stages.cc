@@ -1,0 +1,67 @@
+#include "tools/cli/stages.h"
+
+#include <algorithm>
+
+#include "graph/suggest.h"
+#include "passes/cluster.h"
+#include "passes/infer_types.h"
+
+namespace tracefuse::cli {
+
+GraphPtr LoadedGraph(const OpenModel& model) {
+  const std::vector<Type> types = model.KnownInputTypes();
+  std::vector<std::pair<Value, Type>> given;
+  for (size_t i = 0; i < types.size(); ++i)
+    given.emplace_back(model.binding().inputs[i].value, types[i]);
+  return InferTypes(*model.model().graph, given);
+}
+
+absl::Status ObservePipeline(const OpenModel& model, PipelineOptions options,
+                             absl::FunctionRef<bool()> is_done) {
+  // The first passes need no shapes, so a lack of them only matters once those have run.
+  const absl::StatusOr<std::vector<Type>> types = model.InputTypes();
+  const absl::StatusOr<PureGraph> pure =
+      model.Optimized(types.value_or(model.KnownInputTypes()), options);
+  if (is_done()) return absl::OkStatus();
+  TRACEFUSE_RETURN_IF_ERROR(pure.status());
+  TRACEFUSE_RETURN_IF_ERROR(Partition(pure->graph, options).status());
+  if (is_done()) return absl::OkStatus();
+  TRACEFUSE_RETURN_IF_ERROR(types.status());
+  return CheckNeedsNoHost(*pure->graph).ok() ? ToPrimitives(pure->graph, options).status()
+                                             : absl::OkStatus();
+}
+
+GraphPtr WithTypes(const GraphPtr& graph, const PassInfo& after) {
+  const auto passes = AllPasses();
+  const bool is_typed =
+      &after >= std::ranges::find(passes, absl::string_view("specialize"), &PassInfo::name);
+  return is_typed ? graph : InferTypes(*graph);
+}
+
+absl::StatusOr<GraphPtr> GraphAfter(const OpenModel& model, const ModelFlags& flags,
+                                    const std::string& pass) {
+  if (pass.empty()) return LoadedGraph(model);
+  GraphPtr found;
+  PipelineOptions options = flags.pipeline_options();
+  options.observer = [&](const PassInfo& ran, const GraphPtr& graph, double) {
+    if (ran.name == pass) found = WithTypes(graph, ran);
+  };
+  TRACEFUSE_RETURN_IF_ERROR(ObservePipeline(model, options, [&] { return found != nullptr; }));
+  if (found != nullptr) return found;
+  if (std::ranges::count(flags.disabled_passes, pass) > 0)
+    return InvalidArgument("the pass '", pass, "' is disabled");
+  return model.Whole().status();
+}
+
+absl::StatusOr<const Node*> FindNode(const Graph& graph, const std::string& name) {
+  const Node* found = nullptr;
+  std::vector<absl::string_view> names;
+  ForEachNestedNode(graph, [&](const Node& node) {
+    if (found == nullptr && node.name() == name) found = &node;
+    names.push_back(node.name());
+  });
+  if (found != nullptr) return found;
+  return InvalidArgument("there is no node '", name, "'", DidYouMean(name, names));
+}
+
+}  // namespace tracefuse::cli

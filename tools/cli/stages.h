@@ -1,0 +1,28 @@
+// The graph at a chosen point of the pipeline, and the part of it that a user asks to see.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/cli/model_flags.h"
+
+namespace tracefuse::cli {
+
+// The whole graph as loaded, with the types that the flags' shapes and the shape rules give.
+GraphPtr LoadedGraph(const OpenModel& model);
+
+// Runs the pipeline for `observer` to watch, until `is_done` or as far as it goes without running
+// the model: a graph that needs the host is not lowered.
+absl::Status ObservePipeline(const OpenModel& model, PipelineOptions options,
+                             absl::FunctionRef<bool()> is_done);
+
+// With types, also before the passes have inferred them.
+GraphPtr WithTypes(const GraphPtr& graph, const PassInfo& after);
+
+absl::StatusOr<GraphPtr> GraphAfter(const OpenModel& model, const ModelFlags& flags,
+                                    const std::string& pass);
+
+// Also looks in functions, and suggests a name.
+absl::StatusOr<const Node*> FindNode(const Graph& graph, const std::string& name);
+
+}  // namespace tracefuse::cli

@@ -1,0 +1,12 @@
+// The subcommands. Each function is defined in the file of its name.
+#pragma once
+
+#include "tools/cli/command.h"
+
+namespace tracefuse::cli {
+
+void AddRun(Program& program);
+void AddBench(Program& program);
+void AddDump(Program& program);
+
+}  // namespace tracefuse::cli

@@ -1,0 +1,44 @@
+// Writing for people: messages, tables and sizes. Users' text never reaches a terminal raw.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+
+namespace tracefuse::cli {
+
+// With control characters and bytes that are not UTF-8 spelt as \xNN.
+std::string Printable(absl::string_view text);
+// As one word of a shell command.
+std::string ShellQuoted(absl::string_view text);
+
+// To standard error.
+void PrintError(absl::string_view message);
+void PrintNote(absl::string_view message);
+
+// To standard output, or to a file if `path` is neither empty nor "-".
+absl::Status WriteOutput(const std::string& path, absl::string_view bytes);
+absl::Status FlushOutput();
+bool OutputIsTerminal();
+// Bold on a terminal, unless NO_COLOR is set.
+std::string Heading(absl::string_view text);
+
+// Such as "25.6 M", with `unit` after the prefix.
+std::string Scaled(double value, absl::string_view unit = "");
+std::string Duration(double seconds);
+
+class Table {
+ public:
+  // A title that starts with '>' aligns its column to the right. Empty titles are not shown.
+  explicit Table(const std::vector<std::string>& titles);
+  void Add(const std::vector<std::string>& cells);
+  void Print(absl::string_view indent = "") const;
+
+ private:
+  std::vector<bool> aligns_right_;
+  std::vector<std::vector<std::string>> rows_;
+};
+
+}  // namespace tracefuse::cli
