@@ -102,7 +102,7 @@ absl::StatusOr<PureGraph> Normalize(const Graph& graph, const VariableReader& re
   // Only now are the nodes gone that feed a call's unread results.
   passes.Check(CheckSupported);
   passes.Run("resolve-state", [&](const GraphPtr& inlined) -> GraphOr {
-    TRACEFUSE_ASSIGN_OR_RETURN(pure, ResolveState(inlined, read_variable));
+    TRACEFUSE_ASSIGN_OR_RETURN(pure, ResolveState(inlined, read_variable, options.keep_random_ops));
     return pure.graph;
   });
   TRACEFUSE_RETURN_IF_ERROR(passes.result().status());

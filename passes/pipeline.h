@@ -24,6 +24,8 @@ struct PipelineOptions {
   bool constant_folding = true;
   int min_cluster_size = 1;
   std::vector<std::string> disabled_passes;
+  // For a graph that TensorFlow is to run, which keeps the state of these ops itself.
+  bool keep_random_ops = false;
   // Sees the graph after each pass that runs.
   std::function<void(const PassInfo& pass, const GraphPtr& graph, double seconds)> observer;
 };

@@ -51,6 +51,7 @@ struct Variables {
   static constexpr int kRandomCounter = 0;
 
   const VariableReader& read;
+  bool keep_random_ops;
   std::vector<Variable> all = {{"random_counter", nullptr, Tensor::Scalar<int64_t>(0)}};
   absl::flat_hash_map<std::string, int> by_name;
 
@@ -148,7 +149,7 @@ class Resolver : public Rewriter {
     if (!Bodies(node.attrs()).empty()) return VisitControlFlow(node, std::move(inputs));
     const int id = inputs.empty() ? -1 : HandleOf(inputs[0]);
     for (size_t i = 1; i < inputs.size(); ++i) inputs[i] = Dereference(inputs[i]);
-    if (IsRandom(node)) return Draw(node, std::move(inputs));
+    if (IsRandom(node) && !variables_.keep_random_ops) return Draw(node, std::move(inputs));
     if (id < 0) {
       const auto& args = node.def()->inputs;
       if (node.def()->is_stateful && !args.empty() &&
@@ -296,10 +297,11 @@ class Resolver : public Rewriter {
 
 }  // namespace
 
-absl::StatusOr<PureGraph> ResolveState(const GraphPtr& graph, const VariableReader& read_variable) {
+absl::StatusOr<PureGraph> ResolveState(const GraphPtr& graph, const VariableReader& read_variable,
+                                       bool keep_random_ops) {
   if (!Contains(*graph, [](const Node& node) { return node.def()->is_stateful; }))
     return PureGraph{graph};
-  Variables variables{read_variable};
+  Variables variables{read_variable, keep_random_ops};
   // Which variables are state only shows after one walk that takes them all as constants.
   PureGraph pure;
   std::vector<int> changed;

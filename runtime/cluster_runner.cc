@@ -4,6 +4,7 @@
 
 #include "graph/status.h"
 #include "runtime/reference_compiler.h"
+#include "runtime/work.h"
 
 namespace tracefuse {
 namespace {
@@ -22,15 +23,7 @@ int64_t Work(const Graph& primitives) {
     if (primitive == Primitive::kWhile) return INT64_MAX;
     if (primitive == Primitive::kCase) work += kMinWorkToCompileOnce;
     if (primitive <= Primitive::kConstant || primitive >= Primitive::kCheck) continue;
-    auto elements = static_cast<double>(ElementCount(node->output().dims()));
-    if (primitive == Primitive::kDot) elements *= static_cast<double>(node->input(0).dim(-1));
-    if (primitive == Primitive::kConvolution) {
-      const DimsView filter = node->input(1).dims();
-      elements *= static_cast<double>(ElementCount(filter.first(filter.size() - 1)));
-    }
-    if (primitive == Primitive::kReduce)
-      elements = static_cast<double>(ElementCount(node->input(0).dims()));
-    work += elements;
+    work += std::max(Flops(*node), static_cast<double>(ElementCount(node->output().dims())));
   }
   return static_cast<int64_t>(std::min(work, 1e18));
 }

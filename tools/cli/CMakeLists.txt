@@ -11,3 +11,11 @@ target_compile_definitions(tracefuse_cli PRIVATE TRACEFUSE_VERSION="${PROJECT_VE
 target_link_libraries(tracefuse_cli PRIVATE
   tracefuse_call tracefuse_codegen absl::str_format CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(timing.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+
+# The viewer's page is compiled in, as a string literal.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS viewer/page.html viewer/style.css viewer/viewer.js)
+file(READ viewer/page.html page)
+file(READ viewer/style.css STYLE)
+file(READ viewer/viewer.js SCRIPT)
+file(CONFIGURE OUTPUT viewer_page.inc CONTENT "R\"page(${page})page\"" @ONLY)
+target_include_directories(tracefuse_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -3,6 +3,8 @@
 #include <map>
 
 #include "graph/io/export.h"
+#include "tools/cli/graph_dot.h"
+#include "tools/cli/graph_html.h"
 #include "tools/cli/graph_text.h"
 #include "tools/cli/stages.h"
 #include "tools/cli/subcommands.h"
@@ -18,6 +20,7 @@ struct DumpFlags {
   std::string node;
   int radius = 2;
   std::string scope;
+  std::string color;
 };
 
 // By node id: what --node and --scope leave.
@@ -56,7 +59,16 @@ absl::StatusOr<std::string> Draw(const OpenModel& model, const ModelFlags& model
   }
   const Graph& graph = centre != nullptr ? centre->graph() : *whole;
   TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<bool> shown, Select(graph, flags, centre));
-  return GraphText(graph, shown);
+  if (flags.format == "text") return GraphText(graph, shown);
+  Coloring coloring;
+  if (!flags.color.empty()) {
+    TRACEFUSE_ASSIGN_OR_RETURN(coloring, flags.color == "cluster"
+                                             ? ColorByCluster(model, model_flags)
+                                             : ColorByKernel(model, model_flags));
+  }
+  if (flags.format == "html") return GraphHtml(graph, shown, coloring, model_flags.path);
+  return flags.format == "dot" ? GraphDot(graph, shown, coloring)
+                               : GraphSvg(graph, shown, coloring);
 }
 
 absl::StatusOr<std::string> Render(Command& command, const ModelFlags& model_flags,
@@ -78,7 +90,8 @@ absl::StatusOr<std::string> Render(Command& command, const ModelFlags& model_fla
   }
   if (is_proto && flags.after.empty()) return SerializeStoredGraph(model_flags.path, encoding);
 
-  TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel model, OpenModel::Open(model_flags));
+  TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel model,
+                             is_code ? OpenModel::Open(model_flags) : OpenForViewing(model_flags));
   if (is_code) {
     TRACEFUSE_ASSIGN_OR_RETURN(const WholeModel whole, model.Whole());
     return DumpCode(whole.primitives, model_flags.cpu_options(), code_formats.at(flags.format));
@@ -104,6 +117,8 @@ void AddDump(Program& program) {
       .Option("--node", flags.node, "NAME", "Only this node's neighbourhood")
       .Option("--radius", flags.radius, "N", "The neighbourhood's reach in edges. Default: 2")
       .Option("--scope", flags.scope, "NAME", "Only the nodes in this name scope")
+      .Choice("--color", flags.color, {"cluster", "kernel"},
+              "Colour a drawing by cluster or by kernel")
       .Option("-o", flags.path, "FILE", "Default: standard output")
       .Examples({"dump model.pb --after fold-batch-norm --scope block1",
                  "dump saved_model --format html -o model.html",

@@ -8,7 +8,13 @@ int main(int argc, char** argv) {
   Program program;
   AddRun(program);
   AddBench(program);
+  AddProfile(program);
+  AddInspect(program);
   AddDump(program);
+  AddDiff(program);
+  AddOptimize(program);
+  AddPasses(program);
+  AddOps(program);
   program.Add("completion", "Print a script for bash: source <(tracefuse completion)").Run([&] {
     std::cout << program.BashCompletion();
     return absl::OkStatus();

@@ -67,7 +67,7 @@ ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
       .Option("--shape", flags.shapes, "NAME=1,8,3", "One input's shape, instead of a value")
       .Option("--output", flags.outputs, "NAME",
               "Default: the signature's outputs, or the evident ones")
-      .Choice("--device", flags.device, {"cpu", "reference"}, "cpu (the default) or reference")
+      .Choice("--device", flags.device, kDevices, "cpu (the default) or reference")
       .Option("--threads", flags.threads, "N", "Default: the cores that this process may use")
       .Option("--cpu", flags.cpu, "LEVEL", "Such as x86-64-v3. Default: this machine's")
       .Flag("--no-winograd", flags.no_winograd, "Compute convolutions directly, which rounds less")

@@ -15,6 +15,8 @@
 
 namespace tracefuse::cli {
 
+inline const std::vector<std::string> kDevices = {"cpu", "reference"};
+
 struct ModelFlags {
   std::string path;
   std::string signature;

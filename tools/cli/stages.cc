@@ -8,6 +8,17 @@
 
 namespace tracefuse::cli {
 
+absl::StatusOr<OpenModel> OpenForViewing(ModelFlags flags) {
+  TRACEFUSE_ASSIGN_OR_RETURN(Model loaded, LoadModel(flags.path));
+  const auto model = std::make_shared<const Model>(std::move(loaded));
+  const std::vector<Signature>& signatures = model->signatures;
+  if (flags.signature.empty() && flags.outputs.empty() && !signatures.empty() &&
+      std::ranges::count(signatures, "serving_default", &Signature::key) == 0) {
+    flags.signature = signatures[0].key;
+  }
+  return OpenModel::Open(flags, model);
+}
+
 GraphPtr LoadedGraph(const OpenModel& model) {
   const std::vector<Type> types = model.KnownInputTypes();
   std::vector<std::pair<Value, Type>> given;

@@ -8,6 +8,9 @@
 
 namespace tracefuse::cli {
 
+// Like OpenModel::Open, but of several signatures it takes the first where it would have to ask.
+absl::StatusOr<OpenModel> OpenForViewing(ModelFlags flags);
+
 // The whole graph as loaded, with the types that the flags' shapes and the shape rules give.
 GraphPtr LoadedGraph(const OpenModel& model);
 

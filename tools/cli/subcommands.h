@@ -8,5 +8,11 @@ namespace tracefuse::cli {
 void AddRun(Program& program);
 void AddBench(Program& program);
 void AddDump(Program& program);
+void AddInspect(Program& program);
+void AddProfile(Program& program);
+void AddDiff(Program& program);
+void AddOptimize(Program& program);
+void AddPasses(Program& program);
+void AddOps(Program& program);
 
 }  // namespace tracefuse::cli

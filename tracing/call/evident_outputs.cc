@@ -32,7 +32,7 @@ bool IsHousekeeping(const Node& node) {
 bool IsLeftover(const Node& node) {
   const Node& source = *SkipIdentities(node.output()).node();
   const std::string& op = source.op();
-  return op == "Switch" || op == "Exit" || op == "Enter" || op == "NextIteration" ||
+  return op == "Switch" || node.op() == "Exit" || op == "Enter" || op == "NextIteration" ||
          op == "ReadVariableOp" || op.starts_with("Assign") || IsVariable(source) ||
          node.op().starts_with("Placeholder") || node.output().dtype() == DType::kResource;
 }

@@ -1,0 +1,46 @@
+#include "tools/cli/coloring.h"
+
+#include "tools/cli/stages.h"
+
+namespace tracefuse::cli {
+
+absl::StatusOr<Coloring> ColorByCluster(const OpenModel& model, const ModelFlags& flags) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr clustered, GraphAfter(model, flags, "cluster"));
+  constexpr const char* kNotes[] = {"compiled once", "compiled for a few counts of rows",
+                                    "specialised to each call's shapes", "evaluated"};
+  Coloring coloring;
+  int count = 0;
+  ForEachNestedNode(*clustered, [&](const Node& node) {
+    if (node.inputs().empty() && !IsCall(node)) return;
+    if (node.attrs().Find(kClusterKindAttr) == nullptr) {
+      coloring.emplace(node.origin(), Paint{"host", "runs on the host"});
+      return;
+    }
+    const Paint paint{Cat("cluster ", count++), kNotes[node.attrs().Int(kClusterKindAttr)]};
+    ForEachNestedNode(*Bodies(node.attrs())[0], [&](const Node& member) {
+      if (!member.inputs().empty()) coloring[member.origin()] = paint;
+    });
+  });
+  return coloring;
+}
+
+absl::StatusOr<Coloring> ColorByKernel(const OpenModel& model, const ModelFlags& flags) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const WholeModel whole, model.Whole());
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler, MakeCompiler(flags));
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto executable, compiler->Compile(whole.primitives));
+  Coloring coloring;
+  for (const KernelInfo& kernel : executable->kernels()) PaintKernel(kernel, 0, coloring);
+  return coloring;
+}
+
+void PaintKernel(const KernelInfo& kernel, double share, Coloring& coloring) {
+  for (const std::string& origin : kernel.origins) {
+    Paint& paint = coloring[origin];
+    paint.group = kernel.name;
+    paint.note = kernel.boundary.empty() ? kernel.kind
+                                         : Cat(kernel.kind, "; fusion ends: ", kernel.boundary);
+    paint.heat += share / static_cast<double>(kernel.origins.size());
+  }
+}
+
+}  // namespace tracefuse::cli

@@ -1,0 +1,287 @@
+// `tracefuse inspect`: what goes in, what comes out, and what is inside.
+#include <algorithm>
+#include <iostream>
+#include <map>
+
+#include "absl/strings/str_join.h"
+#include "passes/cluster.h"
+#include "passes/prune.h"
+#include "runtime/work.h"
+#include "tools/cli/json.h"
+#include "tools/cli/stages.h"
+#include "tools/cli/subcommands.h"
+#include "tools/cli/terminal.h"
+
+namespace tracefuse::cli {
+namespace {
+
+struct InspectFlags {
+  std::string node;
+  bool json = false;
+};
+
+using Described = std::vector<std::pair<std::string, Type>>;
+using OpCounts = std::map<std::string, int64_t>;
+
+struct Report {
+  Described inputs;
+  Described outputs;
+  OpCounts ops;
+  OpCounts function_ops;
+  // Of what the outputs need:
+  int64_t parameters = 0;
+  int64_t parameter_bytes = 0;
+  std::vector<UnsupportedOp> unsupported;
+  std::optional<double> flops;
+  absl::Status ahead_of_time;
+};
+
+std::string FormatName(const Model& model) {
+  constexpr const char* kNames[] = {"GraphDef", "MetaGraphDef", "SavedModel"};
+  return kNames[static_cast<int>(model.format)];
+}
+
+// Parameters are variables, and floating-point constants other than scalars.
+void CountParameters(const Graph& graph, Report& report) {
+  ForEachNestedNode(graph, [&](const Node& node) {
+    Type type;
+    if (IsVariable(node))
+      type = {node.attrs().Get<DType>("dtype"), node.attrs().Get<Shape>("shape")};
+    if (node.op() == "Const" && node.output().rank() > 0 && IsFloat(node.output().dtype()))
+      type = node.output().type();
+    if (!type.shape.is_static()) return;
+    const int64_t count = std::min(ElementCount(type.shape.dims()), kMaxTensorBytes);
+    report.parameters += count;
+    report.parameter_bytes += count * SizeOf(type.dtype);
+  });
+}
+
+absl::Status TryCompiling(const OpenModel& model, const ModelFlags& flags, Report& report) {
+  PipelineOptions options = flags.pipeline_options();
+  options.disabled_passes.insert(options.disabled_passes.end(),
+                                 {"fold-batch-norm", "merge-common"});
+  options.observer = [&](const PassInfo& pass, const GraphPtr& graph, double) {
+    if (pass.name == absl::string_view("inline-calls")) report.unsupported = UnsupportedOps(*graph);
+  };
+  const absl::StatusOr<std::vector<Type>> types = model.InputTypes();
+  TRACEFUSE_ASSIGN_OR_RETURN(const PureGraph pure,
+                             model.Optimized(types.value_or(model.KnownInputTypes()), options));
+  TRACEFUSE_RETURN_IF_ERROR(types.status());
+  TRACEFUSE_RETURN_IF_ERROR(CheckNeedsNoHost(*pure.graph));
+  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr primitives, Lower(*pure.graph));
+  double flops = 0;
+  ForEachNestedNode(*primitives, [&](const Node& node) { flops += Flops(node); });
+  report.flops = flops;
+  return absl::OkStatus();
+}
+
+Report MakeReport(const OpenModel& model, const ModelFlags& flags) {
+  Report report;
+  const Binding& binding = model.binding();
+  const GraphPtr graph = LoadedGraph(model);
+  const std::vector<Type> input_types = model.KnownInputTypes();
+  for (size_t i = 0; i < input_types.size(); ++i)
+    report.inputs.emplace_back(binding.inputs[i].name, input_types[i]);
+  for (const Endpoint& output : binding.outputs) {
+    Type type = graph->nodes()[output.value.node()->id()]->output(output.value.index()).type();
+    if (type.dtype == DType::kInvalid) type.dtype = output.type.dtype;
+    type.shape = Refine(type.shape, output.type.shape).value_or(type.shape);
+    report.outputs.emplace_back(output.name, type);
+  }
+  const Graph& loaded = *model.model().graph;
+  ForEachNestedNode(loaded, [&](const Node& node) {
+    ++(&node.graph() == &loaded ? report.ops : report.function_ops)[node.op()];
+  });
+  const GraphPtr needed = Cut(model.model(), binding).value_or(model.model().graph);
+  CountParameters(*needed, report);
+  report.unsupported = UnsupportedOps(*needed);
+  report.ahead_of_time = TryCompiling(model, flags, report);
+  return report;
+}
+
+std::string RunCommand(const OpenModel& model, const ModelFlags& flags) {
+  const Binding& binding = model.binding();
+  std::string command = "tracefuse run " + ShellQuoted(flags.path);
+  if (binding.signature != nullptr && model.model().signatures.size() > 1) {
+    command += " --signature " + ShellQuoted(binding.signature->key);
+  }
+  for (const Endpoint& input : binding.inputs) {
+    std::string file = input.name + ".npy";
+    std::ranges::replace_if(file, [](char c) { return c == '/' || c == ':'; }, '_');
+    command += " --input " + ShellQuoted(input.name + "=" + file);
+  }
+  for (const Endpoint& output : binding.outputs) command += " --output " + ShellQuoted(output.name);
+  return command;
+}
+
+Json ToJson(const Described& values) {
+  Json list = Json::Array();
+  for (const auto& [name, type] : values) list.Push(Json::Described(name, type));
+  return list;
+}
+
+Json ToJson(const OpCounts& counts) {
+  Json object = Json::Object();
+  for (const auto& [op, count] : counts) object.Set(op, count);
+  return object;
+}
+
+std::vector<std::string> SignatureKeys(const Model& model) {
+  std::vector<std::string> keys;
+  for (const Signature& signature : model.signatures) keys.push_back(signature.key);
+  return keys;
+}
+
+void PrintJson(const OpenModel& model, const ModelFlags& flags, const Report& report) {
+  std::vector<std::string> unsupported;
+  for (const UnsupportedOp& each : report.unsupported) unsupported.push_back(each.op);
+  const Signature* signature = model.binding().signature;
+  Json::Object(
+      {{"format", FormatName(model.model())},
+       {"producer", model.model().producer},
+       {"signatures", SignatureKeys(model.model())},
+       {"signature", signature != nullptr ? Json(signature->key) : Json()},
+       {"inputs", ToJson(report.inputs)},
+       {"outputs", ToJson(report.outputs)},
+       {"nodes", model.model().graph->nodes().size()},
+       {"ops", ToJson(report.ops)},
+       {"function_ops", ToJson(report.function_ops)},
+       {"parameters", report.parameters},
+       {"parameter_bytes", report.parameter_bytes},
+       {"flops", report.flops ? Json(*report.flops) : Json()},
+       {"unsupported_ops", unsupported},
+       {"ahead_of_time", report.ahead_of_time.ok()},
+       {"obstacle",
+        report.ahead_of_time.ok() ? Json() : Json(std::string(report.ahead_of_time.message()))},
+       {"command", RunCommand(model, flags)}})
+      .Print();
+}
+
+void PrintSection(const char* heading,
+                  const std::vector<std::pair<std::string, std::string>>& rows) {
+  if (rows.empty()) return;
+  std::cout << '\n' << Heading(heading) << '\n';
+  Table table({"", ""});
+  for (const auto& [name, detail] : rows) table.Add({name, detail});
+  table.Print("  ");
+}
+
+void PrintSection(const char* heading, const Described& values) {
+  std::vector<std::pair<std::string, std::string>> rows;
+  for (const auto& [name, type] : values) rows.emplace_back(name, Cat(type));
+  PrintSection(heading, rows);
+}
+
+void PrintOps(const Report& report) {
+  OpCounts all = report.ops;
+  for (const auto& [op, count] : report.function_ops) all[op] += count;
+  std::vector<std::pair<std::string, int64_t>> sorted(all.begin(), all.end());
+  std::ranges::stable_sort(sorted, std::greater(), [](const auto& entry) { return entry.second; });
+  std::cout << '\n' << Heading("Ops") << '\n';
+  Table table({">", "", ">", "", ">", ""});
+  const size_t rows = (sorted.size() + 2) / 3;
+  for (size_t row = 0; row < rows; ++row) {
+    std::vector<std::string> cells;
+    for (size_t i = row; i < sorted.size(); i += rows)
+      cells.insert(cells.end(), {Cat(sorted[i].second), sorted[i].first});
+    table.Add(cells);
+  }
+  table.Print("  ");
+}
+
+void PrintText(const OpenModel& open, const ModelFlags& flags, const Report& report) {
+  const Model& model = open.model();
+  int64_t in_functions = 0;
+  for (const auto& [op, count] : report.function_ops) in_functions += count;
+  Table table({"", ""});
+  table.Add(
+      {"format",
+       Cat(FormatName(model), model.is_text ? " as text" : "", ", producer ", model.producer,
+           model.tensorflow_version.empty() ? "" : ", TensorFlow " + model.tensorflow_version)});
+  if (!model.signatures.empty())
+    table.Add({"signatures", absl::StrJoin(SignatureKeys(model), ", ")});
+  table.Add({"nodes", Cat(model.graph->nodes().size(),
+                          in_functions > 0 ? Cat(", and ", in_functions, " in functions") : "")});
+  table.Add({"parameters", Cat(report.parameters, " (",
+                               Scaled(static_cast<double>(report.parameter_bytes), "B"), ")")});
+  if (report.flops) table.Add({"FLOPs", Scaled(*report.flops)});
+  table.Print();
+
+  PrintSection("Inputs", report.inputs);
+  PrintSection("Outputs", report.outputs);
+  PrintOps(report);
+  std::vector<std::pair<std::string, std::string>> unsupported;
+  for (const auto& [op, node] : report.unsupported)
+    unsupported.emplace_back(op, "as in '" + node + "'");
+  PrintSection("Unsupported ops that the outputs need", unsupported);
+  std::string verdict = report.ahead_of_time.ok() ? "yes" : "no, because of the unsupported ops";
+  if (!report.ahead_of_time.ok() && unsupported.empty())
+    verdict = Cat("no: ", report.ahead_of_time.message());
+  std::cout << '\n' << Heading("Compiles ahead of time") << '\n';
+  std::istringstream lines(verdict);
+  for (std::string line; std::getline(lines, line);) std::cout << "  " << Printable(line) << '\n';
+  std::cout << '\n' << Heading("Run it") << "\n  " << RunCommand(open, flags) << '\n';
+}
+
+void PrintNode(const Node& node, bool as_json) {
+  Described inputs;
+  Described outputs;
+  std::vector<std::pair<std::string, std::string>> attrs;
+  std::vector<std::pair<std::string, std::string>> readers;
+  for (const Value& input : node.inputs()) inputs.emplace_back(input.name(), input.type());
+  for (const Value& output : node.outputs()) outputs.emplace_back(output.name(), output.type());
+  for (const auto& [name, attr] : node.attrs()) attrs.emplace_back(name, ToString(attr));
+  for (const Use& use : node.uses()) readers.emplace_back(use.user->name(), use.user->op());
+  std::vector<std::string> controls;
+  for (const Node* input : node.control_inputs()) controls.push_back(input->name());
+  if (!as_json) {
+    std::cout << Heading(Printable(node.name())) << "  " << Printable(node.op()) << '\n';
+    PrintSection("Attrs", attrs);
+    PrintSection("Inputs", inputs);
+    if (!controls.empty())
+      PrintSection("Runs after", {{absl::StrJoin(controls, ", "), std::string()}});
+    PrintSection("Outputs", outputs);
+    PrintSection("Read by", readers);
+    return;
+  }
+  Json attr_object = Json::Object();
+  Json consumers = Json::Array();
+  for (const auto& [name, value] : attrs) attr_object.Set(name, value);
+  for (const auto& [name, op] : readers) consumers.Push(name);
+  Json::Object({{"name", node.name()},
+                {"op", node.op()},
+                {"attrs", attr_object},
+                {"inputs", ToJson(inputs)},
+                {"control_inputs", controls},
+                {"outputs", ToJson(outputs)},
+                {"consumers", consumers}})
+      .Print();
+}
+
+absl::Status Inspect(const ModelFlags& model_flags, const InspectFlags& flags) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel model, OpenForViewing(model_flags));
+  if (flags.node.empty()) {
+    (flags.json ? PrintJson : PrintText)(model, model_flags, MakeReport(model, model_flags));
+    return absl::OkStatus();
+  }
+  const GraphPtr graph = LoadedGraph(model);
+  TRACEFUSE_ASSIGN_OR_RETURN(const Node* node, FindNode(*graph, flags.node));
+  PrintNode(*node, flags.json);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddInspect(Program& program) {
+  Command& command = program.Add("inspect", "Show a model's inputs, outputs, ops and size");
+  const ModelFlags& model = AddModelFlags(command);
+  auto& flags = command.Keep<InspectFlags>();
+  command
+      .Option("--node", flags.node, "NAME",
+              "Show one node's attrs, shapes, producers and consumers")
+      .Flag("--json", flags.json, "Print JSON")
+      .Examples({"inspect saved_model", "inspect model.pb --node dense/MatMul"})
+      .Run([&] { return Inspect(model, flags); });
+}
+
+}  // namespace tracefuse::cli

@@ -1,0 +1,98 @@
+// `tracefuse optimize`: a frozen, pruned and folded GraphDef that TensorFlow loads.
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/numbers.h"
+#include "graph/io/export.h"
+#include "tools/cli/model_flags.h"
+#include "tools/cli/subcommands.h"
+#include "tools/cli/terminal.h"
+
+namespace tracefuse::cli {
+namespace {
+
+std::pair<std::string, int> SplitPort(const std::string& name) {
+  const size_t colon = name.rfind(':');
+  int port = 0;
+  if (colon == std::string::npos || !absl::SimpleAtoi(name.substr(colon + 1), &port))
+    return {name, 0};
+  return {name.substr(0, colon), port};
+}
+
+Value NamedInput(Rewriter& rewriter, const std::string& name, const Type& type) {
+  auto [node, port] = SplitPort(name);
+  if (port > 0) {
+    node += Cat("_", port);
+    PrintNote(Cat("the input '", name, "' becomes the placeholder '", node, "'"));
+  }
+  return rewriter.Parameter(type, node);
+}
+
+// A GraphDef has only names, so each input and output becomes a node with the name that the user
+// gave.
+GraphOr WithUsersNames(const PureGraph& pure, const Binding& binding) {
+  Rewriter rewriter;
+  Values arguments;
+  for (const Endpoint& input : binding.inputs) {
+    arguments.push_back(
+        NamedInput(rewriter, input.name, pure.graph->parameters[arguments.size()].type()));
+  }
+  for (const StateValue& state : pure.state) {
+    PrintNote(Cat("the variable '", state.name,
+                  "' is frozen at its first value, and writes to it are dropped"));
+    arguments.push_back(Constant(state.initial));
+  }
+  std::vector<Node*> effects;
+  const Values results =
+      rewriter.Walk(*pure.graph, arguments, [&](const Node& node, const Values& inputs) {
+        Values outputs = rewriter.Copy(node, inputs);
+        if (HasEffect(node)) effects.push_back(rewriter.graph().nodes().back());
+        return outputs;
+      });
+
+  std::map<std::string, Values> ports;
+  for (size_t i = 0; i < binding.outputs.size(); ++i) {
+    const auto [node, port] = SplitPort(binding.outputs[i].name);
+    // A port that nobody asked for repeats another.
+    if (port >= ports[node].size()) ports[node].resize(port + 1, results[i]);
+    ports[node][port] = results[i];
+  }
+  Values named;
+  for (const auto& [name, values] : ports) {
+    if (values[0].node()->op() == "Placeholder" && values[0].name() == name) continue;
+    named.push_back(rewriter.Emit({.name = name,
+                                   .op = values.size() == 1 ? "Identity" : "IdentityN",
+                                   .inputs = values,
+                                   .control_inputs = effects})[0]);
+  }
+  return rewriter.Finish(named);
+}
+
+absl::Status WriteOptimized(const ModelFlags& flags, const std::string& path) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel model, OpenModel::Open(flags));
+  PipelineOptions options = flags.pipeline_options();
+  options.keep_random_ops = true;
+  // On a CPU, TensorFlow's depthwise convolution does not dilate, and its lists update in place
+  // where a scatter copies.
+  options.disabled_passes.insert(options.disabled_passes.end(),
+                                 {"dilate-convolutions", "densify-lists"});
+  TRACEFUSE_ASSIGN_OR_RETURN(const PureGraph pure,
+                             model.Optimized(model.KnownInputTypes(), options));
+  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr named, WithUsersNames(pure, model.binding()));
+  return SaveGraph(*named, path);
+}
+
+}  // namespace
+
+void AddOptimize(Program& program) {
+  Command& command = program.Add("optimize", "Write a frozen, pruned and folded GraphDef");
+  const ModelFlags& model = AddModelFlags(command);
+  auto& path = command.Keep<std::string>();
+  command.Option("-o", path, "FILE", "Text if it ends in .pbtxt, and otherwise binary")
+      .Required()
+      .Examples({"optimize saved_model -o frozen.pb",
+                 "optimize model.ckpt.meta --output logits -o frozen.pb"})
+      .Run([&] { return WriteOptimized(model, path); });
+}
+
+}  // namespace tracefuse::cli
