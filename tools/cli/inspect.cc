@@ -176,7 +176,8 @@ void PrintOps(const Report& report) {
   OpCounts all = report.ops;
   for (const auto& [op, count] : report.function_ops) all[op] += count;
   std::vector<std::pair<std::string, int64_t>> sorted(all.begin(), all.end());
-  std::ranges::stable_sort(sorted, std::greater(), [](const auto& entry) { return entry.second; });
+  std::ranges::sort(sorted, {},
+                    [](const auto& entry) { return std::pair(-entry.second, entry.first); });
   std::cout << '\n' << Heading("Ops") << '\n';
   Table table({">", "", ">", "", ">", ""});
   const size_t rows = (sorted.size() + 2) / 3;
