@@ -16,7 +16,7 @@ find_package(absl REQUIRED)
 find_package(Threads REQUIRED)
 
 # In dependency order: each folder uses only those before it.
-foreach(folder proto graph runtime passes codegen tracing tools)
+foreach(folder proto graph runtime/core runtime passes codegen tracing tools)
   add_subdirectory(${folder})
 endforeach()
 

@@ -1,0 +1,163 @@
+#include "codegen/cpu/assemble.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+
+#include "codegen/cpu/emit.h"
+#include "codegen/plan/print.h"
+#include "graph/status.h"
+
+namespace tracefuse::cpu {
+namespace {
+
+// Setting MLIR and LLVM up for an object costs about as much as one small kernel.
+constexpr size_t kMostKernelsPerObject = 8;
+constexpr size_t kObjectsWanted = 8;
+// Constants that are not worth a thread of their own.
+constexpr int64_t kFewConstantBytes = 1 << 20;
+
+}  // namespace
+
+Tables Assembler::Add(const plan::Program& program, const plan::Target& target) {
+  Tables tables;
+  AddBlock(program, target, program.steps, tables);
+  tables.sizes.step_count = std::ssize(tables.steps);
+  tables.sizes.arena_bytes = program.arena_bytes;
+  tables.sizes.scratch_bytes = program.scratch_bytes;
+  return tables;
+}
+
+int64_t Assembler::AddKernel(const Source& source) {
+  const auto [place, is_new] = by_key_.try_emplace(
+      source.target.level + CodeKey(*source.program, *source.kernel), sources_.size());
+  if (is_new) {
+    sources_.push_back(source);
+    symbols_.push_back(Cat(prefix_, place->second));
+  }
+  return place->second;
+}
+
+size_t Assembler::AddStep(const plan::Program& program, tracefuse_step step,
+                          const std::vector<plan::BufferId>& operands, Tables& tables) {
+  using Space = plan::Buffer::Space;
+  step.first_operand = std::ssize(tables.operands);
+  step.operand_count = std::ssize(operands);
+  for (plan::BufferId id : operands) {
+    const plan::Buffer& buffer = program.buffers[id];
+    tracefuse_operand operand{TRACEFUSE_ARENA, buffer.position};
+    if (buffer.space == Space::kConstant) operand = {TRACEFUSE_CONSTANTS, constants_.Add(buffer)};
+    if (buffer.space == Space::kInput) operand.space = TRACEFUSE_INPUT;
+    if (buffer.space == Space::kOutput) operand.space = TRACEFUSE_OUTPUT;
+    tables.operands.push_back(operand);
+  }
+  tables.sizes.most_operands = std::max(tables.sizes.most_operands, step.operand_count);
+  tables.sizes.is_parallel |= static_cast<int64_t>(step.kind == TRACEFUSE_LAUNCH);
+  tables.steps.push_back(step);
+  tables.launched.push_back(nullptr);
+  return tables.steps.size() - 1;
+}
+
+void Assembler::AddBlock(const plan::Program& program, const plan::Target& target,
+                         const plan::Block& block, Tables& tables) {
+  const auto add = [&](tracefuse_step step, const std::vector<plan::BufferId>& operands = {}) {
+    return AddStep(program, step, operands, tables);
+  };
+  const auto land = [&](size_t jump) { tables.steps[jump].target = std::ssize(tables.steps); };
+  for (const plan::Step& step : block) {
+    switch (step.kind) {
+      case plan::Step::Kind::kLaunch: {
+        const plan::Kernel& kernel = program.kernels[step.kernel];
+        add({kernel.parallel ? TRACEFUSE_LAUNCH : TRACEFUSE_LAUNCH_HERE,
+             AddKernel({&program, &kernel, target}), kernel.tasks()},
+            OperandsOf(program, kernel));
+        tables.launched.back() = &kernel;
+        break;
+      }
+      case plan::Step::Kind::kCopy:
+        add({TRACEFUSE_COPY, 0, program.buffers[step.buffers[0]].bytes()}, step.buffers);
+        break;
+      case plan::Step::Kind::kCheck:
+        add({TRACEFUSE_CHECK, std::ssize(tables.messages)}, step.buffers);
+        tables.messages += step.message + '\0';
+        break;
+      case plan::Step::Kind::kLoop: {
+        const int64_t top = std::ssize(tables.steps);
+        AddBlock(program, target, step.blocks[0], tables);
+        const size_t exit = add({TRACEFUSE_JUMP_UNLESS}, step.buffers);
+        AddBlock(program, target, step.blocks[1], tables);
+        add({TRACEFUSE_JUMP, top});
+        land(exit);
+        break;
+      }
+      case plan::Step::Kind::kBranch: {
+        std::vector<size_t> exits;
+        for (int64_t index = 0; index + 1 < std::ssize(step.blocks); ++index) {
+          const size_t skip = add({TRACEFUSE_JUMP_UNLESS_EQUAL, 0, index}, step.buffers);
+          AddBlock(program, target, step.blocks[index], tables);
+          exits.push_back(add({TRACEFUSE_JUMP}));
+          land(skip);
+        }
+        AddBlock(program, target, step.blocks.back(), tables);
+        std::ranges::for_each(exits, land);
+      }
+    }
+  }
+}
+
+void Assembler::Emit(size_t begin, size_t end) const {
+  for (size_t i = begin; i < end; ++i) {
+    EmitKernel(*sources_[i].program, *sources_[i].kernel, sources_[i].target, symbols_[i]);
+  }
+}
+
+std::string Assembler::MlirText() const {
+  const ir::Module module;
+  Emit(0, sources_.size());
+  return module.Text();
+}
+
+absl::StatusOr<std::vector<std::string>> Assembler::Build(ir::Output output, std::byte* constants,
+                                                          const Progress& progress) const {
+  const size_t per_object =
+      std::clamp<size_t>(sources_.size() / kObjectsWanted, 2, kMostKernelsPerObject);
+  std::vector<size_t> starts;
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    if (i == 0 || i - starts.back() == per_object ||
+        absl::string_view(sources_[i].target.level) != sources_[i - 1].target.level) {
+      starts.push_back(i);
+    }
+  }
+  std::vector<absl::StatusOr<std::string>> objects(starts.size());
+  starts.push_back(sources_.size());
+
+  const size_t jobs = objects.size() + (constants != nullptr ? constants_.count() : 0);
+  std::atomic<size_t> next = 0;
+  const auto work = [&](bool reports) {
+    for (size_t job = next++; job < jobs; job = next++) {
+      if (reports && progress) progress(job, jobs);
+      if (job >= objects.size()) {
+        constants_.Write(job - objects.size(), constants);
+        continue;
+      }
+      ir::Module module;
+      Emit(starts[job], starts[job + 1]);
+      objects[job] = Compile(module, sources_[starts[job]].target, output);
+    }
+  };
+  const size_t useful = constants_.bytes() > kFewConstantBytes ? jobs : objects.size();
+  std::vector<std::future<void>> helpers;
+  for (size_t i = 1; i < std::min<size_t>(tracefuse_usable_cores(), useful); ++i) {
+    helpers.push_back(std::async(std::launch::async, work, false));
+  }
+  work(true);
+  for (std::future<void>& helper : helpers) helper.get();
+
+  std::vector<std::string> results;
+  for (absl::StatusOr<std::string>& object : objects) {
+    TRACEFUSE_ASSIGN_OR_RETURN(results.emplace_back(), std::move(object));
+  }
+  return results;
+}
+
+}  // namespace tracefuse::cpu

@@ -1,0 +1,357 @@
+#include "codegen/cpu/body.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <numeric>
+
+#include "codegen/ir/elementwise.h"
+#include "codegen/plan/cost_model.h"
+
+namespace tracefuse::cpu {
+namespace {
+
+using plan::Expr;
+using plan::ExprId;
+using plan::Index;
+using plan::kNone;
+using plan::VarId;
+
+DType UnsignedOf(DType dtype) { return dtype == DType::kInt32 ? DType::kUInt32 : DType::kUInt64; }
+
+// Narrow lanes are cheaper, if they hold the index and all its numerators with room to spare.
+DType LaneDType(const Index& index) {
+  constexpr int64_t kLimit = std::numeric_limits<int32_t>::max() / 2;
+  const plan::Interval range = index.range();
+  bool fits = range.min > -kLimit && range.max < kLimit;
+  for (const Index::Term& term : index.terms()) {
+    fits &= !term.numerator || (term.bound < kLimit && LaneDType(*term.numerator) == DType::kInt32);
+  }
+  return fits ? DType::kInt32 : DType::kInt64;
+}
+
+// AVX-512 estimates 14 bits in a fraction of the time of a square root and a division. One Newton
+// step gives the rest.
+ir::Value FastRsqrt(ir::Value x) {
+  constexpr int kLanes = 16;
+  if (x.lanes() > kLanes) {
+    const int half = x.lanes() / 2;
+    Dims picks(x.lanes());
+    std::iota(picks.begin(), picks.end(), 0);
+    const ir::Value low = FastRsqrt(SliceLanes(x, 0, half));
+    return Shuffle(low, FastRsqrt(SliceLanes(x, half, half)), picks);
+  }
+  const ir::Value estimate =
+      ir::CallIntrinsic("llvm.x86.avx512.rsqrt14.ps.512", {x, x, ir::Constant(DType::kInt16, -1)});
+  const ir::Value half = estimate * 0.5;
+  const ir::Value error = MulAdd(-x * estimate, estimate, 1);
+  // At zero and infinity the step gives NaN, and the estimate is exact.
+  return Select(IsNan(error), estimate, MulAdd(half, error, estimate));
+}
+
+}  // namespace
+
+Body::Body(const plan::Stage& stage, const Pointers& pointers, const plan::Target& target)
+    : stage_(&stage), pointers_(&pointers), target_(&target) {}
+
+Index Body::Counter(ir::Value value, int64_t extent) {
+  if (!value.is_emitted()) return value.integer();
+  counters_.push_back(value);
+  return Index::Var(lane_var() + static_cast<VarId>(counters_.size()), extent);
+}
+
+Body Body::With(VarId var, Index index) const {
+  Body inner = *this;
+  inner.bindings_[var] = std::move(index);
+  return inner;
+}
+
+Body Body::WithCounter(VarId var, ir::Value value) const {
+  Body inner = *this;
+  inner.bindings_[var] = inner.Counter(value, stage_->extent(var));
+  return inner;
+}
+
+Body Body::WithLanes(VarId var, const Index& first, int lanes, int active) const {
+  Body inner = With(var, first + Index::Var(lane_var(), active));
+  inner.lanes_ = lanes;
+  inner.active_ = active;
+  return inner;
+}
+
+Body Body::WithAccumulator(ir::Value sum) const {
+  Body inner = *this;
+  inner.accumulator_ = sum;
+  return inner;
+}
+
+ir::Values Body::Loop(VarId var, Range range, int lanes, const ir::Values& initial,
+                      Iteration iteration) const {
+  if (lanes == 1) {
+    return For(range.begin, range.end, initial, [&](ir::Value i, const ir::Values& carried) {
+      return iteration(WithCounter(var, i), carried);
+    });
+  }
+  const int64_t extent = stage_->extent(var);
+  const auto in_vectors = [&](ir::Value bound) -> ir::Value {
+    if (!bound.is_emitted()) return bound.integer() / lanes;
+    return bound >> std::countr_zero<unsigned>(lanes);
+  };
+  ir::Values values = initial;
+  if (extent >= lanes) {
+    const ir::Value first = in_vectors(range.begin);
+    values =
+        For(first, in_vectors(range.end), initial, [&](ir::Value i, const ir::Values& carried) {
+          Body inner = *this;
+          const Index start = inner.Counter(i, extent / lanes) * lanes;
+          return iteration(inner.WithLanes(var, start, lanes, lanes), carried);
+        });
+  }
+  const int rest = static_cast<int>(extent % lanes);
+  if (rest == 0) return values;
+  // Carried vectors keep their width.
+  const int tail_lanes = initial.empty() ? static_cast<int>(std::bit_ceil<unsigned>(rest)) : lanes;
+  const Body tail = WithLanes(var, extent - rest, tail_lanes, rest);
+  if (!range.end.is_emitted())
+    return range.end.integer() == extent ? iteration(tail, values) : values;
+  const ir::Value reaches_end = range.end == extent;
+  If(reaches_end & (range.begin < extent), [&] { iteration(tail, {}); });
+  return {};
+}
+
+Index Body::Bound(const Index& index) const {
+  return index.Substitute([&](VarId var) -> std::optional<Index> {
+    const auto found = bindings_.find(var);
+    if (found == bindings_.end()) return std::nullopt;
+    return found->second;
+  });
+}
+
+ir::Value Body::ValueOf(VarId var, DType dtype) {
+  if (var == lane_var()) return ir::LaneNumbers(dtype, lanes_);
+  if (var > lane_var()) return Cast(counters_[var - lane_var() - 1], dtype);
+  const ir::Value raw = Evaluate(stage_->vars[var].source);
+  const int64_t last = stage_->extent(var) - 1;
+  const bool fits = last <= std::numeric_limits<int32_t>::max();
+  return Cast(Clamp(fits ? raw : Cast(raw, ir::kIndex), 0, last), dtype);
+}
+
+bool Body::Varies(const Index& bound) {
+  bool varies = false;
+  bound.ForEachVar([&](VarId var) {
+    varies |=
+        var == lane_var() || (var < lane_var() && Evaluate(stage_->vars[var].source).is_vector());
+  });
+  return varies;
+}
+
+ir::Value Body::EmitIndex(const Index& bound, DType dtype) {
+  ir::Value scalars;
+  ir::Value vectors;
+  const auto add = [&](ir::Value term) {
+    ir::Value& sum = term.is_vector() ? vectors : scalars;
+    sum = sum.is_emitted() ? sum + term : term;
+  };
+  for (const Index::Term& term : bound.terms()) {
+    ir::Value atom;
+    if (term.numerator) {
+      // Shifting the numerator above zero lets an unsigned division round down.
+      const int64_t shift =
+          plan::CeilDiv(std::max<int64_t>(-term.numerator->range().min, 0), term.bound);
+      const ir::Value numerator = EmitIndex(*term.numerator + shift * term.bound, dtype);
+      atom = Bitcast(Bitcast(numerator, UnsignedOf(dtype)) / term.bound, dtype);
+      if (shift != 0) atom = atom - shift;
+    } else {
+      atom = ValueOf(term.var, dtype);
+    }
+    add(term.coefficient == 1 ? atom : atom * term.coefficient);
+  }
+  if (bound.constant() != 0 || bound.is_constant()) add(ir::Constant(dtype, bound.constant()));
+  if (scalars.is_emitted() && vectors.is_emitted()) return vectors + scalars;
+  return scalars.is_emitted() ? scalars : vectors;
+}
+
+ir::Value Body::Evaluate(const Index& index) {
+  const Index bound = Bound(index);
+  return EmitIndex(bound, Varies(bound) ? LaneDType(bound) : ir::kIndex);
+}
+
+Body::Access Body::Locate(plan::BufferId buffer, DType dtype, const Index& index) {
+  const Index bound = Bound(index);
+  // One offset for each loop, outermost first, so that each can be hoisted as far as it may go.
+  std::map<VarId, Index> by_loop;
+  Access access{pointers_->at(buffer)};
+  for (const Index::Term& term : bound.terms()) {
+    const Index part(term);
+    VarId innermost = 0;
+    part.ForEachVar([&](VarId var) { innermost = std::max(innermost, var); });
+    Index& sum = Varies(part) ? access.offsets : by_loop[innermost];
+    sum = sum + part;
+  }
+  for (const auto& [loop, part] : by_loop) {
+    access.pointer = Offset(access.pointer, dtype, EmitIndex(part, ir::kIndex));
+  }
+  access.pointer = Offset(access.pointer, dtype, bound.constant());
+  access.stride = access.offsets.Stride(lane_var());
+  if (access.stride && access.offsets != Index::Var(lane_var(), active_) * *access.stride) {
+    access.stride.reset();
+  }
+  return access;
+}
+
+ir::Value Body::Address(plan::BufferId buffer, DType dtype, const Index& index) {
+  return Locate(buffer, dtype, index).pointer;
+}
+
+ir::Value Body::LanePointers(const Access& access, DType dtype) {
+  const ir::Value offsets = EmitIndex(access.offsets, LaneDType(access.offsets));
+  return Offset(access.pointer, dtype, Broadcast(offsets, lanes_));
+}
+
+ir::Value Body::Mask(ir::Value guard) const {
+  if (active_ == lanes_) return guard;
+  const ir::Value active = ir::LaneNumbers(DType::kInt32, lanes_) < active_;
+  return guard.is_emitted() ? active & guard : active;
+}
+
+ir::Value Body::LoadFirst(ir::Value pointer, DType dtype, int count, int lanes) const {
+  if (count == lanes) return Load(pointer, dtype, lanes);
+  if (target_->has_masks) {
+    return Load(pointer, dtype, lanes, ir::LaneNumbers(DType::kInt32, lanes) < count);
+  }
+  const ir::Value part = Load(pointer, dtype, count);
+  if (count == 1) return Broadcast(part, lanes);
+  Dims picks(lanes);
+  for (int lane = 0; lane < lanes; ++lane) picks[lane] = std::min(lane, count);
+  return Shuffle(part, 0, picks);
+}
+
+ir::Value Body::EmitLoad(const Expr& load) {
+  const DType dtype = load.dtype;
+  const ir::Value guard = load.operands.empty() ? ir::Value() : Evaluate(load.operands[0]);
+  const Access access = Locate(load.buffer, dtype, load.index);
+  const int64_t stride = access.stride.value_or(std::numeric_limits<int64_t>::max());
+  if (stride == 1 && guard.is_vector()) return Load(access.pointer, dtype, lanes_, Mask(guard));
+  if (guard.is_vector() || stride < -1 || stride > plan::kMostShuffledStride) {
+    return Load(LanePointers(access, dtype), dtype, lanes_, Mask(guard));
+  }
+  ir::Value lowest = Offset(access.pointer, dtype, stride < 0 ? 1 - active_ : 0);
+  if (guard.is_emitted()) lowest = Select(guard, lowest, ir::Zeros());
+  if (stride == 0) return Load(lowest, dtype);
+  if (stride == 1) return LoadFirst(lowest, dtype, active_, lanes_);
+  const int span = static_cast<int>(std::abs(stride)) * (active_ - 1) + 1;
+  const ir::Value all =
+      LoadFirst(lowest, dtype, span, static_cast<int>(std::bit_ceil<unsigned>(span)));
+  Dims picks(lanes_);
+  for (int lane = 0; lane < active_; ++lane)
+    picks[lane] = stride < 0 ? active_ - 1 - lane : lane * stride;
+  return Shuffle(all, all, picks);
+}
+
+void Body::EmitStore(const plan::Store& store) {
+  const ir::Value value = Broadcast(Evaluate(store.value), lanes_);
+  const ir::Value guard = store.guard == kNone ? ir::Value() : Evaluate(store.guard);
+  const Access access = Locate(store.buffer, value.dtype(), store.address);
+  const ir::Value lane_guard = guard.is_vector() ? guard : ir::Value();
+  const auto emit = [&] {
+    if (lanes_ > 1 && access.stride != 1) {
+      Store(LanePointers(access, value.dtype()), value, Mask(lane_guard));
+    } else if (target_->has_masks || guard.is_vector()) {
+      Store(access.pointer, value, Mask(lane_guard));
+    } else {
+      Store(access.pointer, SliceLanes(value, 0, active_));
+    }
+  };
+  if (guard.is_emitted() && !guard.is_vector()) return If(guard, emit);
+  emit();
+}
+
+void Body::EmitStores() {
+  for (const plan::Store& store : stage_->stores) EmitStore(store);
+}
+
+ir::Value Body::EmitInRange(const Expr& test) {
+  const Index offset = Bound(test.index - test.low);
+  const int64_t size = test.high - test.low;
+  if (offset.IsWithin(size)) return ir::Constant(DType::kBool, 1);
+  const bool is_narrow = Varies(offset) && size <= std::numeric_limits<int32_t>::max();
+  const DType dtype = is_narrow ? LaneDType(offset) : ir::kIndex;
+  return Bitcast(EmitIndex(offset, dtype), UnsignedOf(dtype)) < size;
+}
+
+ir::Value Body::Accumulate(Combiner combiner, ir::Value total, ExprId term) {
+  const Expr& product = stage_->exprs[term];
+  if (combiner != Combiner::kAdd || !product.contracts) {
+    return ir::Combine(combiner, total, Evaluate(term));
+  }
+  const ir::Value left = Evaluate(product.operands[0]);
+  return MulAdd(left, Evaluate(product.operands[1]), total);
+}
+
+ir::Value Body::EmitOp(const Expr& op) {
+  if (op.op == Primitive::kAdd || op.op == Primitive::kSub) {
+    for (int side : {0, 1}) {
+      const Expr& product = stage_->exprs[op.operands[side]];
+      if (!product.contracts) continue;
+      const ir::Value left = Evaluate(product.operands[0]);
+      const ir::Value right = Evaluate(product.operands[1]);
+      const ir::Value other = Evaluate(op.operands[1 - side]);
+      if (op.op == Primitive::kAdd) return MulAdd(left, right, other);
+      return side == 0 ? MulAdd(left, right, -other) : MulAdd(-left, right, other);
+    }
+  }
+  ir::Values operands;
+  for (ExprId operand : op.operands) operands.push_back(Evaluate(operand));
+  if (op.op == Primitive::kRsqrt && op.dtype == DType::kFloat32 && target_->vector_bytes == 64 &&
+      operands[0].lanes() >= 16) {
+    return FastRsqrt(operands[0]);
+  }
+  return ir::Elementwise(op.op, op.dtype, operands);
+}
+
+ir::Value Body::EmitReduce(const Expr& reduce, size_t level, ir::Value total) {
+  if (level == reduce.vars.size()) {
+    const ir::Value next = Accumulate(reduce.combiner, total, reduce.operands[0]);
+    return reduce.lanes > 1 && active_ < lanes_ ? Select(Mask({}), next, total) : next;
+  }
+  const VarId var = reduce.vars[level];
+  return Loop(var, {0, stage_->extent(var)}, var == reduce.vector_var ? reduce.lanes : 1, {total},
+              [&](Body inner, const ir::Values& carried) {
+                return ir::Values{inner.EmitReduce(reduce, level + 1, carried[0])};
+              })[0];
+}
+
+ir::Value Body::EmitExpr(const Expr& expr) {
+  switch (expr.kind) {
+    case Expr::Kind::kLiteral:
+      return ir::FromBits(expr.dtype, expr.bits);
+    case Expr::Kind::kIndex:
+      return Cast(Evaluate(expr.index), expr.dtype);
+    case Expr::Kind::kInRange:
+      return EmitInRange(expr);
+    case Expr::Kind::kLoad:
+      return EmitLoad(expr);
+    case Expr::Kind::kOp:
+      return EmitOp(expr);
+    case Expr::Kind::kCombine:
+      return Accumulate(expr.combiner, Evaluate(expr.operands[0]), expr.operands[1]);
+    case Expr::Kind::kReduce: {
+      const ir::Value identity =
+          ir::FromBits(expr.dtype, plan::IdentityBits(expr.dtype, expr.combiner));
+      const ir::Value totals =
+          EmitReduce(expr, 0, Broadcast(identity, std::max(lanes_, expr.lanes)));
+      if (expr.lanes == 1) return totals;
+      return ReduceLanes(totals,
+                         [&](ir::Value a, ir::Value b) { return Combine(expr.combiner, a, b); });
+    }
+    default:
+      return accumulator_;
+  }
+}
+
+ir::Value Body::Evaluate(ExprId id) {
+  if (const auto known = emitted_.find(id); known != emitted_.end()) return known->second;
+  return emitted_[id] = EmitExpr(stage_->exprs[id]);
+}
+
+}  // namespace tracefuse::cpu

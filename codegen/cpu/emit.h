@@ -1,0 +1,21 @@
+// Writes kernels into the current ir::Module.
+#pragma once
+
+#include <string>
+
+#include "codegen/cpu/body.h"
+#include "codegen/plan/program.h"
+
+namespace tracefuse::cpu {
+
+// Defines `name` as a tracefuse_kernel whose operands are plan::OperandsOf the kernel.
+void EmitKernel(const plan::Program& program, const plan::Kernel& kernel,
+                const plan::Target& target, const std::string& name);
+
+// The loops of each kind of stage, over some of its rows and columns.
+void EmitMap(const Body& body, Range rows, Range columns);
+void EmitProduct(const Body& body, Range rows, Range columns);
+void EmitDepthwise(const Body& body, Range rows, Range columns);
+void EmitSort(const Body& body, Range rows);
+
+}  // namespace tracefuse::cpu

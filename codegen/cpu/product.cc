@@ -1,0 +1,145 @@
+// The micro-kernel of products and dense convolutions, and the loops round it.
+//
+// For each tile of columns, the task's rows pass by a register tile at a time. That tile's weights
+// are fetched once and then stay in the cache, and the sums never leave the registers.
+#include <algorithm>
+
+#include "codegen/cpu/emit.h"
+#include "codegen/cpu/register_tile.h"
+
+namespace tracefuse::cpu {
+namespace {
+
+using plan::Index;
+
+// Multiply-adds in one trip of the innermost loop: enough to hide the loop's own instructions.
+constexpr int kMostUnrolledProducts = 48;
+constexpr int kMostUnrolledLevels = 4;
+
+class MicroKernel {
+ public:
+  // `upcoming` is where this register tile's share of the next weights begins.
+  MicroKernel(const plan::Stage& stage, Index first_row, const ColumnTile& columns,
+              ir::Value upcoming)
+      : stage_(stage),
+        c_(stage.contraction),
+        first_row_(std::move(first_row)),
+        columns_(columns),
+        upcoming_(upcoming) {}
+
+  ir::Values Emit(const Body& body) const {
+    const ir::Value zero = Broadcast(ir::Constant(stage_.exprs[c_.left].dtype, 0), stage_.lanes);
+    return EmitLoop(body, 0, ir::Values(int64_t{c_.tile_rows} * columns_.vectors, zero));
+  }
+
+ private:
+  ir::Values EmitLoop(const Body& body, size_t axis, const ir::Values& initial) const {
+    const plan::VarId var = c_.depth[axis];
+    const int64_t extent = stage_.extent(var);
+    if (axis + 1 < c_.depth.size()) {
+      return body.Loop(var, {0, extent}, 1, initial,
+                       [&](const Body& inner, const ir::Values& sums) {
+                         return EmitLoop(inner, axis + 1, sums);
+                       });
+    }
+    int unroll =
+        std::clamp<int>(kMostUnrolledProducts / std::ssize(initial), 1, kMostUnrolledLevels);
+    while (extent % unroll != 0) --unroll;
+    return ir::For(0, extent / unroll, initial, [&](ir::Value trip, ir::Values sums) {
+      Body inner = body;
+      const Index first = inner.Counter(trip, extent / unroll) * unroll;
+      if (c_.prefetch_bytes > 0) Prefetch(inner.With(var, first), unroll);
+      for (int i = 0; i < unroll; ++i) AddLevel(inner.With(var, first + i), sums);
+      return sums;
+    });
+  }
+
+  void Prefetch(Body body, int levels) const {
+    const Index level = Linearize(stage_.At(c_.depth), stage_.Extents(c_.depth));
+    const ir::Value next =
+        Offset(upcoming_, DType::kUInt8, body.Evaluate(level * c_.prefetch_bytes));
+    for (int64_t at = 0; at < levels * c_.prefetch_bytes; at += plan::kCacheLineBytes) {
+      ir::Prefetch(Offset(next, DType::kUInt8, at), /*soon=*/false);
+    }
+  }
+
+  // One outer product.
+  void AddLevel(const Body& body, ir::Values& sums) const {
+    ColumnTile readable = columns_;
+    if (c_.right_is_packed) readable.last_lanes = stage_.lanes;
+    ir::Values right;
+    for (int v = 0; v < columns_.vectors; ++v)
+      right.push_back(readable.At(body, v).Evaluate(c_.right));
+    for (int row = 0; row < c_.tile_rows; ++row) {
+      const ir::Value left =
+          Broadcast(body.With(c_.row, first_row_ + row).Evaluate(c_.left), stage_.lanes);
+      for (int v = 0; v < columns_.vectors; ++v) {
+        ir::Value& sum = sums[row * columns_.vectors + v];
+        sum = MulAdd(left, right[v], sum);
+      }
+    }
+  }
+
+  const plan::Stage& stage_;
+  const plan::Contraction& c_;
+  Index first_row_;
+  const ColumnTile& columns_;
+  ir::Value upcoming_;
+};
+
+// Where the packed weights after those of this tile of columns begin.
+ir::Value NextWeights(Body body, const ColumnTile& columns) {
+  const plan::Stage& stage = body.stage();
+  const plan::Contraction& c = stage.contraction;
+  const plan::Expr& right = stage.exprs[c.right];
+  for (plan::VarId var : c.depth) body = body.With(var, 0);
+  const int64_t depth = ElementCount(stage.Extents(c.depth));
+  return body.With(c.column, columns.first)
+      .Address(right.buffer, right.dtype, right.index + depth * columns.vectors * stage.lanes);
+}
+
+void EmitMatrix(const Body& body, Range rows, Range all_columns) {
+  const plan::Stage& stage = body.stage();
+  const plan::Contraction& c = stage.contraction;
+  const int64_t depth = ElementCount(stage.Extents(c.depth));
+  const bool is_static = !rows.begin.is_emitted() && !rows.end.is_emitted();
+  const ir::Value tiles =
+      is_static ? plan::CeilDiv(rows.end.integer() - rows.begin.integer(), c.tile_rows)
+                : (rows.end - rows.begin + (c.tile_rows - 1)) / c.tile_rows;
+  ForEachColumnTile(body, all_columns, [&](const Body& panel, const ColumnTile& columns) {
+    const ir::Value next_weights = NextWeights(panel, columns);
+    For(0, tiles, [&](ir::Value tile) {
+      // The last tile steps back over rows that are done, and stores the same values again.
+      const ir::Value start = Min(rows.begin + tile * c.tile_rows, rows.end - c.tile_rows);
+      Body inner = panel;
+      const Index first_row = inner.Counter(start, stage.extent(c.row) - c.tile_rows + 1);
+      const ir::Value upcoming =
+          Offset(next_weights, DType::kUInt8, tile * (depth * c.prefetch_bytes));
+      EmitEpilogue(inner, first_row, columns,
+                   MicroKernel(stage, first_row, columns, upcoming).Emit(inner));
+    });
+  });
+}
+
+}  // namespace
+
+void EmitProduct(const Body& body, Range rows, Range columns) {
+  const plan::Stage& stage = body.stage();
+  const plan::Contraction& c = stage.contraction;
+  const int64_t height = stage.extent(c.row);
+  if (stage.rows() == height || !rows.end.is_emitted()) {
+    const Range each = stage.rows() == height ? rows : Range{0, height};
+    ir::For(0, stage.extent(c.batch),
+            [&](ir::Value batch) { EmitMatrix(body.WithCounter(c.batch, batch), each, columns); });
+    return;
+  }
+  // The task's rows run on from one matrix into the next.
+  const ir::Value first = rows.begin / height;
+  For(first, (rows.end + (height - 1)) / height, [&](ir::Value batch) {
+    const ir::Value origin = batch * height;
+    EmitMatrix(body.WithCounter(c.batch, batch),
+               {Max(rows.begin - origin, 0), Min(rows.end - origin, height)}, columns);
+  });
+}
+
+}  // namespace tracefuse::cpu

@@ -1,0 +1,38 @@
+#include "codegen/ir/jit.h"
+
+#include "codegen/ir/lower.h"
+#include "llvm/ExecutionEngine/Orc/LLJIT.h"
+
+namespace tracefuse::ir {
+namespace {
+
+absl::Status ToStatus(llvm::Error error) {
+  return absl::InternalError("generated code could not be loaded: " +
+                             llvm::toString(std::move(error)));
+}
+
+}  // namespace
+
+absl::StatusOr<LoadedCode> LoadObjects(const std::vector<std::string>& objects,
+                                       const std::vector<std::string>& names) {
+  if (names.empty()) return LoadedCode();
+  InitializeLlvm();
+  // The platform runs static initialisers, which kernels don't have.
+  auto jit = llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create();
+  if (!jit) return ToStatus(jit.takeError());
+  for (const std::string& object : objects) {
+    if (llvm::Error error = (*jit)->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object))) {
+      return ToStatus(std::move(error));
+    }
+  }
+  LoadedCode code;
+  for (const std::string& name : names) {
+    llvm::Expected<llvm::orc::ExecutorAddr> address = (*jit)->lookup(name);
+    if (!address) return ToStatus(address.takeError());
+    code.addresses.push_back(address->toPtr<void*>());
+  }
+  code.owner = std::move(*jit);
+  return code;
+}
+
+}  // namespace tracefuse::ir

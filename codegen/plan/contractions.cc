@@ -1,0 +1,318 @@
+// Matrix products and convolutions as contraction stages.
+//
+// A convolution is a product whose rows are pixels and whose depth is the window and the channels.
+// Its left operand is only an address, so there is no im2col buffer.
+#include <algorithm>
+
+#include "codegen/plan/cost_model.h"
+#include "codegen/plan/fusion.h"
+
+namespace tracefuse::plan {
+namespace {
+
+// A depthwise micro-kernel is unrolled over the window's width.
+constexpr int64_t kMostDepthwiseWidth = 32;
+// With no more rows than this, packing the right operand costs more than it saves.
+constexpr int64_t kMostRowsUnpacked = 16;
+
+// A matrix's element, by batch, row and column.
+using PointOf = std::function<Point(const Index&, const Index&, const Index&)>;
+
+struct Product {
+  int64_t batches = 1;
+  int64_t rows = 1;
+  int64_t depth = 1;
+  int64_t columns = 1;
+  std::function<std::pair<BufferId, Index>(const Index&, const Index&, const Index&)> left;
+  Value right;
+  PointOf right_point;
+  bool batch_is_outermost = true;  // The result is [batch][row][column], else [row][batch][column].
+};
+
+bool IsAnyPositive(const Dims& dims) {
+  return std::ranges::any_of(dims, [](int64_t dim) { return dim > 0; });
+}
+
+// `x` in the dtype that it accumulates in, with zeros round it.
+BufferId StoreOperand(Fusion& fusion, Value x, const Dims& dims, const Dims& low) {
+  const DType dtype = ComputeDType(x.dtype());
+  if (dtype == x.dtype() && dims == x.dims()) return fusion.Stored(x);
+  const BufferId buffer = fusion.AddTemporary(dtype, ElementCount(dims));
+  fusion.AddMap("pad", buffer, dims, [&](Site site) {
+    Stage& stage = *site.stage;
+    site.count = static_cast<double>(ElementCount(x.dims()));
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      site.point[axis] = site.point[axis] - low[axis];
+      site.guard = stage.Within(site.point[axis], x.dim(axis), site.guard);
+    }
+    const ExprId inside = stage.Convert(fusion.Read(x, site), dtype);
+    return stage.Select(site.guard, inside, stage.Literal(dtype, 0));
+  });
+  return buffer;
+}
+
+BufferId StoreOperand(Fusion& fusion, Value x) {
+  return StoreOperand(fusion, x, x.dims(), Dims(x.rank(), 0));
+}
+
+// Where the right operand's elements are, as a function of three variables.
+struct RightView {
+  Value value;
+  std::optional<Packing> strides;  // If the address is linear.
+};
+
+RightView ViewRight(Fusion& fusion, const Product& p) {
+  const auto [value, point] = fusion.Unview(
+      p.right,
+      p.right_point(Index::Var(0, p.batches), Index::Var(1, p.depth), Index::Var(2, p.columns)));
+  const Index address = Linearize(point, value.dims());
+  if (!address.Stride(0) || !address.Stride(1) || !address.Stride(2)) return {value};
+  return {value, Packing{.batches = address.Uses(0) ? p.batches : 1,
+                         .depth = p.depth,
+                         .columns = p.columns,
+                         .offset = address.constant(),
+                         .batch_stride = *address.Stride(0),
+                         .depth_stride = *address.Stride(1),
+                         .column_stride = *address.Stride(2)}};
+}
+
+// Packs the right operand into panels: now if it is constant, and otherwise by a stage.
+std::pair<BufferId, Packing> PackRight(Fusion& fusion, const Product& p, const RightView& view,
+                                       int64_t panel) {
+  const DType dtype = ComputeDType(p.right.dtype());
+  Packing packing = view.strides.value_or(Packing{p.batches, p.depth, p.columns});
+  packing.panel = panel;
+  const BufferId buffer = fusion.AddTemporary(dtype, packing.size());
+  if (const Tensor* weights = view.value.constant(); weights && view.strides) {
+    Buffer& constant = fusion.program().buffers[buffer];
+    constant.space = Buffer::Space::kConstant;
+    constant.contents = *weights;
+    constant.packing = packing;
+    return {buffer, packing};
+  }
+  const Dims dims = {packing.batches, CeilDiv(p.columns, panel), p.depth, panel};
+  fusion.AddMap("pack", buffer, dims, [&](Site site) {
+    const Index column = site.point[1] * panel + site.point[3];
+    site.guard = site.stage->Within(column, p.columns);
+    site.count = 1.0 * packing.batches * p.depth * p.columns;
+    site.point = p.right_point(site.point[0], site.point[2], column);
+    return site.stage->Convert(fusion.Read(p.right, site), dtype);
+  });
+  return {buffer, packing};
+}
+
+// The length of the contiguous runs in which the left operand's depth lies.
+int64_t DepthRun(const Product& p) {
+  Stage probe;
+  std::vector<VarId> depth = {probe.AddVar(p.depth)};
+  probe.Load(DType::kBool, kNone, p.left(0, 0, probe.At(depth[0])).second);
+  probe.SplitAtDivisions(depth);
+  return probe.exprs[0].index.Stride(depth.back()) == 1 ? probe.extent(depth.back()) : 1;
+}
+
+void LowerProduct(Fusion& fusion, const Product& p, const char* label, BufferId result) {
+  const Target& target = fusion.options().target;
+  const DType dtype = ComputeDType(p.right.dtype());
+  const RightView view = ViewRight(fusion, p);
+  const bool is_variable = !view.value.constant() && view.strides && dtype == p.right.dtype();
+  const int64_t run = DepthRun(p);
+  // Packing a transposed matrix for a row or two would be most of the work.
+  const bool inner_products =
+      PrefersInnerProducts(p.columns, run, p.depth, target.Lanes(dtype)) ||
+      (is_variable && view.strides->depth_stride == 1 && run == p.depth && p.rows <= 2);
+  const bool is_in_order =
+      is_variable && (inner_products ? view.strides->depth_stride == 1 || p.depth == 1
+                                     : view.strides->column_stride == 1 || p.columns == 1);
+  const bool fits_l1 =
+      is_variable &&
+      std::abs(view.strides->depth_stride) * p.depth * SizeOf(dtype) <= target.l1_bytes;
+  const bool packs = !is_in_order || !(inner_products || fits_l1 || p.rows <= kMostRowsUnpacked);
+  const auto [right, layout] =
+      packs ? PackRight(fusion, p, view, inner_products ? 1 : kCacheLineBytes / SizeOf(dtype))
+            : std::pair(fusion.Stored(view.value), *view.strides);
+
+  Stage& stage = fusion.AddStage(label);
+  Contraction c{.batch = stage.AddVar(p.batches),
+                .row = stage.AddVar(p.rows),
+                .column = stage.AddVar(p.columns),
+                .depth = {stage.AddVar(p.depth)},
+                .right_is_packed = packs};
+  const Index batch = stage.At(c.batch);
+  const Index row = stage.At(c.row);
+  const Index column = stage.At(c.column);
+  const Index level = stage.At(c.depth[0]);
+  const auto [left, left_address] = p.left(batch, row, level);
+  c.left = stage.Load(dtype, left, left_address);
+  c.right = stage.Load(dtype, right,
+                       packs ? layout.Address(layout.batches > 1 ? batch : 0, level, column)
+                             : batch * layout.batch_stride + level * layout.depth_stride +
+                                   column * layout.column_stride + layout.offset);
+  stage.SplitAtDivisions(c.depth);
+
+  Expr sum{.kind = Expr::Kind::kAccumulator, .dtype = dtype};
+  if (inner_products) {
+    const ExprId term = stage.Op(Primitive::kMul, dtype, {c.left, c.right});
+    stage.exprs[term].contracts = IsFloat(dtype);
+    sum = {.kind = Expr::Kind::kReduce, .dtype = dtype, .operands = {term}, .vars = c.depth};
+    stage.loops = p.batch_is_outermost ? std::vector{c.batch, c.row, c.column}
+                                       : std::vector{c.row, c.batch, c.column};
+  } else {
+    stage.kind = Stage::Kind::kProduct;
+    stage.contraction = c;
+    stage.loops = p.batch_is_outermost ? std::vector{c.batch, c.row} : std::vector{c.row};
+  }
+  const Index line = p.batch_is_outermost ? batch * p.rows + row : row * p.batches + batch;
+  stage.stores.push_back(
+      {result, line * p.columns + column, stage.Convert(stage.Add(sum), p.right.dtype())});
+  stage.takes_epilogue = true;
+}
+
+// Reads `x` through its views, so that transposes and slices cost nothing.
+auto LeftOperand(Fusion& fusion, Value x, PointOf point_of) {
+  const BufferId converted = x.dtype() == ComputeDType(x.dtype()) ? kNone : StoreOperand(fusion, x);
+  return [=, &fusion](const Index& batch, const Index& row, const Index& level) {
+    const Point point = point_of(batch, row, level);
+    if (converted != kNone) return std::pair(converted, Linearize(point, x.dims()));
+    const auto [value, viewed] = fusion.Unview(x, point);
+    return std::pair(fusion.Stored(value), Linearize(viewed, value.dims()));
+  };
+}
+
+void LowerDot(Fusion& fusion, const Node& node, BufferId result) {
+  const Value a = node.input(0);
+  const Dims batch_dims(a.dims().begin(), a.dims().end() - 2);
+  const PointOf point_of = [&](const Index& batch, const Index& row, const Index& column) {
+    Point point = Delinearize(batch, batch_dims);
+    point.insert(point.end(), {row, column});
+    return point;
+  };
+  LowerProduct(fusion,
+               {ElementCount(batch_dims), a.dim(-2), a.dim(-1), node.output().dim(-1),
+                LeftOperand(fusion, a, point_of), node.input(1), point_of},
+               "product", result);
+}
+
+void LowerConvolution(Fusion& fusion, const Node& node, BufferId result) {
+  const Value x = node.input(0);
+  const Value filter = node.input(1);
+  const AttrMap& attrs = node.attrs();
+  const int64_t groups = attrs.Int("groups");
+  const Dims pixels(node.output().dims().begin(), node.output().dims().end() - 1);
+  const Dims window(filter.dims().begin(), filter.dims().end() - 1);
+  const int64_t columns = filter.dim(-1) / groups;
+
+  const PointOf input_point = [&](const Index& group, const Index& pixel, const Index& level) {
+    Point point = Delinearize(pixel, pixels);
+    const Point tap = Delinearize(level, window);
+    for (size_t axis = 0; axis + 1 < tap.size(); ++axis) {
+      point[axis + 1] =
+          point[axis + 1] * attrs.Ints("strides")[axis] + tap[axis] * attrs.Ints("dilations")[axis];
+    }
+    point.push_back(group * window.back() + tap.back());
+    return point;
+  };
+  Product p{groups, ElementCount(pixels), ElementCount(window), columns};
+  p.batch_is_outermost = false;
+  p.right = filter;
+  p.right_point = [&](const Index& group, const Index& level, const Index& column) {
+    Point point = Delinearize(level, window);
+    point.push_back(group * columns + column);
+    return point;
+  };
+  if (IsAnyPositive(attrs.Ints("low")) || IsAnyPositive(attrs.Ints("high"))) {
+    // Writing the zeros out is cheap beside the products, and keeps every test out of them.
+    Dims dims = x.dims();
+    Dims low(dims.size(), 0);
+    for (size_t axis = 1; axis + 1 < dims.size(); ++axis) {
+      low[axis] = attrs.Ints("low")[axis - 1];
+      dims[axis] += low[axis] + attrs.Ints("high")[axis - 1];
+    }
+    p.left = [&, dims, padded = StoreOperand(fusion, x, dims, low)](const auto&... indices) {
+      return std::pair(padded, Linearize(input_point(indices...), dims));
+    };
+  } else {
+    p.left = LeftOperand(fusion, x, input_point);
+  }
+  LowerProduct(fusion, p, "convolution", result);
+}
+
+void LowerDepthwise(Fusion& fusion, const Node& node, BufferId result) {
+  const Value x = node.input(0);
+  const Value filter = node.input(1);
+  const Dims& output = node.output().dims();
+  const DType dtype = ComputeDType(x.dtype());
+  const Dims input = {x.dim(0), x.dim(1), x.dim(2), output[3]};
+  const int64_t multiplier = output[3] / x.dim(3);
+  const BufferId image =
+      multiplier == 1 ? StoreOperand(fusion, x) : fusion.AddTemporary(dtype, ElementCount(input));
+  if (multiplier > 1) {
+    fusion.AddMap("map", image, input, [&](Site site) {
+      site.point[3] = site.point[3] / multiplier;
+      return site.stage->Convert(fusion.Read(x, site), dtype);
+    });
+  }
+  const BufferId weights = StoreOperand(fusion, filter);
+
+  Stage& stage = fusion.AddStage("depthwise");
+  stage.kind = Stage::Kind::kDepthwise;
+  const Window& window = stage.window = {output[1],
+                                         {input[1], input[2]},
+                                         node.attrs().Ints("strides"),
+                                         node.attrs().Ints("dilations"),
+                                         node.attrs().Ints("low")};
+  Contraction& c = stage.contraction = {.batch = stage.AddVar(output[0] * output[1]),
+                                        .row = stage.AddVar(output[2]),
+                                        .column = stage.AddVar(output[3]),
+                                        .depth = stage.AddVars({filter.dim(0), filter.dim(1)})};
+  const Index channel = stage.At(c.column);
+  const Point pixel = {stage.At(c.batch) / output[1], stage.At(c.batch) % output[1],
+                       stage.At(c.row), channel};
+  const Point tap = stage.At(c.depth);
+  Point source = pixel;
+  for (int axis = 0; axis < 2; ++axis) {
+    source[axis + 1] = pixel[axis + 1] * window.strides[axis] + tap[axis] * window.dilations[axis] -
+                       window.low[axis];
+  }
+  c.left = stage.Load(dtype, image, Linearize(source, input));
+  c.right = stage.Load(dtype, weights, Linearize({tap[0], tap[1], 0, channel}, filter.dims()));
+  const ExprId sum = stage.Add({.kind = Expr::Kind::kAccumulator, .dtype = dtype});
+  stage.stores.push_back({result, Linearize(pixel, output), stage.Convert(sum, x.dtype())});
+  stage.loops = {c.batch};
+  stage.takes_epilogue = true;
+}
+
+int WinogradTile(const Options& options, const Node& node) {
+  const Value filter = node.input(1);
+  const AttrMap& attrs = node.attrs();
+  const Dims ones = {1, 1};
+  if (!options.winograd || !filter.constant() || filter.dtype() != DType::kFloat32 ||
+      attrs.Ints("strides") != ones || attrs.Ints("dilations") != ones ||
+      attrs.Int("groups") != 1 || filter.dim(0) != 3 || filter.dim(1) != 3) {
+    return 0;
+  }
+  Dims output = node.output().dims();
+  if (options.batch_independent_weights) output[0] = 1;
+  return ChooseWinogradTile(output, filter.dim(2), options.target);
+}
+
+}  // namespace
+
+void LowerContraction(Fusion& fusion, const Node& node, BufferId result) {
+  const Value x = node.input(0);
+  const Value filter = node.input(1);
+  if (ElementCount(x.dims()) == 0 || ElementCount(filter.dims()) == 0) {
+    fusion.AddMap("map", result, node.output().dims(),
+                  [&](const Site& site) { return site.stage->Literal(x.dtype(), 0); });
+  } else if (node.primitive() == Primitive::kDot) {
+    LowerDot(fusion, node, result);
+  } else if (x.rank() == 4 && filter.dim(2) == 1 && x.dim(3) > 1 &&
+             filter.dim(1) <= kMostDepthwiseWidth) {
+    LowerDepthwise(fusion, node, result);
+  } else if (const int tile = WinogradTile(fusion.options(), node)) {
+    LowerWinograd(fusion, node, tile, result);
+  } else {
+    LowerConvolution(fusion, node, result);
+  }
+}
+
+}  // namespace tracefuse::plan

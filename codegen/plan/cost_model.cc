@@ -1,0 +1,217 @@
+#include "codegen/plan/cost_model.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace tracefuse::plan {
+namespace {
+
+// Every level's cores start two multiply-adds and two loads a cycle, and four instructions in all.
+constexpr double kPorts = 2;
+constexpr double kIssueWidth = 4;
+constexpr double kFmaLatency = 4;
+constexpr double kHorizontalSumCycles = 8;
+// Entering and leaving a micro-kernel, with the mispredicted last branch.
+constexpr double kMicroTileCycles = 30;
+// Rows that each need a general register for their address, or that share one set of the L1 cache.
+constexpr int kMostScatteredRows = 8;
+constexpr int kMostRows = 14;
+constexpr int kMostVectors = 8;
+constexpr int64_t kL1WayBytes = 4096;
+// With fewer channels, Winograd's transforms cost more than the products that they save.
+constexpr int64_t kLeastWinogradChannels = 32;
+// It must win by this factor to be worth its rounding and its larger weights.
+constexpr double kWinogradMargin = 1.15;
+// Per vector of a transformed tile, on the way in and on the way out.
+constexpr double kWinogradTransformCycles = 5;
+
+double OpCycles(Primitive op) {
+  switch (op) {
+    case Primitive::kDiv:
+    case Primitive::kSqrt:
+    case Primitive::kRsqrt:
+      return 6;
+    case Primitive::kExp:
+    case Primitive::kExpm1:
+    case Primitive::kLog:
+    case Primitive::kLog1p:
+    case Primitive::kTanh:
+    case Primitive::kLogistic:
+    case Primitive::kErf:
+      return 12;
+    case Primitive::kErfc:
+    case Primitive::kSin:
+    case Primitive::kCos:
+      return 25;
+    case Primitive::kRem:
+    case Primitive::kPow:
+    case Primitive::kAtan2:
+      return 200;
+    default:
+      return 0.5;
+  }
+}
+
+// The points at which a stage's body is evaluated, counting its largest reduction.
+double Points(const Stage& stage) {
+  int64_t terms = 1;
+  for (const Expr& expr : stage.exprs) {
+    terms = std::max(terms, ElementCount(stage.Extents(expr.vars)));
+  }
+  return 1.0 * stage.rows() * ElementCount(stage.Extents(stage.inner_loops)) * terms;
+}
+
+int64_t Depth(const Stage& stage) { return ElementCount(stage.Extents(stage.contraction.depth)); }
+
+double Outputs(const Stage& stage) {
+  const Contraction& c = stage.contraction;
+  return 1.0 * stage.extent(c.batch) * stage.extent(c.row) * stage.extent(c.column);
+}
+
+MicroTile ChooseDepthwiseTile(const Stage& stage, const Target& target) {
+  const Contraction& c = stage.contraction;
+  const int64_t width = stage.extent(c.row);
+  const int64_t most =
+      std::clamp<int64_t>(target.vector_registers - stage.extent(c.depth[1]) - 3, 4, kMostRows);
+  return {.rows = static_cast<int>(CeilDiv(width, CeilDiv(width, most)))};
+}
+
+}  // namespace
+
+double ExprCycles(const Expr& expr) {
+  switch (expr.kind) {
+    case Expr::Kind::kLiteral:
+    case Expr::Kind::kAccumulator:
+      return 0;
+    case Expr::Kind::kOp:
+      return OpCycles(expr.op);
+    default:
+      return 0.5;
+  }
+}
+
+double BodyCycles(const Stage& stage) {
+  double cycles = static_cast<double>(stage.stores.size());
+  for (const Expr& expr : stage.exprs) cycles += ExprCycles(expr);
+  return cycles;
+}
+
+int NativeLanes(const Stage& stage, const Target& target) {
+  if (stage.is_contraction()) return target.Lanes(stage.exprs[stage.contraction.left].dtype);
+  int widest = 1;
+  for (const Expr& expr : stage.exprs) {
+    if (expr.dtype == DType::kComplex128) return 1;
+    widest = std::max(widest, SizeOf(ComputeDType(expr.dtype)));
+  }
+  return target.vector_bytes / widest;
+}
+
+double StageCycles(const Stage& stage, const Target& target) {
+  const int lanes = NativeLanes(stage, target);
+  if (stage.kind == Stage::Kind::kSort) return Points(stage);
+  if (!stage.is_contraction()) {
+    // Each operand is taken to stream through L2 or L3.
+    const double traffic = 1.0 * BuffersOf(stage).size() * target.vector_bytes / kL2Bandwidth;
+    return Points(stage) / lanes * (BodyCycles(stage) + traffic);
+  }
+  const Contraction& c = stage.contraction;
+  if (stage.kind == Stage::Kind::kDepthwise) {
+    return Outputs(stage) / lanes * (Depth(stage) + BodyCycles(stage));
+  }
+  return stage.extent(c.batch) * ChooseMicroTile(stage, stage.extent(c.row), target).cycles;
+}
+
+int64_t StageFlops(const Stage& stage) {
+  const auto ops = std::ranges::count_if(stage.exprs, [](const Expr& expr) {
+    return IsFloat(expr.dtype) && !expr.operands.empty() && expr.kind != Expr::Kind::kLoad;
+  });
+  return static_cast<int64_t>(stage.is_contraction() ? Outputs(stage) * (2 * Depth(stage) + ops)
+                                                     : Points(stage) * ops);
+}
+
+int64_t TouchedBytes(const Program& program, const Kernel& kernel, BufferId buffer) {
+  double elements = 0;
+  for (const Stage& stage : kernel.stages) {
+    ForEachAccess(stage, [&](BufferId accessed, bool /*writes*/) {
+      if (accessed == buffer)
+        elements += stage.is_contraction() ? Outputs(stage) * Depth(stage) : Points(stage);
+    });
+  }
+  const Buffer& whole = program.buffers[buffer];
+  return static_cast<int64_t>(std::min<double>(elements, whole.size)) * SizeOf(whole.dtype);
+}
+
+int64_t RereadBytes(const Stage& stage) {
+  if (stage.kind != Stage::Kind::kProduct) return 0;
+  const Contraction& c = stage.contraction;
+  const int64_t batches = stage.loops.size() == 1 ? stage.extent(c.batch) : 1;
+  return batches * Depth(stage) * stage.extent(c.column) * SizeOf(stage.exprs[c.right].dtype);
+}
+
+MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, const Target& target) {
+  if (stage.kind == Stage::Kind::kDepthwise) return ChooseDepthwiseTile(stage, target);
+  const Contraction& c = stage.contraction;
+  const Expr& left = stage.exprs[c.left];
+  const int64_t depth = Depth(stage);
+  const int64_t all_vectors = CeilDiv(stage.extent(c.column), NativeLanes(stage, target));
+  const std::optional<int64_t> stride = left.index.Stride(c.row);
+  const bool scattered = !stride || *stride * SizeOf(left.dtype) % kL1WayBytes == 0;
+  const int spare_registers = target.has_fma ? 1 : 2;
+  const double epilogue = BodyCycles(stage);
+
+  const auto tile_cycles = [&](int r, int64_t v) {
+    if (v == 0) return 0.0;
+    const double products = (target.has_fma ? 1.0 : 2.0) * r * v;
+    const double streamed = 1.0 * v * target.vector_bytes + 1.0 * r * SizeOf(left.dtype);
+    const double step = std::max({products / kPorts, (r + v) / kPorts, kFmaLatency,
+                                  (products + r + v + 2) / kIssueWidth, streamed / kL2Bandwidth});
+    // Loads are never quite hidden, so of two tiles that keep the ports busy the squarer wins.
+    return depth * (step + (r + 2.0 * v) / 16) + r * v * epilogue + kMicroTileCycles;
+  };
+
+  MicroTile best{.cycles = std::numeric_limits<double>::infinity()};
+  for (int v = 1; v <= std::min<int64_t>(kMostVectors, all_vectors); ++v) {
+    const int64_t bytes = int64_t{v} * target.vector_bytes;
+    if (v < all_vectors && kCacheLineBytes % bytes != 0 && bytes % kCacheLineBytes != 0) continue;
+    const int fitting = std::max(1, (target.vector_registers - v - spare_registers) / v);
+    const int most = static_cast<int>(
+        std::min<int64_t>({rows, fitting, scattered ? kMostScatteredRows : kMostRows}));
+    for (int r = most; r > most / 2; --r) {
+      const double cycles = CeilDiv(rows, r) * (FloorDiv(all_vectors, v) * tile_cycles(r, v) +
+                                                tile_cycles(r, all_vectors % v));
+      if (cycles < best.cycles) best = {r, v, cycles};
+    }
+  }
+  return best;
+}
+
+bool PrefersInnerProducts(int64_t columns, int64_t run, int64_t depth, int lanes) {
+  const double vectors = 1.0 * depth / run * CeilDiv(run, lanes);
+  return columns * (vectors + kHorizontalSumCycles) < depth * CeilDiv(columns, lanes) / 1.5;
+}
+
+int ChooseWinogradTile(DimsView output, int64_t channels, const Target& target) {
+  const int64_t filters = output[3];
+  if (std::min(channels, filters) < kLeastWinogradChannels) return 0;
+  const int lanes = target.Lanes(DType::kFloat32);
+  // The cycles for `rows` products with each of `matrices` weight matrices, which come from memory.
+  // Prefetching hides only part of the shorter behind the longer.
+  const auto products = [&](int64_t matrices, int64_t rows) {
+    const double weights = 1.0 * matrices * channels * filters;
+    const double arithmetic = weights * rows / lanes / (target.has_fma ? kPorts : 1);
+    const double memory = weights * sizeof(float) / kMemoryBandwidth;
+    return std::max(arithmetic, memory) + std::min(arithmetic, memory) / 2;
+  };
+  double best = products(9, output[0] * output[1] * output[2]) / kWinogradMargin;
+  int choice = 0;
+  for (int tile : {2, 4}) {
+    const int64_t tiles = output[0] * CeilDiv(output[1], tile) * CeilDiv(output[2], tile);
+    const int64_t points = int64_t{tile + 2} * (tile + 2);
+    const double cycles = products(points, tiles) +
+                          kWinogradTransformCycles * tiles * points * (channels + filters) / lanes;
+    if (cycles < best) std::tie(best, choice) = std::pair(cycles, tile);
+  }
+  return choice;
+}
+
+}  // namespace tracefuse::plan

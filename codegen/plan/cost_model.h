@@ -1,0 +1,83 @@
+// Estimates of time, in cycles of one core, and every tuning constant of the planner.
+#pragma once
+
+#include "codegen/plan/program.h"
+#include "codegen/plan/target.h"
+
+namespace tracefuse::plan {
+
+// Fusion.
+// Expressions in a stage. LLVM's time grows faster than a basic block does.
+inline constexpr int kMostStageExprs = 320;
+// Terms in an index. Past this, a chain of reshapes and transposes is cheaper to store.
+inline constexpr int kMostIndexWeight = 48;
+// Elements of a reduction that is written out term by term, so that it fuses like any other sum.
+inline constexpr int kMostUnrolledTerms = 4;
+// The same for a pooling window, whose bounds tests then leave the channel loop.
+inline constexpr int kMostUnrolledWindow = 9;
+// Cheap operations that are recomputed by each reader rather than stored.
+inline constexpr int kMostRecomputedOps = 4;
+// Stages in a kernel. Longer chains gain little, and are seldom alike enough to share code.
+inline constexpr int kMostStages = 10;
+
+// The longest stride that is loaded as whole vectors and shuffled, rather than gathered.
+inline constexpr int kMostShuffledStride = 4;
+
+// Threads.
+// Handing a launch to a spinning worker and hearing back takes about 1,500 cycles.
+inline constexpr double kLeastParallelKernelCycles = 5000;
+// Waking a sleeping worker takes about 50,000.
+inline constexpr double kLeastParallelProgramCycles = 60000;
+// Claiming a task, and refilling the pipeline and the prefetchers at its start.
+inline constexpr double kTaskCycles = 300;
+// The work that a memory-bound task is given, so that kTaskCycles hardly shows.
+inline constexpr double kMapTaskCycles = 20000;
+// Units that a fused kernel must keep, for tasks to be shared out evenly.
+inline constexpr int kLeastUnits = 7;
+// The trips assumed of a loop.
+inline constexpr double kLoopTrips = 32;
+
+// Memory, in bytes per cycle and core.
+inline constexpr double kL2Bandwidth = 28;
+inline constexpr double kL3Bandwidth = 8;
+inline constexpr double kMemoryBandwidth = 4.5;
+
+// Per vector, or per scalar.
+double ExprCycles(const Expr& expr);
+// Those of a stage's expressions, each counted once.
+double BodyCycles(const Stage& stage);
+// A stage's whole work, roughly.
+double StageCycles(const Stage& stage, const Target& target);
+int64_t StageFlops(const Stage& stage);
+
+// The bytes of a buffer that one launch touches. A gather reads only a part of its table.
+int64_t TouchedBytes(const Program& program, const Kernel& kernel, BufferId buffer);
+
+// The lanes of one register, for a stage's widest dtype.
+int NativeLanes(const Stage& stage, const Target& target);
+
+// The bytes of a product's right operand that every tile of rows reads again.
+int64_t RereadBytes(const Stage& stage);
+
+// Whether weights of this size stay in L2 while a fused kernel's tiles pass through it.
+inline bool FitsBesideScratch(int64_t bytes, const Target& target) {
+  return bytes <= target.l2_bytes * 5 / 8;
+}
+
+struct MicroTile {
+  int rows = 1;
+  int vectors = 1;
+  double cycles = 0;  // For all the rows and columns that it was chosen for.
+};
+
+// The fastest register tile for a contraction that is given `rows` of its rows at a time.
+MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, const Target& target);
+
+// Whether a product with few columns is faster as inner products, which run along the depth. The
+// depth lies in contiguous runs of `run` elements.
+bool PrefersInnerProducts(int64_t columns, int64_t run, int64_t depth, int lanes);
+
+// The output tile (2 or 4) with which Winograd beats a direct 3x3 convolution, or 0.
+int ChooseWinogradTile(DimsView output, int64_t channels, const Target& target);
+
+}  // namespace tracefuse::plan

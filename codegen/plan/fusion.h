@@ -1,0 +1,105 @@
+// Decides which values are stored, and turns each of those into stages that compute it.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "codegen/plan/planner.h"
+
+namespace tracefuse::plan {
+
+Program Fuse(const Graph& primitives, const Options& options);
+
+// The condition and body of a loop, or the branches of a case.
+std::vector<const Graph*> InnerGraphs(const Node& node);
+
+// A place in a stage where a value is wanted.
+struct Site {
+  Stage* stage = nullptr;
+  Point point;
+  ExprId guard = kNone;  // Where it is false, `point` may be out of range.
+  double count = 1;      // How often it is evaluated.
+  bool in_reduction = false;
+
+  Site At(Point other) const { return {stage, std::move(other), guard, count, in_reduction}; }
+};
+
+// Fuses one graph, walking from its results to its parameters. By the time the walk reaches a node,
+// every reader has said at which sites it wants it. The node is then either expanded at those
+// sites, or given a buffer and a stage of its own; both make it a reader of its operands in turn.
+class Fusion {
+ public:
+  Fusion(Program& program, const Options& options, const Graph& graph,
+         const std::vector<BufferId>& parameters);
+
+  // Returns the steps, and the buffer of each result.
+  std::pair<Block, std::vector<BufferId>> Run();
+
+  // For the lowering of single primitives:
+
+  Program& program() { return program_; }
+  const Options& options() const { return options_; }
+
+  // The value at a site. The expression is filled in when the walk gets there.
+  ExprId Read(Value value, Site site);
+  // Insists that the value is stored.
+  BufferId Stored(Value value);
+  // Follows reshapes, transposes, slices and broadcasts back to the value that they show.
+  std::pair<Value, Point> Unview(Value value, Point point);
+
+  BufferId AddTemporary(DType dtype, int64_t size);
+  // These follow the steps already added for the current node.
+  Stage& AddStage(std::string label);
+  void AddStep(Step step) { node_steps_.push_back(std::move(step)); }
+  void AddCopy(BufferId from, BufferId to);
+  // Adds a stage that fills a dense array of `dims` with `element`.
+  Stage& AddMap(std::string label, BufferId buffer, DimsView dims,
+                const std::function<ExprId(const Site&)>& element);
+
+ private:
+  struct Request {
+    Site site;
+    ExprId expr;
+  };
+
+  struct NodeState {
+    std::vector<Request> requests;
+    bool stored = false;
+    // For a cheap function of stored values: its operations and those values' elements.
+    int recomputed_ops = 0;
+    double footprint = 0;
+  };
+
+  void MeasureRecomputation();
+  // Why the node cannot be expanded at its readers' sites; null if it can.
+  const char* ReasonToStore(const Node& node) const;
+  void Visit(const Node& node);
+  BufferId BufferOf(Value value);
+  ExprId Load(Value value, const Site& site);
+
+  Program& program_;
+  const Options& options_;
+  const Graph& graph_;
+  std::vector<NodeState> states_;
+  absl::flat_hash_map<Value, BufferId> buffers_;
+  const Node* node_ = nullptr;
+  const char* boundary_ = "";
+  Block node_steps_;
+};
+
+// In primitives.cc: the formula for one element of an elementwise, padding, gathering or reducing
+// node.
+ExprId Expand(Fusion& fusion, const Node& node, const Site& site);
+// Whether the expansion has a loop of its own.
+bool ExpandsToLoop(const Node& node);
+// In primitives.cc: the steps of a concatenation, scatter, scan or sort.
+void LowerWhole(Fusion& fusion, const Node& node, BufferId result);
+// In control_flow.cc: the steps of a check, loop or case.
+void LowerControlFlow(Fusion& fusion, const Node& node, const std::vector<BufferId>& results);
+// In contractions.cc: the steps of a product or convolution.
+void LowerContraction(Fusion& fusion, const Node& node, BufferId result);
+// In winograd.cc: the steps of a 3x3 convolution with a constant filter.
+void LowerWinograd(Fusion& fusion, const Node& node, int tile, BufferId result);
+
+}  // namespace tracefuse::plan

@@ -1,0 +1,180 @@
+// Joins a stage to the kernel that holds all its readers, so that its result lives in scratch
+// memory a few rows at a time. One mechanism gives softmax and layer norm in one pass over memory,
+// attention per head, Winograd per tile, and expand-depthwise-project over rolling rows.
+//
+// A kernel's work is cut into equal units. A producer can join if each unit of its readers reads a
+// window of its result that moves on by a fixed step. Windows that overlap make a halo.
+#include <algorithm>
+#include <numeric>
+
+#include "absl/container/flat_hash_map.h"
+#include "codegen/plan/cost_model.h"
+#include "codegen/plan/transforms.h"
+
+namespace tracefuse::plan {
+namespace {
+
+// With fewer rows than this, a product's tasks must divide its columns instead.
+constexpr int64_t kLeastFusedProductRows = 64;
+
+// Unit u touches the elements [u * step + low, u * step + high).
+struct Footprint {
+  int64_t step = 0;
+  int64_t low = 0;
+  int64_t high = 0;
+};
+
+// `always_in_range` says that the address is inside the buffer at every point of the stage.
+std::optional<Footprint> FootprintOf(const Stage& stage, const Index& address, int64_t units,
+                                     int64_t size, bool always_in_range) {
+  if (units == 1) return Footprint{size, 0, size};
+  const auto unit = static_cast<VarId>(stage.vars.size());
+  const int64_t rows = stage.rows() / units;
+  const Point point = Delinearize(Index::Var(unit, units) * rows + Index::Var(unit + 1, rows),
+                                  stage.Extents(stage.loops));
+  const Index moving = address.Substitute([&](VarId var) -> std::optional<Index> {
+    const auto place = std::ranges::find(stage.loops, var);
+    if (place == stage.loops.end()) return std::nullopt;
+    return point[place - stage.loops.begin()];
+  });
+  const int64_t step = moving.Stride(unit).value_or(0);
+  if (step <= 0) return std::nullopt;
+  // The first unit cannot read before the buffer, nor the last past it. That bounds every unit, and
+  // more tightly than range() does.
+  if (always_in_range && step * units == size) return Footprint{step, 0, step};
+  const Interval range = (moving - Index::Var(unit, units) * step).range();
+  return Footprint{step, std::min<int64_t>(range.min, 0), std::max(range.max + 1, step)};
+}
+
+bool CoversUnitsExactly(const Stage& stage, int64_t units) {
+  return stage.row_map.halo() == 0 && stage.row_map.scale * units == stage.rows();
+}
+
+std::optional<Footprint> FootprintOfReaders(const Kernel& kernel, BufferId buffer, int64_t size,
+                                            int64_t units) {
+  std::optional<Footprint> all;
+  for (const Stage& reader : kernel.stages) {
+    for (ExprId id = 0; id < reader.exprs.size(); ++id) {
+      const Expr& load = reader.exprs[id];
+      if (load.buffer != buffer) continue;
+      if (!CoversUnitsExactly(reader, kernel.units)) return std::nullopt;
+      const bool is_window =
+          reader.kind == Stage::Kind::kDepthwise && id == reader.contraction.left;
+      const auto one =
+          FootprintOf(reader, load.index, units, size, load.operands.empty() && !is_window);
+      if (!one || (all && all->step != one->step)) return std::nullopt;
+      all = all ? Footprint{one->step, std::min(all->low, one->low), std::max(all->high, one->high)}
+                : one;
+    }
+  }
+  return all;
+}
+
+// The producer's rows that fill `read`, if its rows each fill a piece of the buffer, in order.
+std::optional<RowMap> RowsThatFill(const Stage& producer, Footprint read, int64_t size) {
+  const int64_t least_piece = size / std::gcd(size, producer.rows());
+  if (read.step % least_piece != 0) return std::nullopt;
+  read.low = FloorDiv(read.low, least_piece) * least_piece;
+  read.high = RoundUp(read.high, least_piece);
+  const int64_t piece = std::gcd(std::gcd(read.step, size), std::gcd(read.low, read.high));
+  const int64_t pieces = size / piece;
+  for (const Store& store : producer.stores) {
+    const auto written = FootprintOf(producer, store.address, pieces, size, store.guard == kNone);
+    if (!written || written->step != piece || written->low != 0 || written->high != piece) {
+      return std::nullopt;
+    }
+  }
+  const int64_t rows = producer.rows() / pieces;
+  return RowMap{read.step / piece * rows, read.low / piece * rows,
+                (read.high - read.step) / piece * rows};
+}
+
+std::vector<int64_t> DivisorsDescending(int64_t n) {
+  std::vector<int64_t> divisors;
+  for (int64_t d = 1; d * d <= n; ++d) {
+    if (n % d != 0) continue;
+    divisors.push_back(d);
+    if (d * d != n) divisors.push_back(n / d);
+  }
+  std::ranges::sort(divisors, std::greater());
+  return divisors;
+}
+
+// The fewest units that the joined kernel may be left with; nothing if joining cannot pay.
+std::optional<int64_t> LeastUnits(const Kernel& kernel, const Stage& producer,
+                                  const Target& target) {
+  if (kernel.stages.size() >= kMostStages) return std::nullopt;
+  double cycles = 0;
+  int64_t reread = 0;
+  bool has_contraction = false;
+  bool has_few_rows = false;
+  const auto add = [&](const Stage& stage) {
+    cycles += StageCycles(stage, target);
+    reread += RereadBytes(stage);
+    has_contraction |= stage.is_contraction();
+    has_few_rows |= stage.kind == Stage::Kind::kProduct && stage.rows() < kLeastFusedProductRows;
+  };
+  std::ranges::for_each(kernel.stages, add);
+  add(producer);
+  if (has_few_rows || !FitsBesideScratch(reread, target)) return std::nullopt;
+  return has_contraction || cycles >= kLeastParallelKernelCycles ? kLeastUnits : 1;
+}
+
+bool Join(Kernel& kernel, Stage& producer, Buffer& buffer, const Target& target) {
+  const std::optional<int64_t> least_units = LeastUnits(kernel, producer, target);
+  if (!least_units) return false;
+  for (int64_t units : DivisorsDescending(kernel.units)) {
+    if (units < *least_units) break;
+    const auto read = FootprintOfReaders(kernel, producer.stores[0].buffer, buffer.size, units);
+    const auto rows = read ? RowsThatFill(producer, *read, buffer.size) : std::nullopt;
+    if (!rows) continue;
+    if ((read->high - read->low) * SizeOf(buffer.dtype) > target.l2_bytes / 2) return false;
+    // Rolling rows cost a copy per tile, which pays only if the whole would not stay in the cache.
+    const bool is_batched = producer.is_contraction() && producer.loops.size() > 1 &&
+                            producer.extent(producer.contraction.batch) > 1;
+    if (rows->halo() > 0 && (buffer.bytes() <= target.l2_bytes / 2 || is_batched)) return false;
+
+    for (Stage& stage : kernel.stages) stage.row_map.scale *= kernel.units / units;
+    kernel.units = units;
+    producer.row_map = *rows;
+    kernel.stages.insert(kernel.stages.begin(), std::move(producer));
+    buffer.space = Buffer::Space::kScratch;
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void GroupStages(Program& program, const Target& target) {
+  const std::vector<AccessCount> counts = CountAccesses(program);
+  ForEachBlock(program.steps, [&](Block& block) {
+    struct Readers {
+      int kernel = kNone;  // The last one seen,
+      int loads = 0;       // and how many loads it had, counted in a row.
+    };
+    absl::flat_hash_map<BufferId, Readers> readers;
+    for (auto step = block.rbegin(); step != block.rend(); ++step) {
+      if (step->kind != Step::Kind::kLaunch) continue;
+      Kernel& own = program.kernels[step->kernel];
+      own.units = own.stages[0].rows();
+      const BufferId result = own.stages[0].stores[0].buffer;
+      const Readers reader = readers[result];
+      const bool is_private = reader.loads > 0 && reader.loads == counts[result].reads &&
+                              counts[result].writes == own.stages[0].stores.size();
+      int home = step->kernel;
+      if (is_private &&
+          Join(program.kernels[reader.kernel], own.stages[0], program.buffers[result], target)) {
+        own.stages.clear();
+        home = reader.kernel;
+      }
+      ForEachAccess(program.kernels[home].stages[0], [&](BufferId buffer, bool writes) {
+        Readers& known = readers[buffer];
+        if (!writes) known = {home, known.kernel == home ? known.loads + 1 : 1};
+      });
+    }
+    DropEmptyLaunches(program, block);
+  });
+}
+
+}  // namespace tracefuse::plan

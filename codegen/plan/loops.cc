@@ -1,0 +1,217 @@
+// Turns a map's iteration space into loops, and picks the one that runs across a vector's lanes.
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <numeric>
+
+#include "codegen/plan/cost_model.h"
+#include "codegen/plan/transforms.h"
+
+namespace tracefuse::plan {
+namespace {
+
+using Kind = Expr::Kind;
+
+// Rows enough for tasks to be cut evenly.
+constexpr int64_t kAmpleRows = 64;
+constexpr int kMostLanes = 64;
+constexpr double kHorizontalCycles = 8;
+// Bodies up to these costs work on four or two registers at once, to hide latency.
+constexpr double kMostCyclesUnrolledFourfold = 6;
+constexpr double kMostCyclesUnrolledTwofold = 90;
+// Below this many points, unrolling would only cost compile time.
+constexpr int64_t kLeastUnrolledPoints = 2048;
+
+// Replaces `list` by variables of these extents, which cover the same points in the same order.
+std::vector<VarId> Refactor(Stage& stage, const std::vector<VarId>& list, DimsView extents) {
+  const std::vector<VarId> vars = stage.AddVars(extents);
+  stage.Substitute(list, Linearize(stage.At(vars), extents));
+  return vars;
+}
+
+// As few loops as need no division.
+std::vector<VarId> Simplest(Stage& stage, const std::vector<VarId>& list, int lanes) {
+  Dims extents = {ElementCount(stage.Extents(list))};
+  // A bounds test that is the same in all lanes needs no mask, so a long last axis stays apart.
+  const bool has_tests =
+      std::ranges::any_of(stage.exprs, [](const Expr& e) { return e.kind == Kind::kInRange; });
+  if (has_tests && list.size() > 1 && stage.extent(list.back()) >= lanes) {
+    extents = {extents[0] / stage.extent(list.back()), stage.extent(list.back())};
+  }
+  std::vector<VarId> vars = Refactor(stage, list, extents);
+  stage.SplitAtDivisions(vars);
+  return vars;
+}
+
+// Weighs the ways to vectorise a stage.
+class VectorCosts {
+ public:
+  struct Choice {
+    VarId var = kNone;
+    double cycles = std::numeric_limits<double>::infinity();
+    bool gathers = false;
+  };
+
+  VectorCosts(const Stage& stage, int lanes) : stage_(stage), lanes_(lanes) {
+    owners_.assign(stage.exprs.size(), kNone);
+    for (ExprId id = 0; id < stage.exprs.size(); ++id) {
+      if (stage.exprs[id].kind != Kind::kReduce) continue;
+      const std::vector<bool> inside = Dependents(stage.exprs[id].vars);
+      for (ExprId other = 0; other < id; ++other) {
+        if (inside[other]) owners_[other] = id;
+      }
+    }
+  }
+
+  // The cycles per point of the stage's loops, if `var` is one of them or kNone. If it is one of
+  // the variables of `reduction`: the cycles of that reduction.
+  Choice Of(VarId var, ExprId reduction = kNone) const {
+    const std::vector<bool> varies = Dependents({var});
+    Choice choice{var, 0};
+    for (ExprId id = 0; id < stage_.exprs.size(); ++id) {
+      const Expr& expr = stage_.exprs[id];
+      const ExprId owner = expr.kind == Kind::kReduce ? id : owners_[id];
+      if (reduction != kNone ? owner != reduction : var == kNone && owner != kNone) continue;
+      const double cycles =
+          expr.kind == Kind::kLoad ? Access(expr.index, varies, choice) : ExprCycles(expr);
+      choice.cycles +=
+          cycles * (owner == kNone ? 1 : ElementCount(stage_.Extents(stage_.exprs[owner].vars)));
+    }
+    for (size_t i = 0; i < stage_.stores.size() && reduction == kNone; ++i) {
+      choice.cycles += 2 * Access(stage_.stores[i].address, varies, choice);
+    }
+    if (var == kNone) return choice;
+    choice.cycles *= 1.0 * CeilDiv(stage_.extent(var), lanes_) / stage_.extent(var);
+    if (reduction != kNone) choice.cycles += kHorizontalCycles;
+    return choice;
+  }
+
+  Choice Best(const std::vector<VarId>& candidates, ExprId reduction = kNone) const {
+    Choice best;
+    for (VarId var : candidates) {
+      if (stage_.vars[var].ordered || stage_.extent(var) == 1) continue;
+      if (const Choice choice = Of(var, reduction); choice.cycles <= best.cycles) best = choice;
+    }
+    return best;
+  }
+
+ private:
+  // Which expressions depend on any of `vars`.
+  std::vector<bool> Dependents(const std::vector<VarId>& vars) const {
+    std::vector<bool> depends(stage_.exprs.size());
+    for (ExprId id = 0; id < depends.size(); ++id) {
+      const Expr& expr = stage_.exprs[id];
+      bool any = std::ranges::any_of(expr.operands, [&](ExprId e) { return depends[e]; });
+      any |= ReadsData(expr.index, depends);
+      expr.index.ForEachVar([&](VarId var) { any |= std::ranges::count(vars, var) > 0; });
+      depends[id] = any;
+    }
+    return depends;
+  }
+
+  bool ReadsData(const Index& index, const std::vector<bool>& among) const {
+    bool reads = false;
+    index.ForEachVar([&](VarId var) {
+      reads |= stage_.vars[var].source != kNone && among[stage_.vars[var].source];
+    });
+    return reads;
+  }
+
+  double Access(const Index& address, const std::vector<bool>& varies, Choice& choice) const {
+    if (choice.var == kNone) return 0.5;
+    const std::optional<int64_t> stride = address.Stride(choice.var);
+    if (stride && !ReadsData(address, varies) && *stride >= -1 && *stride <= kMostShuffledStride) {
+      return *stride == 0 || *stride == 1 ? 0.5 : 1.0 * std::abs(*stride);
+    }
+    choice.gathers = true;
+    return 2.0 + std::min<int64_t>(lanes_, stage_.extent(choice.var));
+  }
+
+  const Stage& stage_;
+  int lanes_;
+  std::vector<ExprId> owners_;  // The reduction that each expression is inside.
+};
+
+void Vectorize(Stage& stage, const std::vector<VarId>& loops, const Target& target) {
+  const int native = NativeLanes(stage, target);
+  if (native == 1) return;
+  const VectorCosts costs(stage, native);
+  const auto lanes_for = [&](const VectorCosts::Choice& choice, int64_t points) {
+    const double body = BodyCycles(stage) * (target.vector_registers < 32 ? 2 : 1);
+    int unroll = body <= kMostCyclesUnrolledFourfold ? 4 : 2;
+    if (body > kMostCyclesUnrolledTwofold || choice.gathers || stage.stores.size() > 1 ||
+        points < kLeastUnrolledPoints) {
+      unroll = 1;
+    }
+    const auto whole = static_cast<int64_t>(std::bit_ceil<uint64_t>(stage.extent(choice.var)));
+    return static_cast<int>(std::min<int64_t>({int64_t{native} * unroll, kMostLanes, whole}));
+  };
+
+  int64_t terms = 1;
+  double with_scalar_loops = costs.Of(kNone).cycles;
+  std::vector<std::pair<ExprId, VectorCosts::Choice>> reductions;
+  for (ExprId id = 0; id < stage.exprs.size(); ++id) {
+    if (stage.exprs[id].kind != Kind::kReduce) continue;
+    terms = std::max(terms, ElementCount(stage.Extents(stage.exprs[id].vars)));
+    with_scalar_loops +=
+        reductions.emplace_back(id, costs.Best(stage.exprs[id].vars, id)).second.cycles;
+  }
+  const int64_t points = ElementCount(stage.Extents(loops)) * terms;
+  const VectorCosts::Choice best = costs.Best(loops);
+  if (best.var != kNone && best.cycles < with_scalar_loops) {
+    stage.vector_var = best.var;
+    stage.lanes = lanes_for(best, points);
+    return;
+  }
+  for (const auto& [id, choice] : reductions) {
+    stage.exprs[id].vector_var = choice.var;
+    if (choice.var != kNone) stage.exprs[id].lanes = lanes_for(choice, points);
+  }
+}
+
+void ArrangeMap(Stage& stage, bool is_alone, const Target& target) {
+  const int lanes = NativeLanes(stage, target);
+  for (Expr& expr : stage.exprs) {
+    if (expr.kind == Kind::kReduce) expr.vars = Simplest(stage, expr.vars, lanes);
+  }
+  const int64_t points = stage.rows();
+  RowMap& map = stage.row_map;
+  // The row loop must be at least as fine as the ranges that the kernel asks for.
+  const int64_t grain = std::gcd(std::gcd(points, map.scale), std::gcd(map.low, map.high));
+  std::vector<VarId> loops = Simplest(stage, stage.loops, lanes);
+  if (!is_alone && stage.extent(loops[0]) % (points / grain) != 0) {
+    loops = Refactor(stage, loops, {points / grain, grain});
+    std::vector<VarId> rest = {loops.back()};
+    stage.SplitAtDivisions(rest);
+    loops.pop_back();
+    loops.insert(loops.end(), rest.begin(), rest.end());
+  }
+  const size_t divisible = loops.size();
+  loops.insert(loops.end(), stage.inner_loops.begin(), stage.inner_loops.end());
+  Vectorize(stage, loops, target);
+
+  std::vector<VarId> rows = {loops[0]};
+  while (is_alone && rows.size() < divisible && rows.back() != stage.vector_var &&
+         loops[rows.size()] != stage.vector_var && ElementCount(stage.Extents(rows)) < kAmpleRows) {
+    rows.push_back(loops[rows.size()]);
+  }
+  stage.inner_loops.assign(loops.begin() + std::ssize(rows), loops.end());
+  stage.loops = rows.size() > 1 ? Refactor(stage, rows, {ElementCount(stage.Extents(rows))}) : rows;
+  std::erase_if(stage.inner_loops, [&](VarId var) { return stage.extent(var) == 1; });
+  const int64_t row = points / stage.rows();
+  if (!is_alone) map = {map.scale / row, map.low / row, map.high / row};
+  stage.Compact();
+}
+
+}  // namespace
+
+void ArrangeLoops(Kernel& kernel, const Target& target) {
+  const bool is_alone = kernel.stages.size() == 1;
+  for (Stage& stage : kernel.stages) {
+    if (stage.kind == Stage::Kind::kMap) ArrangeMap(stage, is_alone, target);
+    if (stage.is_contraction()) stage.lanes = NativeLanes(stage, target);
+    if (is_alone) kernel.units = stage.rows();
+  }
+}
+
+}  // namespace tracefuse::plan

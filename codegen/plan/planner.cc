@@ -1,0 +1,58 @@
+#include "codegen/plan/planner.h"
+
+#include "codegen/plan/fusion.h"
+#include "codegen/plan/transforms.h"
+#include "graph/status.h"
+
+namespace tracefuse::plan {
+namespace {
+
+// Holds for any graph that passes, so that no size or address in a plan can overflow.
+absl::Status CheckPlannable(const Graph& graph) {
+  // A value that is fused away may be larger than memory, within reason.
+  constexpr int64_t kMostElements = kMaxTensorBytes * 16;
+  for (const Node* node : graph.nodes()) {
+    if (node->primitive() == Primitive::kNone) return InvalidArgument(*node, " is no primitive");
+    for (const Type& type : node->spec().types) {
+      if (!IsNumeric(type.dtype) || !type.shape.is_static()) {
+        return InvalidArgument(*node, " gives ", type, ", which generated code cannot hold");
+      }
+      if (ElementCount(type.shape.dims()) > kMostElements) {
+        return absl::ResourceExhaustedError(Cat(*node, " gives ", type,
+                                                ", which is too large: ", "the memory limit is ",
+                                                kMaxTensorBytes >> 30, " GiB"));
+      }
+    }
+    for (const Graph* inner : InnerGraphs(*node)) TRACEFUSE_RETURN_IF_ERROR(CheckPlannable(*inner));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options) {
+  TRACEFUSE_RETURN_IF_ERROR(CheckPlannable(primitives));
+
+  // One stage, in a kernel of its own, for each value that is worth storing.
+  Program program = Fuse(primitives, options);
+
+  // These two move stages down to their readers. That is safe only while nothing that has been read
+  // is written again, so they come before buffers are shared.
+  MergeEpilogues(program);
+  GroupStages(program, options.target);
+  ElideCopies(program);
+
+  // Grouping has fixed each kernel's units, so loops can be arranged round them.
+  for (Kernel& kernel : program.kernels) ArrangeLoops(kernel, options.target);
+  ChooseTiles(program, options.target);
+  PlaceBuffers(program);
+
+  if (program.arena_bytes > kMaxTensorBytes) {
+    return absl::ResourceExhaustedError(Cat("one call needs ", program.arena_bytes >> 30,
+                                            " GiB of memory, which is too large: the limit is ",
+                                            kMaxTensorBytes >> 30, " GiB"));
+  }
+  return program;
+}
+
+}  // namespace tracefuse::plan

@@ -1,0 +1,20 @@
+// From a graph of primitives to a plan.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "codegen/plan/program.h"
+#include "codegen/plan/target.h"
+#include "graph/graph.h"
+
+namespace tracefuse::plan {
+
+struct Options {
+  Target target;
+  bool winograd = true;
+  // Lays weights out as for a batch of one, so that plans for several batch sizes can share them.
+  bool batch_independent_weights = false;
+};
+
+absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options);
+
+}  // namespace tracefuse::plan

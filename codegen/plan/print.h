@@ -1,0 +1,19 @@
+// Plans as text.
+#pragma once
+
+#include <string>
+
+#include "codegen/plan/program.h"
+
+namespace tracefuse::plan {
+
+// For people and for tests.
+std::string ToString(const Program& program);
+
+// "pad | convolution+map".
+std::string Label(const Kernel& kernel);
+
+// Everything that a kernel's code depends on. Kernels with equal keys share their code.
+std::string CodeKey(const Program& program, const Kernel& kernel);
+
+}  // namespace tracefuse::plan

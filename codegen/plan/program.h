@@ -1,0 +1,132 @@
+// A plan: buffers, kernels, and the steps that launch them. Plain data, with no MLIR.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "codegen/plan/stage.h"
+#include "graph/tensor.h"
+
+namespace tracefuse::plan {
+
+// The layout of a product's constant right operand: [batch][column / panel][depth][column % panel],
+// with the last panel filled up with zeros.
+struct Packing {
+  int64_t batches = 1;
+  int64_t depth = 1;
+  int64_t columns = 1;
+  int64_t panel = 1;
+  // Where an element is in the tensor.
+  int64_t offset = 0;
+  int64_t batch_stride = 0;
+  int64_t depth_stride = 0;
+  int64_t column_stride = 0;
+  // If set, the tensor is a 3x3 filter, and the batches are its Winograd transform for output tiles
+  // of this width.
+  int winograd_tile = 0;
+
+  int64_t size() const { return batches * RoundUp(columns, panel) * depth; }
+  Index Address(const Index& batch, const Index& level, const Index& column) const {
+    return ((batch * CeilDiv(columns, panel) + column / panel) * depth + level) * panel +
+           column % panel;
+  }
+  bool operator==(const Packing&) const = default;
+};
+
+// A flat array.
+struct Buffer {
+  enum class Space : uint8_t { kArena, kConstant, kInput, kOutput, kScratch };
+
+  Space space = Space::kArena;
+  DType dtype = DType::kInvalid;
+  int64_t size = 0;  // In elements. A scratch buffer holds only a window of them at a time.
+  // A byte offset into the arena or a thread's scratch, or which input or output it is.
+  int64_t position = 0;
+  Tensor contents;  // A constant's, before packing.
+  std::optional<Packing> packing;
+
+  int64_t bytes() const { return size * SizeOf(dtype); }
+};
+
+// Stages that run one after the other on a tile, for each of a grid of tiles. Every stage but the
+// last stores into scratch memory.
+struct Kernel {
+  std::vector<Stage> stages;
+  // Task row r takes `tile` units from r * tile; the last takes all that are left.
+  int64_t units = 1;
+  int64_t tile = 1;
+  int64_t row_tasks = 1;
+  // A lone stage's columns are divided in the same way.
+  int64_t column_tile = 0;
+  int64_t column_tasks = 1;
+  bool column_major = false;  // Whether consecutive tasks share columns rather than rows.
+  bool parallel = false;
+
+  int64_t tasks() const { return row_tasks * column_tasks; }
+  int64_t last_tile() const { return units - (row_tasks - 1) * tile; }
+};
+
+struct Step;
+using Block = std::vector<Step>;
+
+struct Step {
+  enum class Kind : uint8_t {
+    kLaunch,
+    kCopy,    // From buffers[0] to buffers[1].
+    kCheck,   // As Primitive::kCheck, on buffers[0] and buffers[1].
+    kLoop,    // Runs blocks[0], and while that leaves buffers[0] true, blocks[1] and again.
+    kBranch,  // Runs the block that buffers[0] names, or the last.
+  };
+
+  Kind kind = Kind::kLaunch;
+  int kernel = kNone;
+  std::vector<BufferId> buffers;
+  std::vector<Block> blocks;
+  std::string message;
+};
+
+struct Program {
+  std::vector<Buffer> buffers;
+  std::vector<Kernel> kernels;  // Each has one step that launches it; a merged one is left empty.
+  Block steps;
+  int64_t arena_bytes = 0;
+  int64_t scratch_bytes = 0;
+
+  BufferId AddBuffer(Buffer buffer);
+};
+
+using AccessVisitor = absl::FunctionRef<void(BufferId buffer, bool writes)>;
+
+// These visit each load and store, reads first, also in the blocks of a step.
+void ForEachAccess(const Stage& stage, AccessVisitor visit);
+void ForEachAccess(const Program& program, const Step& step, AccessVisitor visit);
+
+// Visits `block` and those inside it, inner ones first.
+void ForEachBlock(Block& block, absl::FunctionRef<void(Block&)> visit);
+// Visits the steps of `block` and of those inside it, in order.
+void ForEachStep(const Block& block, absl::FunctionRef<void(const Step&)> visit);
+
+// How often a buffer is loaded from and stored to, counting places in the program.
+struct AccessCount {
+  int reads = 0;
+  int writes = 0;
+  bool operator==(const AccessCount&) const = default;
+};
+std::vector<AccessCount> CountAccesses(const Program& program);
+
+// The buffers that a stage touches, in a fixed order.
+std::vector<BufferId> BuffersOf(const Stage& stage);
+// Those that a launch hands to the kernel: all but scratch.
+std::vector<BufferId> OperandsOf(const Program& program, const Kernel& kernel);
+
+// The user's nodes that a kernel computes.
+std::vector<std::string> OriginsOf(const Kernel& kernel);
+
+// For a stage that stores into scratch memory: so many elements for so many rows, in lowest terms.
+std::pair<int64_t, int64_t> RowSize(const Program& program, const Stage& stage);
+
+// Removes the steps that launch an empty kernel.
+void DropEmptyLaunches(const Program& program, Block& block);
+
+}  // namespace tracefuse::plan

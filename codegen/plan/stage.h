@@ -1,0 +1,171 @@
+// A stage: one loop nest, with the scalar formula that it evaluates and where the results go.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "codegen/plan/index.h"
+#include "graph/dtype.h"
+#include "graph/primitive.h"
+
+namespace tracefuse::plan {
+
+using BufferId = int;
+using ExprId = int;
+inline constexpr int kNone = -1;
+
+struct Expr {
+  enum class Kind : uint8_t {
+    kLiteral,      // `bits`.
+    kIndex,        // `index`, as a number.
+    kInRange,      // low <= index < high.
+    kLoad,         // buffer[index]. With an operand that is false: zero, and memory is not read.
+    kAlias,        // Its operand. Compact removes these.
+    kOp,           // An elementwise primitive.
+    kCombine,      // `combiner` on two operands.
+    kReduce,       // `combiner` on its operand, over all values of `vars`.
+    kAccumulator,  // The contraction's sum.
+  };
+
+  Kind kind = Kind::kLiteral;
+  DType dtype = DType::kInvalid;
+  absl::InlinedVector<ExprId, 3> operands;
+  Primitive op = Primitive::kNone;
+  Combiner combiner = Combiner::kAdd;
+  // For a product: whether the sum that reads it may skip its rounding. This follows from the graph
+  // alone, so a value that is computed in two stages has the same bits in both.
+  bool contracts = false;
+  uint64_t bits = 0;
+  BufferId buffer = kNone;
+  Index index;
+  int64_t low = 0;
+  int64_t high = 0;
+  std::vector<VarId> vars;
+  // A reduction's own vector loop, in a stage that has none.
+  VarId vector_var = kNone;
+  int lanes = 1;
+};
+
+struct Variable {
+  int64_t extent = 1;
+  // If set, this is no loop: it is that integer, clamped into [0, extent).
+  ExprId source = kNone;
+  bool ordered = false;  // Whether an iteration may read what an earlier one stored.
+};
+
+struct Store {
+  BufferId buffer = kNone;
+  Index address;
+  ExprId value = kNone;
+  ExprId guard = kNone;
+};
+
+// The sum of left * right over `depth`, for each batch, row and column. The rest of the stage is
+// its epilogue. Both operands are loads, in the accumulator's dtype, and consecutive columns of
+// `right` are neighbours within any vector.
+struct Contraction {
+  ExprId left = kNone;
+  ExprId right = kNone;
+  VarId batch = kNone;
+  VarId row = kNone;
+  VarId column = kNone;
+  std::vector<VarId> depth;
+  bool right_is_packed = false;  // In panels, whose padding may be read.
+  // The micro-kernel holds this many rows of this many vectors in registers.
+  int tile_rows = 1;
+  int tile_vectors = 1;
+  // How much of the next columns' weights each level of each register tile fetches ahead.
+  int64_t prefetch_bytes = 0;
+};
+
+// What makes a contraction a depthwise convolution. Its batch is then a line of an output image,
+// its row a pixel of that line, and its depth the window's two axes. `left` varies with the column
+// too, and its address is meaningful only inside the input image.
+struct Window {
+  int64_t output_height = 1;
+  Dims input;  // These have the height, then the width.
+  Dims strides;
+  Dims dilations;
+  Dims low;
+};
+
+// The rows that a stage computes for the kernel's units [a, b) are
+// [a * scale + low, b * scale + high), as far as it has them. `low` and `high` make a halo.
+struct RowMap {
+  int64_t scale = 1;
+  int64_t low = 0;
+  int64_t high = 0;
+
+  int64_t halo() const { return high - low; }
+};
+
+struct Stage {
+  enum class Kind : uint8_t {
+    kMap,        // Evaluates the stores at every point.
+    kProduct,    // A contraction whose left operand is the same for all columns.
+    kDepthwise,  // A contraction with a window.
+    // Per row, stores the positions of the smallest keys. The keys are the store's value, over the
+    // first inner loop; the second runs over the result.
+    kSort,
+  };
+
+  Kind kind = Kind::kMap;
+  std::vector<Variable> vars;
+  std::vector<Expr> exprs;
+  std::vector<Store> stores;
+  // Outermost first. The points of `loops`, in order, are the rows that tasks divide.
+  std::vector<VarId> loops;
+  std::vector<VarId> inner_loops;
+  Contraction contraction;
+  Window window;
+
+  // A map's vector loop. If it is an inner loop, tasks may divide it too, as a contraction's
+  // column.
+  VarId vector_var = kNone;
+  int lanes = 1;
+  RowMap row_map;
+
+  bool takes_epilogue = false;       // Whether a sole elementwise reader should be merged into it.
+  std::string label = "map";         // What it does, for people.
+  std::vector<std::string> origins;  // The user's nodes.
+  std::string boundary;              // Why its result is stored.
+
+  bool is_contraction() const { return kind == Kind::kProduct || kind == Kind::kDepthwise; }
+  int64_t extent(VarId var) const { return vars[var].extent; }
+  Dims Extents(const std::vector<VarId>& list) const;
+  int64_t rows() const { return ElementCount(Extents(loops)); }
+  Index At(VarId var) const { return Index::Var(var, extent(var)); }
+  Point At(const std::vector<VarId>& list) const;
+  // The variable that tasks may divide besides the rows, or kNone.
+  VarId column() const;
+
+  VarId AddVar(int64_t extent);
+  std::vector<VarId> AddVars(DimsView extents);
+  void AddOrigin(const std::string& origin);
+
+  ExprId Add(Expr expr);
+  ExprId Literal(DType dtype, double value);
+  ExprId Identity(DType dtype, Combiner combiner);
+  ExprId Load(DType dtype, BufferId buffer, Index address, ExprId guard = kNone);
+  ExprId Op(Primitive op, DType dtype, absl::InlinedVector<ExprId, 3> operands);
+  ExprId Convert(ExprId x, DType dtype);
+  ExprId Combine(Combiner combiner, ExprId a, ExprId b);
+  // `guard` and 0 <= index < size. kNone stands for true, here and in Select.
+  ExprId Within(const Index& index, int64_t size, ExprId guard = kNone);
+  ExprId Select(ExprId guard, ExprId if_true, ExprId if_false);
+
+  // Visits the index of every expression and store.
+  void ForEachIndex(absl::FunctionRef<void(Index&)> visit);
+  // Replaces `list` by the point at `position` of its extents.
+  void Substitute(const std::vector<VarId>& list, const Index& position);
+  // Splits variables of `list` wherever that removes a division.
+  void SplitAtDivisions(std::vector<VarId>& list);
+  // Puts operands before their users, and drops aliases, repeats and what no store needs.
+  void Compact();
+};
+
+// The bits of the combiner's identity.
+uint64_t IdentityBits(DType dtype, Combiner combiner);
+
+}  // namespace tracefuse::plan

@@ -1,0 +1,64 @@
+#include "codegen/plan/target.h"
+
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "graph/status.h"
+#include "runtime/core/cpu_level.h"
+
+namespace tracefuse::plan {
+namespace {
+
+constexpr const char* kX86 = "x86_64-linux-gnu";
+constexpr const char* kArm = "aarch64-linux-gnu";
+#if defined(__x86_64__)
+constexpr absl::string_view kHostTriple = kX86;
+#else
+constexpr absl::string_view kHostTriple = kArm;
+#endif
+
+constexpr Target kTargets[] = {
+    {kX86, "x86-64-v2", "x86-64-v2", 2, 16, 16, false, false, 32 << 10, 256 << 10},
+    {kX86, "x86-64-v3", "x86-64-v3", 3, 32, 16, true, false, 32 << 10, 512 << 10},
+    {kX86, "x86-64-v4", "x86-64-v4", 4, 64, 32, true, true, 32 << 10, 1024 << 10},
+    {kArm, "armv8-a", "generic", 1, 16, 32, true, false, 32 << 10, 512 << 10},
+};
+
+// Levels are also known by their vector extensions.
+absl::string_view CanonicalLevel(absl::string_view level) {
+  if (level == "sse4") return "x86-64-v2";
+  if (level == "avx2") return "x86-64-v3";
+  if (level == "avx512") return "x86-64-v4";
+  return level == "neon" ? "armv8-a" : level;
+}
+
+}  // namespace
+
+absl::Span<const Target> AllTargets() { return kTargets; }
+
+bool RunsOnHost(const Target& target) {
+  static const int kHostLevel = tracefuse_cpu_level();
+  return target.triple == kHostTriple && target.runtime_level <= kHostLevel;
+}
+
+absl::StatusOr<Target> FindTarget(const std::string& triple, const std::string& level) {
+  const std::string wanted = absl::StrReplaceAll(triple.empty() ? kHostTriple : triple,
+                                                 {{"-unknown-", "-"}, {"-pc-", "-"}});
+  std::vector<std::string> levels;
+  const Target* best = nullptr;
+  for (const Target& target : kTargets) {
+    if (target.triple != wanted) continue;
+    if (target.level == CanonicalLevel(level)) return target;
+    if (best == nullptr || RunsOnHost(target)) best = &target;
+    levels.emplace_back(target.level);
+  }
+  if (best == nullptr) {
+    return InvalidArgument("unknown target '", triple, "': choose ", kX86, " or ", kArm);
+  }
+  if (level.empty()) return *best;
+  return InvalidArgument("unknown CPU level '", level, "' for ", wanted, ": choose from ",
+                         absl::StrJoin(levels, ", "));
+}
+
+}  // namespace tracefuse::plan

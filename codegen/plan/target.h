@@ -1,0 +1,40 @@
+// What planning and emission know of a processor. They read this, never the host.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "graph/dtype.h"
+
+namespace tracefuse::plan {
+
+inline constexpr int64_t kCacheLineBytes = 64;
+
+struct Target {
+  const char* triple;
+  const char* level;  // What users call it.
+  const char* llvm_cpu;
+  int runtime_level;  // The least tracefuse_cpu_level() that runs it.
+  int vector_bytes;
+  int vector_registers;
+  bool has_fma;
+  bool has_masks;  // Whether a masked load or store costs no more than a plain one.
+  // Per core: the least that processors of this level commonly have.
+  int64_t l1_bytes;
+  int64_t l2_bytes;
+
+  int Lanes(DType dtype) const { return vector_bytes / SizeOf(dtype); }
+};
+
+// Each triple's levels, oldest first.
+absl::Span<const Target> AllTargets();
+
+// An empty triple means this machine's. An empty level means the best that this machine runs or,
+// for another triple, the oldest.
+absl::StatusOr<Target> FindTarget(const std::string& triple, const std::string& level);
+
+bool RunsOnHost(const Target& target);
+
+}  // namespace tracefuse::plan

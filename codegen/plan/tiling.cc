@@ -1,0 +1,279 @@
+// Divides each kernel into tasks. The choice is made for no particular thread count: it is the one
+// that does best on two cores and on eight together.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "codegen/plan/cost_model.h"
+#include "codegen/plan/transforms.h"
+
+namespace tracefuse::plan {
+namespace {
+
+constexpr int64_t kMostMapTasks = 256;
+
+bool RowsAreVectors(const Stage& stage) {
+  return stage.kind == Stage::Kind::kMap && stage.vector_var == stage.loops[0];
+}
+
+double KernelCycles(const Kernel& kernel, const Target& target) {
+  double cycles = 0;
+  for (const Stage& stage : kernel.stages) cycles += StageCycles(stage, target);
+  return cycles;
+}
+
+// The rows that a product gets at a time, when a task has `rows` of batch and row together.
+int64_t RowsAtATime(const Stage& stage, int64_t rows) {
+  const int64_t height = stage.extent(stage.contraction.row);
+  return stage.rows() == height ? std::min(rows, height) : std::gcd(rows, height);
+}
+
+class Tiler {
+ public:
+  Tiler(const Program& program, Kernel& kernel, const Target& target)
+      : program_(program), kernel_(kernel), target_(target) {}
+
+  void Run(bool program_is_parallel) {
+    const double cycles = KernelCycles(kernel_, target_);
+    parallel_ = program_is_parallel && cycles >= kLeastParallelKernelCycles;
+    if (std::ranges::any_of(kernel_.stages, &Stage::is_contraction)) {
+      TileContractions(cycles);
+    } else {
+      TileMaps(cycles);
+    }
+    kernel_.parallel = parallel_ && kernel_.tasks() > 1;
+    for (Stage& stage : kernel_.stages) FitToTile(stage);
+  }
+
+ private:
+  // The scratch memory that a tile of `units` needs.
+  double ScratchBytes(int64_t units) const {
+    double bytes = 0;
+    for (size_t i = 0; i + 1 < kernel_.stages.size(); ++i) {
+      const Stage& stage = kernel_.stages[i];
+      bytes += 1.0 * program_.buffers[stage.stores[0].buffer].bytes() / stage.rows() *
+               (units * stage.row_map.scale + stage.row_map.halo());
+    }
+    return bytes;
+  }
+
+  void SetRows(int64_t tile) {
+    kernel_.tile = std::min(tile, kernel_.units);
+    kernel_.row_tasks = CeilDiv(kernel_.units, kernel_.tile);
+  }
+
+  void SetColumns(int64_t tasks, int64_t multiple) {
+    const Stage& stage = kernel_.stages[0];
+    const int64_t columns = stage.extent(stage.column());
+    kernel_.column_tile = RoundUp(CeilDiv(columns, tasks), multiple);
+    kernel_.column_tasks = CeilDiv(columns, kernel_.column_tile);
+  }
+
+  void TileMaps(double cycles) {
+    const auto wanted = std::llround(cycles / kMapTaskCycles);
+    const int64_t tasks = parallel_ ? std::clamp<int64_t>(RoundUp(wanted, 2), 2, kMostMapTasks) : 1;
+    int64_t tile = CeilDiv(kernel_.units, tasks);
+    while (tile > 1 && ScratchBytes(tile) > target_.l1_bytes / 2.0) tile = CeilDiv(tile, 2);
+    for (const Stage& stage : kernel_.stages) {
+      if (!RowsAreVectors(stage)) continue;
+      const int64_t whole = RoundUp(tile, stage.lanes / std::gcd(stage.lanes, stage.row_map.scale));
+      if (ScratchBytes(whole) <= target_.l1_bytes) tile = whole;
+    }
+    SetRows(tile);
+    const Stage& stage = kernel_.stages[0];
+    if (kernel_.stages.size() == 1 && stage.column() != kNone && kernel_.row_tasks * 2 <= tasks) {
+      SetColumns(tasks / kernel_.row_tasks, stage.lanes);
+    }
+  }
+
+  // The cycles of one task of `units`, with all columns, if its operands are at hand.
+  double TaskCycles(int64_t units) const {
+    double cycles = 0;
+    for (size_t i = 0; i < kernel_.stages.size(); ++i) {
+      const Stage& stage = kernel_.stages[i];
+      const int64_t rows = units * stage.row_map.scale;
+      if (stage.kind != Stage::Kind::kProduct) {
+        cycles += stage_cycles_[i] * rows / stage.rows();
+        continue;
+      }
+      const Contraction& c = stage.contraction;
+      const int64_t at_a_time = RowsAtATime(stage, rows);
+      const double parts =
+          1.0 * rows / at_a_time * stage.extent(c.batch) * stage.extent(c.row) / stage.rows();
+      cycles += parts * ChooseMicroTile(stage, at_a_time, target_).cycles;
+    }
+    return cycles;
+  }
+
+  // The cycles that one task of the current grid waits for operands.
+  double TrafficCycles() const {
+    double cycles = 0;
+    double resident = ScratchBytes(kernel_.tile);
+    double reread = 0;
+    for (const Stage& stage : kernel_.stages) {
+      reread += RereadBytes(stage);
+      if (stage.row_map.halo() > 0) cycles += ScratchBytes(0) / kL2Bandwidth * 2;
+    }
+    const Stage& stage = kernel_.stages[0];
+    if (kernel_.stages.size() == 1 && stage.kind == Stage::Kind::kProduct) {
+      const double left = 1.0 *
+                          program_.buffers[stage.exprs[stage.contraction.left].buffer].bytes() *
+                          kernel_.tile / kernel_.units;
+      // Prefetching hides about half of a first read.
+      cycles += left / kL3Bandwidth / 2;
+      resident += left;
+      reread /= kernel_.column_tasks;
+    }
+    const bool stays = resident + reread <= target_.l2_bytes * 7 / 8.0;
+    cycles += reread / (stays ? kL2Bandwidth * 4 : kL3Bandwidth * 2);
+    // Rows that overflow the cache are fetched again for every panel of columns.
+    const double overflow = resident - target_.l2_bytes / 2.0;
+    return cycles + std::max(overflow, 0.0) * 4 / kL3Bandwidth;
+  }
+
+  double Makespan(double full_task, double last_task) const {
+    const double overhead = TrafficCycles() + kTaskCycles;
+    const double full = full_task / kernel_.column_tasks * column_imbalance_ + overhead;
+    const double last = last_task / kernel_.column_tasks + overhead;
+    const double total = ((kernel_.row_tasks - 1) * full + last) * kernel_.column_tasks;
+    if (!parallel_) return total;
+    double cycles = 0;
+    for (int cores : {2, 8}) {
+      // Cores drift apart, so that on average one idles for a part of a task at the end.
+      cycles +=
+          std::max(total / cores, CeilDiv(kernel_.tasks(), cores) * full - (full - last) / 2) +
+          full / 16;
+    }
+    return cycles;
+  }
+
+  void TileContractions(double cycles) {
+    SetRows(kernel_.units);
+    if (cycles < kLeastParallelKernelCycles) return;
+    for (const Stage& stage : kernel_.stages) stage_cycles_.push_back(StageCycles(stage, target_));
+    const Stage& stage = kernel_.stages[0];
+    const bool is_alone = kernel_.stages.size() == 1;
+
+    std::vector<int64_t> tiles;
+    for (int64_t tasks = 1; tasks <= kernel_.units * 2; tasks += std::max<int64_t>(1, tasks / 3)) {
+      for (int multiple : {1, 6, 7, 8}) {
+        const int64_t even = CeilDiv(kernel_.units, tasks == 1 ? 1 : RoundUp(tasks, 2));
+        tiles.push_back(std::min(RoundUp(even, multiple), kernel_.units));
+      }
+      if (cycles / tasks < kTaskCycles * 8) break;
+    }
+    std::ranges::sort(tiles, std::greater());
+    tiles.erase(std::ranges::unique(tiles).begin(), tiles.end());
+
+    double least = std::numeric_limits<double>::infinity();
+    std::tuple<int64_t, int64_t, int64_t> best;
+    for (int64_t tile : tiles) {
+      SetRows(tile);
+      const double full = TaskCycles(tile);
+      const double last = TaskCycles(kernel_.last_tile());
+      // All tasks share one micro-kernel, which a short last tile would shrink.
+      if (kernel_.last_tile() * 2 < tile && last / kernel_.last_tile() > full / tile * 1.5)
+        continue;
+      const int64_t width = is_alone ? stage.lanes * MicroTileFor(stage).vectors : 0;
+      for (int64_t columns = 1; columns <= (is_alone ? 32 : 1); columns *= 2) {
+        if (is_alone) {
+          SetColumns(columns, width);
+          const int64_t all = stage.extent(stage.column());
+          column_imbalance_ = 1.0 * std::min(kernel_.column_tile, all) * kernel_.column_tasks / all;
+        }
+        if (const double makespan = Makespan(full, last); makespan < least) {
+          least = makespan;
+          best = {tile, columns, width};
+        }
+      }
+    }
+    SetRows(std::get<0>(best));
+    if (!is_alone) return;
+    SetColumns(std::get<1>(best), std::get<2>(best));
+    // A thread's tasks are consecutive, so it reads only its share of the larger operand.
+    const Contraction& c = stage.contraction;
+    kernel_.column_major = program_.buffers[stage.exprs[c.right].buffer].size >
+                               program_.buffers[stage.exprs[c.left].buffer].size &&
+                           stage.rows() == stage.extent(c.row);
+  }
+
+  // The best micro-kernel that is no taller than the fewest rows which any task gives the stage.
+  MicroTile MicroTileFor(const Stage& stage) const {
+    const RowMap& map = stage.row_map;
+    const int64_t usual = RowsAtATime(stage, kernel_.tile * map.scale);
+    int64_t fewest = usual;
+    const int64_t first = map.halo() > 0 ? 0 : kernel_.row_tasks - 1;
+    for (int64_t task = first; task < kernel_.row_tasks; ++task) {
+      const int64_t unit = task * kernel_.tile;
+      const int64_t end = std::min(unit + kernel_.tile, kernel_.units) * map.scale + map.high;
+      for (int64_t begin : {unit * map.scale + map.low, unit * map.scale + map.high}) {
+        const int64_t rows = std::min(end, stage.rows()) - std::max<int64_t>(begin, 0);
+        if (rows > 0) fewest = std::min(fewest, RowsAtATime(stage, rows));
+      }
+    }
+    const MicroTile tile = ChooseMicroTile(stage, usual, target_);
+    const bool fits = tile.rows <= fewest || stage.kind == Stage::Kind::kDepthwise;
+    return fits ? tile : ChooseMicroTile(stage, fewest, target_);
+  }
+
+  // Spreads the fetching of the next columns' weights over the register tiles of these. A lone
+  // register tile reads its weights in order, which the hardware follows by itself.
+  int64_t PrefetchBytes(const Stage& stage) const {
+    const Contraction& c = stage.contraction;
+    const int64_t tiles =
+        CeilDiv(RowsAtATime(stage, kernel_.tile * stage.row_map.scale), c.tile_rows);
+    if (!c.right_is_packed || tiles == 1 ||
+        program_.buffers[stage.exprs[c.right].buffer].bytes() <= target_.l1_bytes) {
+      return 0;
+    }
+    return CeilDiv(int64_t{c.tile_vectors} * target_.vector_bytes, tiles);
+  }
+
+  void FitToTile(Stage& stage) const {
+    const RowMap& map = stage.row_map;
+    if (stage.is_contraction()) {
+      const MicroTile tile = MicroTileFor(stage);
+      stage.contraction.tile_rows = tile.rows;
+      stage.contraction.tile_vectors = tile.vectors;
+      stage.contraction.prefetch_bytes = PrefetchBytes(stage);
+    } else if (RowsAreVectors(stage)) {
+      // Every range must start and end on a whole vector, except at the end of the rows.
+      int64_t grain = std::gcd(map.low, map.high);
+      if (kernel_.row_tasks > 1) grain = std::gcd(grain, kernel_.tile * map.scale);
+      const int64_t end = kernel_.units * map.scale + map.high;
+      if (end < stage.rows()) grain = std::gcd(grain, end);
+      stage.lanes = static_cast<int>(std::gcd(stage.lanes, grain));
+    }
+  }
+
+  const Program& program_;
+  Kernel& kernel_;
+  const Target& target_;
+  bool parallel_ = false;
+  std::vector<double> stage_cycles_;
+  double column_imbalance_ = 1;  // The widest task's columns over the average.
+};
+
+double BlockCycles(const Program& program, const Block& block, const Target& target) {
+  double cycles = 0;
+  for (const Step& step : block) {
+    if (step.kernel != kNone) cycles += KernelCycles(program.kernels[step.kernel], target);
+    for (const Block& inner : step.blocks) {
+      cycles +=
+          BlockCycles(program, inner, target) * (step.kind == Step::Kind::kLoop ? kLoopTrips : 1);
+    }
+  }
+  return cycles;
+}
+
+}  // namespace
+
+void ChooseTiles(Program& program, const Target& target) {
+  const bool parallel = BlockCycles(program, program.steps, target) >= kLeastParallelProgramCycles;
+  for (Kernel& kernel : program.kernels) {
+    if (!kernel.stages.empty()) Tiler(program, kernel, target).Run(parallel);
+  }
+}
+
+}  // namespace tracefuse::plan

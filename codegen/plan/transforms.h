@@ -1,0 +1,27 @@
+// The steps from fused stages to a finished plan, one file each. planner.cc gives their order.
+#pragma once
+
+#include "codegen/plan/program.h"
+#include "codegen/plan/target.h"
+
+namespace tracefuse::plan {
+
+// Moves an elementwise stage into the contraction whose result only it reads.
+void MergeEpilogues(Program& program);
+
+// Joins stages into kernels that pass rows on through scratch memory.
+void GroupStages(Program& program, const Target& target);
+
+// Has results written where they are copied to, which also updates loop state in place.
+void ElideCopies(Program& program);
+
+// Leaves each map one loop over rows, orders the rest, and picks the one that becomes a vector.
+void ArrangeLoops(Kernel& kernel, const Target& target);
+
+// Divides kernels into tasks, and contractions into register tiles.
+void ChooseTiles(Program& program, const Target& target);
+
+// Gives arena and scratch buffers their offsets.
+void PlaceBuffers(Program& program);
+
+}  // namespace tracefuse::plan

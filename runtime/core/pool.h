@@ -1,0 +1,43 @@
+// The kernel ABI, and the threads that share a kernel's tasks.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Runs one task. Tasks are independent, and a task's result does not depend on who runs it.
+//
+// `scratch` belongs to the calling thread and is aligned to 64 bytes. `continues` is nonzero if it
+// is as task - 1 of this launch left it, which spares recomputing a halo.
+typedef void (*tracefuse_kernel)(void* const* operands, int64_t task, int64_t continues,
+                                 void* scratch);
+
+typedef struct {
+  tracefuse_kernel kernel;
+  void* const* operands;
+  char* scratch;  // Thread i has `scratch_bytes` bytes at scratch + i * scratch_bytes.
+  int64_t scratch_bytes;
+} tracefuse_launch;
+
+typedef struct tracefuse_pool tracefuse_pool;
+
+enum { TRACEFUSE_MOST_THREADS = 1024 };
+
+// How many cores this process may run on, up to TRACEFUSE_MOST_THREADS.
+int tracefuse_usable_cores(void);
+
+// Starts threads - 1 workers, since the caller works too. Returns null without the memory. A worker
+// that cannot be started, or that a fork left behind, costs only speed.
+tracefuse_pool* tracefuse_pool_create(int threads);
+void tracefuse_pool_destroy(tracefuse_pool* pool);
+
+// Returns when tasks [0, tasks) have run; tasks < 2^32. One caller at a time. A null pool runs them
+// on the calling thread.
+void tracefuse_pool_run(tracefuse_pool* pool, const tracefuse_launch* launch, int64_t tasks);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,74 @@
+// A compiled program as read-only tables, and the loop that runs them.
+//
+// Every field of a table is 8 bytes wide, so the compiler can write them as plain words.
+#pragma once
+
+#include "runtime/core/pool.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { TRACEFUSE_ALIGNMENT = 64, TRACEFUSE_MESSAGE_BYTES = 1024 };
+
+enum { TRACEFUSE_ARENA, TRACEFUSE_CONSTANTS, TRACEFUSE_INPUT, TRACEFUSE_OUTPUT };
+
+// Where a buffer is.
+typedef struct {
+  int64_t space;
+  int64_t position;  // A byte offset into the arena or the constants; else which input or output.
+} tracefuse_operand;
+
+enum {
+  TRACEFUSE_LAUNCH,             // Runs `count` tasks of kernel `target`, on all threads.
+  TRACEFUSE_LAUNCH_HERE,        // The same, on the calling thread.
+  TRACEFUSE_COPY,               // Copies `count` bytes from operand 0 to operand 1.
+  TRACEFUSE_CHECK,              // Unless bool operand 0, fails with the message at offset `target`.
+  TRACEFUSE_JUMP,               // Goes to step `target`.
+  TRACEFUSE_JUMP_UNLESS,        // Does so unless bool operand 0.
+  TRACEFUSE_JUMP_UNLESS_EQUAL,  // Does so unless int32 operand 0 is `count`.
+};
+
+typedef struct {
+  int64_t kind;
+  int64_t target;
+  int64_t count;
+  int64_t first_operand;
+  int64_t operand_count;
+} tracefuse_step;
+
+typedef struct {
+  const tracefuse_step* steps;
+  const tracefuse_operand* operands;
+  const tracefuse_kernel* kernels;
+  const char* messages;  // Each ends in a zero. Int64 operand 1 stands for the first "{}".
+  int64_t step_count;
+  int64_t most_operands;  // Of any step.
+  int64_t arena_bytes;    // These two are multiples of TRACEFUSE_ALIGNMENT.
+  int64_t scratch_bytes;  // Per thread.
+  int64_t is_parallel;    // Whether any step is a TRACEFUSE_LAUNCH.
+} tracefuse_program;
+
+typedef struct {
+  const void* constants;
+  const void* const* inputs;
+  void* const* outputs;
+  void* workspace;       // Aligned, and of tracefuse_workspace_bytes for the pool's threads.
+  tracefuse_pool* pool;  // May be null.
+  char* message;         // TRACEFUSE_MESSAGE_BYTES, written only on failure.
+  // If set, it is told of each launch when that ends. Times are in nanoseconds.
+  void (*observe)(void* observer, int64_t step, int64_t start, int64_t end);
+  void* observer;
+} tracefuse_call;
+
+size_t tracefuse_workspace_bytes(const tracefuse_program* program, int threads);
+
+// Aligned memory, in huge pages where that pays. Null if there is none. Release it with free().
+void* tracefuse_allocate(size_t bytes);
+
+// Returns 0, or 1 after a failed check. Allocates nothing, and restores the floating-point mode.
+int tracefuse_program_run(const tracefuse_program* program, const tracefuse_call* call);
+
+#ifdef __cplusplus
+}
+#endif

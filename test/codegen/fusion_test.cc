@@ -1,0 +1,193 @@
+// Each kind of fusion: that it happens, that it leaves a look-alike alone, and that the result is
+// right at odd sizes.
+#include <gmock/gmock.h>
+
+#include "test/codegen/harness.h"
+
+namespace tracefuse::testing {
+namespace {
+
+using enum Primitive;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::SizeIs;
+
+constexpr double kRounding = 1e-5;
+
+TEST(Fusion, ElementwiseChainThroughViewsIsOneKernelWithNoTemporary) {
+  const Example example = MakeExample([](Inputs& in) {
+    const Value x = prim::Reshape(prim::Transpose(in.Floats({6, 35}), {1, 0}), {5, 7, 6});
+    const Value y = Op(kTanh, {BiasRelu(in, x)});
+    return Values{Op(kMul, {y, y})};
+  });
+  EXPECT_THAT(KernelsOf(example), ElementsAre("map"));
+  EXPECT_THAT(PlanOf(example), HasSubstr("arena: 0 bytes"));
+  EXPECT_THAT(PlanOf(example), Not(HasSubstr(")/")));
+  ExpectMatchesEvaluator(example, kRounding);
+}
+
+TEST(Fusion, BiasActivationAndResidualGoIntoTheEpilogue) {
+  const Example example = MakeExample([](Inputs& in) {
+    const Value product = prim::Dot(in.Floats({53, 41}), in.Weights({41, 75}));
+    return Values{BiasRelu(in, Op(kAdd, {product, in.Floats({53, 75})}))};
+  });
+  EXPECT_THAT(KernelsOf(example), ElementsAre("product+map"));
+  EXPECT_THAT(PlanOf(example), HasSubstr("in panels of 16"));
+  ExpectMatchesEvaluator(example, kRounding);
+}
+
+TEST(Fusion, ProductThatIsAlsoAResultKeepsItsOwnValue) {
+  const Example example = MakeExample([](Inputs& in) {
+    const Value product = prim::Dot(in.Floats({53, 41}), in.Weights({41, 75}));
+    return Values{product, BiasRelu(in, product)};
+  });
+  EXPECT_THAT(KernelsOf(example), ElementsAre("product", "map"));
+  ExpectMatchesEvaluator(example, kRounding);
+}
+
+TEST(Fusion, ProductFeedsRowSoftmaxFromScratchMemory) {
+  const Example example = MakeExample([](Inputs& in) {
+    return Values{RowSoftmax(prim::Dot(in.Floats({211, 37}), in.Weights({37, 83})))};
+  });
+  EXPECT_THAT(KernelsOf(example), ElementsAre("product | reduce | map | reduce | map"));
+  EXPECT_THAT(PlanOf(example), HasSubstr("arena: 0 bytes"));
+  ExpectMatchesEvaluator(example, kRounding);
+}
+
+TEST(Fusion, SoftmaxDownColumnsWaitsForTheWholeProduct) {
+  const Example example = MakeExample([](Inputs& in) {
+    const Value product = prim::Dot(in.Floats({211, 37}), in.Weights({37, 83}));
+    return Values{RowSoftmax(prim::Transpose(product, {1, 0}))};
+  });
+  EXPECT_EQ(KernelsOf(example)[0], "product");
+  ExpectMatchesEvaluator(example, kRounding);
+}
+
+TEST(Fusion, AttentionIsOneKernel) {
+  const Example example = MakeExample([](Inputs& in) {
+    const auto heads = [&](Dims order) {
+      return prim::Transpose(in.Floats({45, 8, 24}), std::move(order));
+    };
+    const Value queries = heads({1, 0, 2});
+    const Value weights = RowSoftmax(prim::Dot(queries, heads({1, 2, 0})));
+    return Values{prim::Dot(weights, heads({1, 0, 2}))};
+  });
+  EXPECT_THAT(KernelsOf(example), SizeIs(1));
+  ExpectMatchesEvaluator(example, kRounding);
+}
+
+TEST(Fusion, ConcatenatedConvolutionsWriteInPlace) {
+  const Example example = MakeExample([](Inputs& in) {
+    const Value x = in.Floats({1, 9, 11, 13});
+    const Value a = BiasRelu(in, SameConvolution(x, in.Weights({1, 1, 13, 21})));
+    const Value b = BiasRelu(in, SameConvolution(x, in.Weights({1, 1, 13, 18})));
+    return Values{prim::Concat({a, b}, 3)};
+  });
+  EXPECT_THAT(KernelsOf(example), ElementsAre("convolution+concat", "convolution+concat"));
+  EXPECT_THAT(PlanOf(example), HasSubstr("arena: 0 bytes"));
+  ExpectMatchesEvaluator(example, kRounding);
+}
+
+Example InvertedResidual(Dims image, int64_t window, int64_t stride) {
+  return MakeExample([&](Inputs& in) {
+    const Value wide =
+        BiasRelu(in, SameConvolution(in.Floats(image), in.Weights({1, 1, image[3], 70})));
+    const Value mixed =
+        BiasRelu(in, SameConvolution(wide, in.Weights({window, window, 1, 70}), stride, 70));
+    return Values{SameConvolution(mixed, in.Weights({1, 1, 70, 19}))};
+  });
+}
+
+TEST(Fusion, WideTensorOfAnInvertedResidualRollsThroughScratchMemory) {
+  for (const Example& example :
+       {InvertedResidual({1, 47, 45, 5}, 3, 1), InvertedResidual({1, 47, 45, 5}, 5, 2),
+        InvertedResidual({2, 36, 29, 5}, 3, 2)}) {
+    EXPECT_THAT(KernelsOf(example), ElementsAre("convolution+map | depthwise+map | convolution"));
+    EXPECT_THAT(PlanOf(example), HasSubstr("halo"));
+    ExpectMatchesEvaluator(example, kRounding);
+  }
+}
+
+TEST(Fusion, WideTensorThatFitsTheCacheDoesNotRoll) {
+  EXPECT_THAT(PlanOf(InvertedResidual({1, 13, 13, 5}, 3, 1)), Not(HasSubstr("halo")));
+}
+
+TEST(Fusion, PaddingAndPoolingRollWithAStem) {
+  const Example example = MakeExample([](Inputs& in) {
+    const Value stem =
+        BiasRelu(in, SameConvolution(in.Floats({1, 131, 127, 3}), in.Weights({5, 5, 3, 37}), 2));
+    return Values{prim::ReduceWindow(stem, Combiner::kMax, {1, 3, 3, 1},
+                                     {{1, 2, 2, 1}, {1, 1, 1, 1}, {0, 1, 1, 0}, {0, 1, 1, 0}})};
+  });
+  EXPECT_THAT(PlanOf(example), HasSubstr("halo"));
+  ExpectMatchesEvaluator(example, kRounding);
+}
+
+Example ThreeByThree(Dims image, int64_t filters, int64_t stride = 1) {
+  return MakeExample([&](Inputs& in) {
+    const Value y =
+        SameConvolution(in.Floats(image), in.Weights({3, 3, image[3], filters}), stride);
+    return Values{BiasRelu(in, Op(kAdd, {y, in.Floats(y.dims())}))};
+  });
+}
+
+TEST(Winograd, ServesWideThreeByThreeConvolutionsAtAnySize) {
+  const Example fused = ThreeByThree({2, 23, 26, 37}, 41);
+  EXPECT_THAT(KernelsOf(fused), ElementsAre("winograd-in | product | winograd-out+map"));
+  EXPECT_THAT(PlanOf(fused), HasSubstr("Winograd tiles of 4"));
+  ExpectMatchesEvaluator(fused, kRounding);
+
+  const Example small_image = ThreeByThree({1, 9, 10, 150}, 131);
+  EXPECT_THAT(PlanOf(small_image), HasSubstr("Winograd tiles of 2"));
+  ExpectMatchesEvaluator(small_image, kRounding);
+}
+
+TEST(Winograd, LeavesStridedAndNarrowConvolutionsAloneAndCanBeTurnedOff) {
+  EXPECT_THAT(PlanOf(ThreeByThree({2, 23, 26, 37}, 41, 2)), Not(HasSubstr("winograd")));
+  EXPECT_THAT(PlanOf(ThreeByThree({2, 23, 26, 3}, 41)), Not(HasSubstr("winograd")));
+  EXPECT_THAT(PlanOf(ThreeByThree({2, 23, 26, 37}, 41), false), Not(HasSubstr("winograd")));
+}
+
+TEST(Fusion, PairwiseDifferencesAreRecomputedNotStored) {
+  const Example example = MakeExample([](Inputs& in) {
+    const Value p = in.Floats({203, 3});
+    const Value offset = Op(kSub, {prim::Reshape(p, {1, 203, 3}), prim::Reshape(p, {203, 1, 3})});
+    const Value square = prim::Reduce(Op(kMul, {offset, offset}), Combiner::kAdd, {2});
+    const Value pull = Op(kRsqrt, {Op(kAdd, {square, Scalar(DType::kFloat32, 1)})});
+    return Values{
+        prim::Reduce(Op(kMul, {offset, prim::Reshape(pull, {203, 203, 1})}), Combiner::kAdd, {1})};
+  });
+  EXPECT_THAT(PlanOf(example), Not(HasSubstr(Cat("[", 203 * 203 * 3, "]"))));
+  EXPECT_THAT(KernelsOf(example), ::testing::Contains("map | reduce"));
+  ExpectMatchesEvaluator(example, kRounding);
+}
+
+TEST(Fusion, DeepDiamondsAndLongChainsStaySmall) {
+  ExpectMatchesEvaluator(MakeExample([](Inputs& in) {
+    Value previous = in.Feed(in.Whole(DType::kFloat32, {4, 17}, -9, 9));
+    Value current = Op(kNeg, {previous});
+    for (int i = 0; i < 400; ++i) {
+      previous = std::exchange(current, Op(kSub, {Op(kAbs, {current}), previous}));
+    }
+    return Values{current};
+  }));
+}
+
+TEST(Products, EveryShapeOfTileIsRight) {
+  for (const Dims& mkn : {Dims{1, 300, 517}, Dims{3, 129, 64}, Dims{301, 70, 1}, Dims{97, 515, 3},
+                          Dims{130, 257, 259}, Dims{7, 2100, 150}}) {
+    SCOPED_TRACE(Cat(Shape(mkn)));
+    ExpectMatchesEvaluator(
+        MakeExample([&](Inputs& in) {
+          const Value a = in.Floats({mkn[0], mkn[1]});
+          const Value transposed = prim::Transpose(in.Floats({mkn[2], mkn[1]}), {1, 0});
+          return Values{prim::Dot(a, in.Weights({mkn[1], mkn[2]})),
+                        prim::Dot(a, in.Floats({mkn[1], mkn[2]})), prim::Dot(a, transposed)};
+        }),
+        kRounding);
+  }
+}
+
+}  // namespace
+}  // namespace tracefuse::testing
