@@ -90,6 +90,7 @@ struct Builder::State {
   absl::Status status;
   const NodeSpec* user_node = nullptr;
   int guards = 0;
+  bool records_locations = false;
   Values captures;
   absl::flat_hash_map<Value, Value> captured;
   absl::flat_hash_set<absl::string_view> names;  // Views of the nodes' own strings.
@@ -134,7 +135,12 @@ void Builder::Fail(absl::Status error) {
 
 void Builder::Propagate(absl::Status error) { state_->status.Update(std::move(error)); }
 
-bool Builder::Guard(absl::FunctionRef<void()> rule) {
+void Builder::RecordLocations() { state_->records_locations = true; }
+bool Builder::wants_locations() const { return state_->records_locations && state_->guards == 0; }
+
+bool Builder::Guard(absl::FunctionRef<void()> rule, const NodeSpec* subject) {
+  const Scoped<const NodeSpec*> scope(state_->user_node,
+                                      subject != nullptr ? subject : state_->user_node);
   if (rule_depth >= kMaxRuleDepth) {
     Fail(InvalidArgument("functions nest more than ", kMaxRuleDepth, " deep"));
     return false;
@@ -268,6 +274,7 @@ Values Builder::Emit(NodeSpec spec) {
   for (Value& input : spec.inputs) input = Capture(input);
   if (!status().ok() || !Infer(spec)) return Failed(spec);
 
+  if (spec.location.empty()) spec.location = user_node->location;
   if (mode() == Mode::kRecord) {
     std::erase_if(spec.control_inputs, [&](Node* node) { return &node->graph() != &graph(); });
     return Add(std::move(spec));
@@ -279,7 +286,6 @@ Values Builder::Emit(NodeSpec spec) {
                         (primitive > Primitive::kConstant && primitive < Primitive::kCheck &&
                          (IsEmpty(spec.types[0]) || IsWorthFolding(spec)));
   if (replaced) return Guard([&] { results = Decompose(spec); }) ? results : Failed(spec);
-  if (spec.location.empty()) spec.location = user_node->location;
   spec.origin = OriginOf(*user_node);
   spec.name.clear();
   spec.control_inputs.clear();
@@ -304,7 +310,7 @@ Values Builder::Decompose(NodeSpec& spec) {
 
   // A static input that is too large to have been folded may still be computed from constants.
   bool refined = false;
-  for (const int position : StaticInputs(def, spec.attrs)) {
+  for (const int position : StaticInputs(spec)) {
     Value& input = spec.inputs[position];
     if (input.constant() != nullptr) continue;
     const GraphPtr cone = Extract(graph(), {input}, {}, {});
@@ -319,6 +325,11 @@ Values Builder::Decompose(NodeSpec& spec) {
     for (const Type& type : spec.types)
       empties.push_back(Constant(Tensor(type.dtype, type.shape.dims())));
     return empties;
+  }
+  for (const Type& type : spec.types) {
+    if (!IsNumeric(type.dtype) || !type.shape.is_static()) continue;
+    Require(ElementCount(type.shape.dims()) <= kMaxTensorBytes / SizeOf(type.dtype), "the result ",
+            type, " is too large: the memory limit is ", kMaxTensorBytes >> 30, " GiB");
   }
   if (def.primitive != Primitive::kNone) return evaluated(EvaluateOp(spec, constants()));
   if (!def.decomposition) {

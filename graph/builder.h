@@ -58,7 +58,10 @@ class Builder {
 
   // Runs a rule. The first failure inside it, or a lack of memory, ends it early, so that it never
   // computes with the shapes of failed values. Returns whether the builder is still sound.
-  bool Guard(absl::FunctionRef<void()> rule);
+  // Errors, and the nodes that it adds, name `subject` if that is given.
+  bool Guard(absl::FunctionRef<void()> rule, const NodeSpec* subject = nullptr);
+  // Whether op functions should give their nodes the caller's source location.
+  bool wants_locations() const;
 
   // Keeps the first error, with the name of the node being added before it.
   void Fail(absl::Status error);
@@ -74,6 +77,7 @@ class Builder {
   absl::StatusOr<GraphPtr> Finish(const Values& results);
 
  protected:
+  void RecordLocations();
   // Completes `spec` as Emit does, without adding it. Returns false after a failure.
   bool Infer(NodeSpec& spec);
   // Returns the error, and makes the builder sound again.

@@ -131,7 +131,7 @@ Results EvaluateOp(const NodeSpec& spec, Tensors inputs) {
   if (is_primitive && IsChecked(spec, inputs)) return RunPrimitive(spec, inputs);
 
   // Recording checks the inputs and fills in the attrs, which is all that a host kernel needs.
-  const bool on_host = def != nullptr && def->host_kernel;
+  const bool on_host = def != nullptr && def->host_kernel && !def->decomposition;
   GraphPtr graph;
   {
     Builder builder(on_host ? Builder::Mode::kRecord : Builder::Mode::kLower);

@@ -69,19 +69,23 @@ int64_t ArgCount(const ArgDef& arg, const AttrMap& attrs) {
   return std::ssize(attrs.Get<std::vector<DType>>(arg.type_list_attr));
 }
 
-std::vector<int> StaticInputs(const OpDef& def, const AttrMap& attrs) {
+std::vector<int> StaticInputs(const NodeSpec& spec) {
   std::vector<int> positions;
+  if (spec.def == nullptr) return positions;
+  const OpDef& def = *spec.def;
+  const OpCall call{def, spec.inputs, spec.attrs, spec.types};
   int position = 0;
   for (const ArgDef& arg : def.inputs) {
-    for (int64_t i = ArgCount(arg, attrs); i > 0; --i, ++position) {
-      if (arg.is_static) positions.push_back(position);
+    for (int64_t i = ArgCount(arg, spec.attrs); i > 0 && position < spec.inputs.size();
+         --i, ++position) {
+      if (arg.is_static && (def.waives_static == nullptr || !def.waives_static(call, position))) {
+        positions.push_back(position);
+      }
     }
   }
   return positions;
 }
 
-std::vector<int> StaticInputs(const Node& node) {
-  return node.def() == nullptr ? std::vector<int>() : StaticInputs(*node.def(), node.attrs());
-}
+std::vector<int> StaticInputs(const Node& node) { return StaticInputs(node.spec()); }
 
 }  // namespace tracefuse

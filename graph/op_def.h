@@ -68,6 +68,9 @@ struct OpDef {
   // (SegmentSum, DynamicStitch), that serves where its static inputs are constants, and this kernel
   // elsewhere, which spares a compilation per call.
   HostKernel host_kernel;
+  // Whether this call's decomposition can do without the value of an input that is_static, as a
+  // slice of a known size can do without its start.
+  bool (*waives_static)(const OpCall&, int position) = nullptr;
   Primitive primitive = Primitive::kNone;
   // Whether a control edge from it must be honoured though its outputs are not read (Assert).
   bool has_effect = false;
@@ -85,9 +88,9 @@ struct OpDef {
 const OpDef* FindOp(absl::string_view name);
 // Every public op, by name.
 std::vector<const OpDef*> AllOps();
-// The positions of the inputs, lists expanded, whose ArgDef is_static.
+// The positions of the inputs, lists expanded, whose ArgDef is_static and is not waived.
 std::vector<int> StaticInputs(const Node& node);
-std::vector<int> StaticInputs(const OpDef& def, const AttrMap& attrs);
+std::vector<int> StaticInputs(const NodeSpec& spec);
 // How many tensors an argument stands for: 1 unless it is a list.
 int64_t ArgCount(const ArgDef& arg, const AttrMap& attrs);
 // Adds a custom op. Refuses a name that is taken.

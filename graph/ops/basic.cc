@@ -1,11 +1,8 @@
 // Inputs, constants, and the ops that pass their inputs on.
-#include "graph/ops/define.h"
+#include "graph/ops/shape_rules.h"
 
 namespace tracefuse {
 namespace {
-
-// The most elements that a Type follows: enough for the paddings of a high rank.
-constexpr int64_t kMaxFollowedElements = 32;
 
 Type ConstantType(Op op) {
   const auto& value = op.attrs.Get<Tensor>("value");

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "graph/ops/define.h"
+#include "graph/ops/shape_rules.h"
 #include "graph/primitive_ops.h"
 
 namespace tracefuse {
@@ -109,7 +110,9 @@ void DefineElementwise(OpLibrary& ops) {
   define({kFloor, kCeil, kRound, kSqrt, kRsqrt, kExp, kExpm1, kLog, kLog1p, kTanh, kLogistic, kErf,
           kErfc, kSin, kCos},
          "(x: T) -> y: T; T: floating");
-  define({kConvert}, "(x: T) -> y: dtype; T: real|bool, dtype: real|bool");
+  Define(ops, kConvert, "(x: T) -> y: dtype; T: real|bool, dtype: real|bool").Shape([](Op op) {
+    return CastType(op[0], op.attrs.Get<DType>("dtype"));
+  });
   define({kAdd, kSub, kMul, kDiv, kRem, kMax, kMin}, "(x: T, y: T) -> z: T; T: real");
   define({kPow, kAtan2}, "(x: T, y: T) -> z: T; T: floating");
   define({kAnd, kOr, kXor}, "(x: T, y: T) -> z: T; T: integer|bool");
@@ -147,7 +150,7 @@ void DefineMovement(OpLibrary& ops) {
     const Dims& dims = ResultDims(op);
     Require(ElementCount(dims) == ElementCount(DimsOf(op[0])), "cannot reshape ", op[0].shape(),
             " to ", dims);
-    return Shape(dims);
+    return Type{.shape = dims, .elements = op[0].type().elements};
   });
   Define(ops, kTranspose, "(x: T) -> y: T; T: numeric, permutation: ints").Shape([](Op op) {
     Dims dims(DimsOf(op[0]).size());
@@ -189,7 +192,7 @@ void DefineMovement(OpLibrary& ops) {
       Require(part.dims() == dims, "cannot join ", op[0].shape(), " and ", part.shape());
     }
     dims[axis] = total;
-    return Shape(dims);
+    return Type{.shape = dims, .elements = axis == 0 ? JoinedElements(op.inputs) : Elements()};
   });
   Define(ops, kGather, "(x: T, indices: I) -> y: T; T: numeric, I: index, axis: int")
       .Shape([](Op op) {

@@ -1,0 +1,115 @@
+#include "graph/autodiff.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "graph/ops/rules.h"
+
+namespace tracefuse {
+namespace {
+
+// The gradients of one step's inputs.
+Values Differentiate(const Step& step, Values dys) {
+  const OpDef& def = *step.spec.def;
+  const Values& inputs = step.spec.inputs;
+  const GradientRule& rule = step.gradient ? step.gradient : def.gradient;
+  Require(static_cast<bool>(rule), "the op ", def.name, " has no gradient");
+  const auto* plain = rule.target<Values (*)(Op, const Values&, const Values&)>();
+  const bool is_formula = def.is_elementwise && !step.gradient && (plain == nullptr || *plain != ByDecomposition);
+  // A formula gives the derivative, but the gradient of a holomorphic function has its conjugate.
+  const bool conjugates = is_formula && IsComplex(dys[0].dtype()) && IsComplex(inputs.back().dtype());
+  if (conjugates) dys[0] = Conj(dys[0]);
+  Values gradients = rule({def, inputs, step.spec.attrs, step.spec.types}, step.outputs, dys);
+  gradients.resize(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Value& gradient = gradients[i];
+    if (!gradient || !IsDifferentiable(inputs[i].dtype())) continue;
+    if (conjugates) gradient = Conj(gradient);
+    if (is_formula && inputs.size() > 1) gradient = Unbroadcast(gradient, inputs[i]);
+    Require(gradient.dtype() == inputs[i].dtype() && Refine(gradient.shape(), inputs[i].shape()),
+            "the gradient of input ", i, " is ", gradient.type(), " instead of ", inputs[i].type());
+  }
+  return gradients;
+}
+
+}  // namespace
+
+Values Backpropagate(absl::Span<const Step> steps, const Values& targets, const Values& seeds, const Values& sources) {
+  Builder& builder = Builder::Current();
+  absl::flat_hash_set<Value> varying(sources.begin(), sources.end());
+  const auto varies = [&](const Value& x) { return IsDifferentiable(x.dtype()) && varying.contains(x); };
+  std::vector<const Step*> path;
+  for (const Step& step : steps) {
+    if ((step.spec.def->stops_gradient && !step.gradient) || std::ranges::none_of(step.spec.inputs, varies)) continue;
+    varying.insert(step.outputs.begin(), step.outputs.end());
+    path.push_back(&step);
+  }
+
+  absl::flat_hash_map<Value, Value> sums;
+  const auto add = [&](const Value& x, const Value& gradient) {
+    if (!gradient || !varies(x)) return;
+    const auto [entry, is_new] = sums.emplace(x, gradient);
+    if (!is_new) entry->second = entry->second + gradient;
+  };
+  const auto total = [&](const Value& x) {
+    const auto found = sums.find(x);
+    return found != sums.end() ? found->second : IsDifferentiable(x.dtype()) ? ZerosLike(x) : Value();
+  };
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (varies(targets[i])) add(targets[i], i < seeds.size() && seeds[i] ? seeds[i] : OnesLike(targets[i]));
+  }
+  for (auto step = path.rbegin(); step != path.rend(); ++step) {
+    const Values& outputs = (*step)->outputs;
+    if (std::ranges::none_of(outputs, [&](const Value& y) { return sums.contains(y); })) continue;
+    const auto rule = [&] {
+      Values dys(outputs.size());
+      std::ranges::transform(outputs, dys.begin(), total);
+      const Values gradients = Differentiate(**step, std::move(dys));
+      for (size_t i = 0; i < gradients.size(); ++i) add((*step)->spec.inputs[i], gradients[i]);
+    };
+    if (!builder.Guard(rule, &(*step)->spec)) return Values(sources.size());
+  }
+  Values gradients(sources.size());
+  std::ranges::transform(sources, gradients.begin(), total);
+  return gradients;
+}
+
+Values Replay(const Graph& graph, const Values& arguments, std::vector<Step>& steps) {
+  Builder& builder = Builder::Current();
+  std::vector<Values> outputs(graph.nodes().size());
+  for (size_t i = 0; i < arguments.size(); ++i) outputs[graph.parameters[i].node()->id()] = {arguments[i]};
+  const auto translate = [&](Values values) {
+    for (Value& value : values) {
+      const Values& known = outputs[value.node()->id()];
+      value = value.index() < known.size() ? known[value.index()] : Value();
+    }
+    return values;
+  };
+  for (const Node* node : graph.nodes()) {
+    if (!outputs[node->id()].empty()) continue;
+    NodeSpec spec = node->spec();
+    spec.inputs = translate(std::move(spec.inputs));
+    spec.control_inputs.clear();
+    const Values& results = outputs[node->id()] = builder.Emit(spec);
+    if (!builder.status().ok()) return Values(graph.results.size());
+    for (size_t i = 0; i < std::min(results.size(), spec.types.size()); ++i) spec.types[i] = results[i].type();
+    steps.push_back({std::move(spec), results});
+  }
+  return translate(graph.results);
+}
+
+Values GraphGradient(const Graph& graph, const Values& arguments, const Values& seeds) {
+  // One value may be passed twice, and each use has its own gradient.
+  Values sources = arguments;
+  for (Value& source : sources) {
+    if (IsDifferentiable(source.dtype())) source = Identity(source);
+  }
+  std::vector<Step> steps;
+  const Values results = Replay(graph, sources, steps);
+  return Backpropagate(steps, results, seeds, sources);
+}
+
+Values ByDecomposition(Op op, const Values&, const Values& dys) { return GraphGradient(*DecomposeToPublicOps(op), op.inputs, dys); }
+
+}  // namespace tracefuse

@@ -1,0 +1,398 @@
+// Ops that take indices as data: gathers, scatters and segments.
+#include <algorithm>
+
+#include "graph/ops/rules.h"
+
+namespace tracefuse {
+namespace {
+
+int BatchDims(Op op) {
+  const int64_t given = op.attrs.Int("batch_dims");
+  Require(std::abs(given) <= op[1].rank(), "batch_dims ", given,
+          " is out of range for the indices ", op[1].shape());
+  return static_cast<int>(given < 0 ? given + op[1].rank() : given);
+}
+
+int GatherAxis(Op op) { return Axis(op.inputs.size() > 2 ? Int(op[2]) : 0, op[0].rank()); }
+
+Shape GatherShape(Op op) {
+  if (!op[0].shape().has_rank() || !op[1].shape().has_rank() ||
+      (op.inputs.size() > 2 && !KnownInt(op[2])))
+    return {};
+  const int axis = GatherAxis(op);
+  const int batch = BatchDims(op);
+  Require(batch <= axis, "batch_dims ", batch, " must not exceed the axis ", axis);
+  MergeShapes(Part(op[0].dims(), 0, batch), Part(op[1].dims(), 0, batch));
+  return Joined(Part(op[0].dims(), 0, axis), Part(op[1].dims(), batch),
+                Part(op[0].dims(), axis + 1));
+}
+
+Type GatherType(Op op) {
+  Type type{.shape = GatherShape(op)};
+  const Elements& all = op[0].type().elements;
+  if (op[0].rank() != 1 || all.empty() || !type.shape.is_static()) return type;
+  for (const std::optional<int64_t>& i : op[1].type().elements) {
+    type.elements.push_back(i && *i >= 0 && *i < std::ssize(all) ? all[*i] : std::nullopt);
+  }
+  return type;
+}
+
+Value LowerGather(Op op) {
+  const int axis = GatherAxis(op);
+  const int batch = BatchDims(op);
+  const Dims& dims = op[0].dims();
+  CheckRange(op[1], 0, dims[axis]);
+  if (dims[axis] == 0) return Full(op.dtype(), op.dims(), 0);
+  if (batch == 0) return prim::Gather(op[0], AsIndices(op[1]), axis);
+  // Joins the batch with the axis, and offsets each row's indices.
+  const int64_t rows = ElementCount(Part(dims, 0, batch));
+  const Value x =
+      MoveAxis(Reshape(op[0], {rows, ElementCount(Part(dims, batch, axis)), dims[axis], -1}), 0, 1);
+  const Value indices = Reshape(AsIndices(op[1], rows * dims[axis]), {rows, -1});
+  const Value offsets = Positions(indices.dims(), 0, indices.dtype()) * dims[axis];
+  return prim::Reshape(
+      MoveAxis(prim::Gather(Reshape(x, {x.dim(0), -1, x.dim(3)}), indices + offsets, 1), 1, 0),
+      op.dims());
+}
+
+Values GatherGradient(Op op, const Values& ys, const Values& dys) {
+  if (GatherAxis(op) != 0) return ByDecomposition(op, ys, dys);
+  return {Call("UnsortedSegmentSum", {dys[0], op[1], Index(ShapeOf(op[0]), {0})})};
+}
+
+// The shape of the slices that index vectors pick from `whole`.
+Shape PickedShape(const Shape& whole, const Value& indices) {
+  if (!whole.has_rank() || !HasRankAtLeast(indices, 1) || indices.dim(-1) == kUnknownDim) return {};
+  Require(indices.dim(-1) <= whole.rank(), "the index vectors ", indices.shape(),
+          " are too long for ", whole);
+  return Joined(Part(indices.dims(), 0, -1), Part(whole.dims(), indices.dim(-1)));
+}
+
+// `x` with the axes that index vectors cover joined into one, and the checked indices into that.
+std::pair<Value, Value> Flattened(const Value& x, const Value& indices) {
+  const int64_t count = ElementCount(Part(x.dims(), 0, indices.dim(-1)));
+  const Value wide = AsIndices(indices, count);
+  const Dims outer = Part(indices.dims(), 0, -1);
+  Value flat = Full(wide.dtype(), outer, 0);
+  for (int i = 0; i < indices.dim(-1); ++i) {
+    const Value index = prim::Reshape(SliceAxis(wide, -1, i, 1), outer);
+    CheckRange(index, 0, x.dim(i));
+    flat = i == 0 ? index : flat * x.dim(i) + index;
+  }
+  return {prim::Reshape(x, Joined({count}, Part(x.dims(), indices.dim(-1)))), flat};
+}
+
+Value ScatterAt(const Value& x, const Value& indices, const Value& updates, Combiner combiner) {
+  const auto [rows, flat] = Flattened(x, indices);
+  if (x.dtype() == DType::kBool && combiner == Combiner::kAdd) {
+    return ScatterAt(Cast(x, DType::kUInt8), indices, Cast(updates, DType::kUInt8),
+                     Combiner::kMax) > 0;
+  }
+  return prim::Reshape(ScatterRows(rows, flat, updates, combiner), x.dims());
+}
+
+// A vector of indices into a vector stands for a column of index vectors.
+Value IndexVectors(const Value& indices) {
+  return indices.rank() == 1 ? ExpandDims(indices, 1) : indices;
+}
+
+Shape ScatteredShape(const Shape& whole, const Value& indices, const Value& updates) {
+  MergeShapes(indices.rank() == 1 && whole.has_rank()
+                  ? Joined(indices.dims(), Part(whole.dims(), 1))
+                  : PickedShape(whole, indices),
+              updates.shape());
+  return whole;
+}
+
+void DefineScatters(OpLibrary& ops) {
+  const auto define = [&](const char* name, Combiner combiner) {
+    return ops
+        .Define(name,
+                "(tensor: T, indices: Tindices, updates: T) -> output: T; T: numeric, Tindices: "
+                "integer")
+        .Shape([](Op op) { return ScatteredShape(op[0].shape(), op[1], op[2]); })
+        .Lower(
+            [combiner](Op op) { return ScatterAt(op[0], IndexVectors(op[1]), op[2], combiner); });
+  };
+  define("TensorScatterAdd", Combiner::kAdd).Gradient([](Op op, Value, Value dy) {
+    return Values{dy, {}, GatherNd(dy, IndexVectors(op[1]))};
+  });
+  define("TensorScatterSub", Combiner::kAdd)
+      .Lower([](Op op) { return Call("TensorScatterAdd", {op[0], op[1], -op[2]}); })
+      .Gradient([](Op op, Value, Value dy) {
+        return Values{dy, {}, -GatherNd(dy, IndexVectors(op[1]))};
+      });
+  define("TensorScatterUpdate", Combiner::kReplace).Gradient([](Op op, Value, Value dy) {
+    return Values{Call("TensorScatterUpdate", {dy, op[1], ZerosLike(op[2])}),
+                  {},
+                  GatherNd(dy, IndexVectors(op[1]))};
+  });
+  for (const auto& [name, combiner] :
+       {std::pair("TensorScatterMax", Combiner::kMax), {"TensorScatterMin", Combiner::kMin}}) {
+    define(name, combiner).Gradient([](Op op, Value y, Value dy) {
+      const Value at = IndexVectors(op[1]);
+      const Value kept = Cast(Equal(op[0], y), dy.dtype());
+      const Value won = Cast(Equal(op[2], GatherNd(y, at)), dy.dtype());
+      const Value share = dy / Call("TensorScatterAdd", {kept, at, won});
+      return Values{kept * share, {}, won * GatherNd(share, at)};
+    });
+  }
+  ops.Define(
+         "ScatterNd(indices: Tindices, updates: T, static shape: Tindices) -> output: T; T: "
+         "numeric, Tindices: integer")
+      .Shape([](Op op) { return ScatteredShape(HeldShape(op[2]), op[0], op[1]); })
+      .Lower([](Op op) {
+        return ScatterAt(Full(op.dtype(), op.dims(), 0), IndexVectors(op[0]), op[1],
+                         Combiner::kAdd);
+      })
+      .Gradient(
+          [](Op op, Value, Value dy) { return Values{{}, GatherNd(dy, IndexVectors(op[0]))}; });
+  ops.Define(
+         "SparseToDense(sparse_indices: Tindices, static output_shape: Tindices, sparse_values: T, "
+         "default_value: T) -> dense: T; "
+         "Tindices: index, validate_indices = true")
+      .Shape([](Op op) { return HeldShape(op[1]); })
+      .Lower([](Op op) {
+        const Value at = op[0].rank() < 2 ? Reshape(op[0], {-1, 1}) : op[0];
+        return Call("TensorScatterUpdate",
+                    {prim::Broadcast(op[3], op.dims()), at, prim::Broadcast(op[2], {at.dim(0)})});
+      })
+      .Gradient(ByDecomposition);
+  ops.Define("InvertPermutation(x: T) -> y: T; T: index")
+      .Shape([](Op op) -> Shape { return WithRank(op[0], 1); })
+      .NoGradient()
+      .Lower([](Op op) {
+        const Value inverse = ScatterRows(Full(op.dtype(), op.dims(), -1), op[0],
+                                          Positions(op.dims(), 0, op.dtype()), Combiner::kReplace);
+        prim::Check(Min(inverse) >= 0, Scalar(0, DType::kInt64), "the input is not a permutation");
+        return inverse;
+      });
+}
+
+Shape SegmentsShape(const Value& data, const Value& ids, int64_t count) {
+  if (!ids.shape().has_rank() || !HasRankAtLeast(data, ids.rank())) return {};
+  MergeShapes(Part(data.dims(), 0, ids.rank()), ids.shape());
+  return Joined({count}, Part(data.dims(), ids.rank()));
+}
+
+// One more than the greatest of sorted ids.
+int64_t SegmentCount(const Value& ids) {
+  WithRank(ids, 1);
+  const std::optional<Dims> known = KnownInts(ids);
+  if (!known) return kUnknownDim;
+  Require(std::ranges::is_sorted(*known) && (known->empty() || known->front() >= 0),
+          "the segment ids must ascend from 0 or more");
+  return known->empty() ? 0 : AddDims(known->back(), 1);
+}
+
+// The number of rows in each of the result's segments, ready to broadcast against it.
+Value SegmentSizes(const Value& ids, const Value& like) {
+  const Value sizes = Call("UnsortedSegmentSum", {OnesLike(ids), ids, Index(ShapeOf(like), {0})});
+  return Reshape(sizes, With(Dims(NeedRank(like), 1), 0, -1));
+}
+
+GradientRule SegmentGradient(Combiner combiner) {
+  return [combiner](Op op, const Values& ys, const Values& dys) -> Values {
+    const Value& ids = op[1];
+    // Reads each row's segment, and zeros for a dropped row.
+    const auto per_row = [&](const Value& x) {
+      return Gather(Concat({ZerosLike(Index(x, {Span(0, 1)})), x}, 0), Maximum(ids, -1) + 1);
+    };
+    const auto over = [&](const char* name, const Value& x) {
+      return Call(name, {x, ids, Index(ShapeOf(ys[0]), {0})});
+    };
+    if (combiner == Combiner::kAdd) return {per_row(dys[0])};
+    if (combiner == Combiner::kMul) {
+      const Value zero = Cast(Equal(op[0], 0), op[0].dtype());
+      const Value others =
+          per_row(over("UnsortedSegmentProd", op[0] + zero) * dys[0]) / (op[0] + zero);
+      return {Select(Equal(per_row(over("UnsortedSegmentSum", zero)), zero), others, 0)};
+    }
+    const Value won = Cast(Equal(op[0], per_row(ys[0])), op[0].dtype());
+    return {won * per_row(DivNoNan(dys[0], over("UnsortedSegmentSum", won)))};
+  };
+}
+
+double GreatestFinite(DType dtype) {
+  if (dtype == DType::kFloat16) return 65504;
+  if (dtype == DType::kBFloat16) return 0x1.FEp127;
+  return dtype == DType::kFloat32 ? std::numeric_limits<float>::max()
+                                  : std::numeric_limits<double>::max();
+}
+
+void DefineSegments(OpLibrary& ops) {
+  const auto sorted = [&](const std::string& name) {
+    return ops
+        .Define(name,
+                "(data: T, static segment_ids: Tindices) -> output: T; T: number, Tindices: index")
+        .Shape([](Op op) { return SegmentsShape(op[0], op[1], SegmentCount(op[1])); })
+        .Host(Interpreted(name));
+  };
+  for (const auto& [name, combiner] : {std::pair<std::string, Combiner>("Sum", Combiner::kAdd),
+                                       {"Prod", Combiner::kMul},
+                                       {"Max", Combiner::kMax},
+                                       {"Min", Combiner::kMin}}) {
+    ops.Define("UnsortedSegment" + name,
+               "(data: T, segment_ids: Tindices, static num_segments: Tnumsegments) -> output: T; "
+               "T: number, Tindices: integer, Tnumsegments: index")
+        .Shape([](Op op) {
+          return SegmentsShape(op[0], op[1], KnownSize(op[2], "the number of segments"));
+        })
+        .Lower([combiner](Op op) {
+          CheckRange(Maximum(op[1], 0), 0, op.dims()[0], "the segment id");
+          const double limit = GreatestFinite(op.dtype());
+          const Value empty =
+              Full(op.dtype(), op.dims(),
+                   std::clamp(prim::IdentityOf(combiner, op.dtype()), -limit, limit));
+          return ScatterRows(empty, op[1], op[0], combiner);
+        })
+        .Gradient(SegmentGradient(combiner));
+    sorted("Segment" + name)
+        .Lower([combiner](Op op) {
+          const Value y =
+              ScatterRows(Full(op.dtype(), op.dims(), prim::IdentityOf(combiner, op.dtype())),
+                          op[1], op[0], combiner);
+          return combiner == Combiner::kMax || combiner == Combiner::kMin
+                     ? Select(SegmentSizes(op[1], y) > 0, y, 0)
+                     : y;
+        })
+        .Gradient(SegmentGradient(combiner));
+  }
+  sorted("SegmentMean").Gradient(ByDecomposition).Lower([](Op op) {
+    const Value sums = Call("SegmentSum", {op[0], op[1]});
+    return sums / Cast(Maximum(SegmentSizes(op[1], sums), 1), op.dtype());
+  });
+  for (const std::string kind : {"Sum", "Mean", "SqrtN"}) {
+    const auto lower = [kind](Op op) {
+      const Value sums = Call("UnsortedSegmentSum", {Gather(op[0], op[1]), op[2], op.dims()[0]});
+      const Value sizes = Cast(Maximum(SegmentSizes(op[2], sums), 1), op.dtype());
+      return kind == "Sum" ? sums : sums / (kind == "Mean" ? sizes : Sqrt(sizes));
+    };
+    const auto shape = [](Op op) {
+      const int64_t count =
+          op.inputs.size() > 3 ? KnownSize(op[3], "the number of segments") : SegmentCount(op[2]);
+      return HasRankAtLeast(op[0], 1) ? With(op[0].dims(), 0, count) : Shape();
+    };
+    const std::string name = "SparseSegment" + kind;
+    ops.Define(name,
+               "(data: T, indices: Tidx, static segment_ids: Tsegmentids) -> output: T; T: real")
+        .Shape(shape)
+        .Lower(lower)
+        .Gradient(ByDecomposition)
+        .Host(Interpreted(name));
+    ops.Define(name,
+               "WithNumSegments(data: T, indices: Tidx, segment_ids: Tsegmentids, static "
+               "num_segments: Tnumsegments) -> output: T; T: real")
+        .Shape(shape)
+        .Lower(lower)
+        .Gradient(ByDecomposition);
+  }
+}
+
+Shape StitchedShape(Op op) {
+  const int count = static_cast<int>(op.inputs.size() / 2);
+  Shape shape;
+  int64_t rows = 0;
+  for (int i = 0; i < count; ++i) {
+    shape = MergeShapes(shape, SegmentsShape(op[count + i], op[i], kUnknownDim));
+    const std::optional<Dims> indices = KnownInts(op[i]);
+    if (!indices) rows = kUnknownDim;
+    for (const int64_t index : indices.value_or(Dims())) {
+      Require(index >= 0, "index ", index, " is out of range");
+      if (rows != kUnknownDim) rows = std::max(rows, index + 1);
+    }
+  }
+  return shape.has_rank() ? With(shape.dims(), 0, rows) : shape;
+}
+
+Value LowerBincount(Op op) {
+  const Value values = op[0].rank() == 2 && op.dims().size() == 2 ? op[0] : Reshape(op[0], {1, -1});
+  const int64_t size = op.dims().back();
+  CheckRange(Minimum(values, size), 0, size + 1, "the value");
+  const Value bins =
+      Select(values < size, values + Positions(values.dims(), 0, values.dtype()) * size, -1);
+  const bool binary = op.attrs.Bool("binary_output");
+  const Value weights =
+      binary || ElementCount(op[2].dims()) == 0 ? Full(op.dtype(), bins.dims(), 1) : op[2];
+  return prim::Reshape(ScatterRows(Full(op.dtype(), {ElementCount(op.dims())}, 0), bins, weights,
+                                   binary ? Combiner::kMax : Combiner::kAdd),
+                       op.dims());
+}
+
+}  // namespace
+
+void RegisterIndexingOps(OpLibrary& ops) {
+  const OpDefiner gather =
+      ops.Define(
+             "GatherV2(params: Tparams, indices: Tindices, static axis: Taxis) -> output: Tparams; "
+             "Tindices: integer, Taxis: index, batch_dims = 0")
+          .Shape(GatherType)
+          .Lower(LowerGather)
+          .Gradient(GatherGradient);
+  ops.Define(
+         "Gather(params: Tparams, indices: Tindices) -> output: Tparams; Tindices: index, "
+         "validate_indices = true")
+      .Like(gather);
+  ops.Define("GatherNd(params: Tparams, indices: Tindices) -> output: Tparams; Tindices: integer")
+      .Shape([](Op op) { return PickedShape(op[0].shape(), op[1]); })
+      .Lower([](Op op) {
+        const auto [rows, flat] = Flattened(op[0], op[1]);
+        return prim::Gather(rows, flat, 0);
+      })
+      .Gradient([](Op op, Value, Value dy) {
+        const bool single = op[1].rank() == 1;
+        return Call("TensorScatterAdd", {ZerosLike(op[0]), single ? ExpandDims(op[1], 0) : op[1],
+                                         single ? ExpandDims(dy, 0) : dy});
+      });
+  ops.Define(
+         "OneHot(indices: TI, static depth: int32, on_value: T, off_value: T) -> output: T; TI: "
+         "integer, axis = -1")
+      .Shape([](Op op) -> Shape {
+        if (!op[0].shape().has_rank()) return {};
+        const int axis = Axis(op.attrs.Int("axis"), op[0].rank() + 1);
+        return Joined(Part(op[0].dims(), 0, axis), {KnownSize(op[1], "the depth")},
+                      Part(op[0].dims(), axis));
+      })
+      .Lower([](Op op) {
+        const int axis = Axis(op.attrs.Int("axis"), op[0].rank() + 1);
+        const Value indices = ExpandDims(AsIndices(op[0]), axis);
+        return Select(Equal(indices, Positions(op.dims(), axis, indices.dtype())), op[2], op[3]);
+      })
+      .Gradient(ByDecomposition);
+  DefineScatters(ops);
+  DefineSegments(ops);
+  for (const char* name : {"DynamicStitch", "ParallelDynamicStitch"}) {
+    ops.Define(name, "(static indices: N*int32, data: N*T) -> merged: T")
+        .Shape(StitchedShape)
+        .Host(Interpreted(name))
+        .Lower([](Op op) {
+          const int count = static_cast<int>(op.inputs.size() / 2);
+          Value merged = Full(op.dtype(), op.dims(), 0);
+          for (int i = 0; i < count; ++i)
+            merged = ScatterRows(merged, op[i], op[count + i], Combiner::kReplace);
+          return merged;
+        })
+        .Gradient([](Op op, Value, Value dy) {
+          Values gradients(op.inputs.size() / 2);
+          for (size_t i = 0; i < op.inputs.size() / 2; ++i)
+            gradients.push_back(Gather(dy, op.inputs[i]));
+          return gradients;
+        });
+  }
+  const OpDefiner bincount =
+      ops.Define("Bincount(arr: int32, static size: int32, weights: T) -> bins: T; T: real")
+          .Shape([](Op op) -> Shape { return Dims{KnownSize(op[1], "the size")}; })
+          .Lower(LowerBincount)
+          .NoGradient();
+  ops.Define(
+         "DenseBincount(input: Tidx, static size: Tidx, weights: T) -> output: T; Tidx: index, T: "
+         "real, binary_output = false")
+      .Like(bincount)
+      .Shape([](Op op) {
+        return op[0].shape().has_rank() ? Joined(Part(op[0].dims(), 0, op[0].rank() == 2 ? 1 : 0),
+                                                 {KnownSize(op[1], "the size")})
+                                        : Shape();
+      });
+}
+
+}  // namespace tracefuse
