@@ -16,9 +16,11 @@ Values Differentiate(const Step& step, Values dys) {
   const GradientRule& rule = step.gradient ? step.gradient : def.gradient;
   Require(static_cast<bool>(rule), "the op ", def.name, " has no gradient");
   const auto* plain = rule.target<Values (*)(Op, const Values&, const Values&)>();
-  const bool is_formula = def.is_elementwise && !step.gradient && (plain == nullptr || *plain != ByDecomposition);
+  const bool is_formula =
+      def.is_elementwise && !step.gradient && (plain == nullptr || *plain != ByDecomposition);
   // A formula gives the derivative, but the gradient of a holomorphic function has its conjugate.
-  const bool conjugates = is_formula && IsComplex(dys[0].dtype()) && IsComplex(inputs.back().dtype());
+  const bool conjugates =
+      is_formula && IsComplex(dys[0].dtype()) && IsComplex(inputs.back().dtype());
   if (conjugates) dys[0] = Conj(dys[0]);
   Values gradients = rule({def, inputs, step.spec.attrs, step.spec.types}, step.outputs, dys);
   gradients.resize(inputs.size());
@@ -35,13 +37,18 @@ Values Differentiate(const Step& step, Values dys) {
 
 }  // namespace
 
-Values Backpropagate(absl::Span<const Step> steps, const Values& targets, const Values& seeds, const Values& sources) {
+Values Backpropagate(absl::Span<const Step> steps, const Values& targets, const Values& seeds,
+                     const Values& sources) {
   Builder& builder = Builder::Current();
   absl::flat_hash_set<Value> varying(sources.begin(), sources.end());
-  const auto varies = [&](const Value& x) { return IsDifferentiable(x.dtype()) && varying.contains(x); };
+  const auto varies = [&](const Value& x) {
+    return IsDifferentiable(x.dtype()) && varying.contains(x);
+  };
   std::vector<const Step*> path;
   for (const Step& step : steps) {
-    if ((step.spec.def->stops_gradient && !step.gradient) || std::ranges::none_of(step.spec.inputs, varies)) continue;
+    if ((step.spec.def->stops_gradient && !step.gradient) ||
+        std::ranges::none_of(step.spec.inputs, varies))
+      continue;
     varying.insert(step.outputs.begin(), step.outputs.end());
     path.push_back(&step);
   }
@@ -54,10 +61,13 @@ Values Backpropagate(absl::Span<const Step> steps, const Values& targets, const 
   };
   const auto total = [&](const Value& x) {
     const auto found = sums.find(x);
-    return found != sums.end() ? found->second : IsDifferentiable(x.dtype()) ? ZerosLike(x) : Value();
+    return found != sums.end()           ? found->second
+           : IsDifferentiable(x.dtype()) ? ZerosLike(x)
+                                         : Value();
   };
   for (size_t i = 0; i < targets.size(); ++i) {
-    if (varies(targets[i])) add(targets[i], i < seeds.size() && seeds[i] ? seeds[i] : OnesLike(targets[i]));
+    if (varies(targets[i]))
+      add(targets[i], i < seeds.size() && seeds[i] ? seeds[i] : OnesLike(targets[i]));
   }
   for (auto step = path.rbegin(); step != path.rend(); ++step) {
     const Values& outputs = (*step)->outputs;
@@ -78,7 +88,8 @@ Values Backpropagate(absl::Span<const Step> steps, const Values& targets, const 
 Values Replay(const Graph& graph, const Values& arguments, std::vector<Step>& steps) {
   Builder& builder = Builder::Current();
   std::vector<Values> outputs(graph.nodes().size());
-  for (size_t i = 0; i < arguments.size(); ++i) outputs[graph.parameters[i].node()->id()] = {arguments[i]};
+  for (size_t i = 0; i < arguments.size(); ++i)
+    outputs[graph.parameters[i].node()->id()] = {arguments[i]};
   const auto translate = [&](Values values) {
     for (Value& value : values) {
       const Values& known = outputs[value.node()->id()];
@@ -93,7 +104,8 @@ Values Replay(const Graph& graph, const Values& arguments, std::vector<Step>& st
     spec.control_inputs.clear();
     const Values& results = outputs[node->id()] = builder.Emit(spec);
     if (!builder.status().ok()) return Values(graph.results.size());
-    for (size_t i = 0; i < std::min(results.size(), spec.types.size()); ++i) spec.types[i] = results[i].type();
+    for (size_t i = 0; i < std::min(results.size(), spec.types.size()); ++i)
+      spec.types[i] = results[i].type();
     steps.push_back({std::move(spec), results});
   }
   return translate(graph.results);
@@ -110,6 +122,8 @@ Values GraphGradient(const Graph& graph, const Values& arguments, const Values& 
   return Backpropagate(steps, results, seeds, sources);
 }
 
-Values ByDecomposition(Op op, const Values&, const Values& dys) { return GraphGradient(*DecomposeToPublicOps(op), op.inputs, dys); }
+Values ByDecomposition(Op op, const Values&, const Values& dys) {
+  return GraphGradient(*DecomposeToPublicOps(op), op.inputs, dys);
+}
 
 }  // namespace tracefuse

@@ -17,9 +17,10 @@ struct Step {
 
 inline bool IsDifferentiable(DType dtype) { return IsFloat(RealDType(dtype)); }
 
-// Adds to the current builder the gradients of the sum of `targets`, each weighted by its seed, with
-// respect to `sources`. A default seed stands for ones, and an unconnected source gets zeros.
-Values Backpropagate(absl::Span<const Step> steps, const Values& targets, const Values& seeds, const Values& sources);
+// Adds to the current builder the gradients of the sum of `targets`, each weighted by its seed,
+// with respect to `sources`. A default seed stands for ones, and an unconnected source gets zeros.
+Values Backpropagate(absl::Span<const Step> steps, const Values& targets, const Values& seeds,
+                     const Values& sources);
 
 // Applies the nodes of `graph` to `arguments`, as Builder::Inline does, and adds them to `steps`.
 Values Replay(const Graph& graph, const Values& arguments, std::vector<Step>& steps);
@@ -27,7 +28,8 @@ Values Replay(const Graph& graph, const Values& arguments, std::vector<Step>& st
 // The gradients of the graph's results, weighted by `seeds`, with respect to each argument.
 Values GraphGradient(const Graph& graph, const Values& arguments, const Values& seeds);
 
-// The op's decomposition, in public ops, as a graph with one parameter per input. For use in a rule.
+// The op's decomposition, in public ops, as a graph with one parameter per input. For use in a
+// rule.
 GraphPtr DecomposeToPublicOps(const OpCall& op);
 
 }  // namespace tracefuse

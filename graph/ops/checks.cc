@@ -13,10 +13,12 @@ Values LowerAssert(Op op) {
     const Value& datum = op.inputs[i];
     const Tensor* known = datum.constant();
     if (known != nullptr && known->dtype() == DType::kString) {
-      for (const std::string& text : known->elements<std::string>()) absl::StrAppend(&message, " [", text, "]");
+      for (const std::string& text : known->elements<std::string>())
+        absl::StrAppend(&message, " [", text, "]");
     } else if (known != nullptr) {
       absl::StrAppend(&message, Cat(" [", *known, "]"));
-    } else if (!detail && IsInteger(datum.dtype()) && ElementCount(datum.dims()) == 1 && message.find("{}") == std::string::npos) {
+    } else if (!detail && IsInteger(datum.dtype()) && ElementCount(datum.dims()) == 1 &&
+               message.find("{}") == std::string::npos) {
       detail = prim::Reshape(datum, {});
       message += " [{}]";
     }
@@ -28,17 +30,22 @@ Values LowerAssert(Op op) {
 }  // namespace
 
 void RegisterCheckOps(OpLibrary& ops) {
-  ops.Define("Assert(condition: bool, data: list(T)); summarize = 3").HasEffect().NoGradient().Lower(LowerAssert);
+  ops.Define("Assert(condition: bool, data: list(T)); summarize = 3")
+      .HasEffect()
+      .NoGradient()
+      .Lower(LowerAssert);
   for (const char* name : {"CheckNumerics", "CheckNumericsV2"}) {
     ops.Define(name, "(tensor: T) -> output: T; T: floating, message: string")
         .Shape(SameShape)
         .HasEffect()
         .Lower([](Op op) {
-          prim::Check(All(IsFinite(op[0])), Scalar(0, DType::kInt64), op.attrs.String("message") + ": the tensor has NaN or Inf values");
+          prim::Check(All(IsFinite(op[0])), Scalar(0, DType::kInt64),
+                      op.attrs.String("message") + ": the tensor has NaN or Inf values");
           return op[0];
         })
         .Gradient([](Op op, Value, Value dy) {
-          return Call(op.def.name, {dy}, {{"message", "in the gradient: " + op.attrs.String("message")}});
+          return Call(op.def.name, {dy},
+                      {{"message", "in the gradient: " + op.attrs.String("message")}});
         });
   }
 }

@@ -4,9 +4,15 @@
 namespace tracefuse {
 namespace {
 
-Value Batched(const Value& x) { return prim::Reshape(x, Joined({ElementCount(Part(x.dims(), 0, -2))}, Part(x.dims(), -2))); }
-Value Line(const Value& x, const Value& k, int axis) { return prim::Gather(x, Reshape(k, {1}), axis); }
-Value Triangle(const Value& x, bool lower) { return Call("MatrixBandPart", {x, lower ? -1 : 0, lower ? 0 : -1}); }
+Value Batched(const Value& x) {
+  return prim::Reshape(x, Joined({ElementCount(Part(x.dims(), 0, -2))}, Part(x.dims(), -2)));
+}
+Value Line(const Value& x, const Value& k, int axis) {
+  return prim::Gather(x, Reshape(k, {1}), axis);
+}
+Value Triangle(const Value& x, bool lower) {
+  return Call("MatrixBandPart", {x, lower ? -1 : 0, lower ? 0 : -1});
+}
 
 Value Adjoint(const Value& x) {
   const int rank = NeedRank(x);
@@ -15,14 +21,17 @@ Value Adjoint(const Value& x) {
 
 Value MaybeAdjoint(Op op) { return op.attrs.Bool("adjoint") ? Adjoint(op[0]) : op[0]; }
 
-Values ForEachColumn(int64_t count, Values state, const std::function<Values(const Value& k, const Values&)>& step) {
+Values ForEachColumn(int64_t count, Values state,
+                     const std::function<Values(const Value& k, const Values&)>& step) {
   if (count == 0) return state;
   state.push_back(Scalar(0, DType::kInt32));
-  return prim::While(state, [&](const Values& s) { return s.back() < count; }, [&](const Values& s) {
-    Values next = step(s.back(), s);
-    next.push_back(s.back() + 1);
-    return next;
-  });
+  return prim::While(
+      state, [&](const Values& s) { return s.back() < count; },
+      [&](const Values& s) {
+        Values next = step(s.back(), s);
+        next.push_back(s.back() + 1);
+        return next;
+      });
 }
 
 // Gauss-Jordan elimination with row pivoting on [a | b]. Gives the solution, the determinants, and
@@ -30,16 +39,19 @@ Values ForEachColumn(int64_t count, Values state, const std::function<Values(con
 Values Eliminate(const Value& a, const Value& b) {
   const int64_t n = a.dim(1);
   const Dims each = {a.dim(0), 1, 1};
-  const Values start = {prim::Concat({a, b}, 2), Full(a.dtype(), each, 1), Full(DType::kBool, each, 0)};
+  const Values start = {prim::Concat({a, b}, 2), Full(a.dtype(), each, 1),
+                        Full(DType::kBool, each, 0)};
   const Values last = ForEachColumn(n, start, [&](const Value& k, const Values& s) {
     const Value i = Positions(s[0].dims(), 1);
     const Value column = Line(s[0], k, 2);
-    const Value best = ExpandDims(ArgMax(Select(i >= k, Abs(Real(column)) + Abs(Imag(column)), -1), 1), 1);
+    const Value best =
+        ExpandDims(ArgMax(Select(i >= k, Abs(Real(column)) + Abs(Imag(column)), -1), 1), 1);
     const Value chosen = Sum(Select(Equal(i, best), s[0], 0), 1, true);
     const Value swapped = Select(Equal(i, best), Line(s[0], k, 1), s[0]);
     const Value pivot = Line(chosen, k, 2);
     const Value row = chosen / Select(Equal(pivot, 0), 1, pivot);
-    return Values{Select(Equal(i, k), row, swapped - Line(swapped, k, 2) * row), s[1] * Select(Equal(best, k), pivot, -pivot), s[2] | Equal(pivot, 0)};
+    return Values{Select(Equal(i, k), row, swapped - Line(swapped, k, 2) * row),
+                  s[1] * Select(Equal(best, k), pivot, -pivot), s[2] | Equal(pivot, 0)};
   });
   return {SliceAxis(last[0], 2, n, b.dim(2)), last[1], last[2]};
 }
@@ -51,34 +63,40 @@ Value Solve(Op op, const Value& b) {
 }
 
 Value LowerCholesky(Op op) {
-  const Value factor = ForEachColumn(op[0].dim(-1), {Batched(op[0])}, [](const Value& k, const Values& s) {
-    const Value j = Positions(s[0].dims(), 2);
-    const Value column = Line(s[0], k, 2);
-    const Value scaled = column / Cast(Sqrt(Real(Line(column, k, 1))), column.dtype());
-    return Values{Select(Equal(j, k), scaled, Select(j > k, s[0] - scaled * Adjoint(scaled), s[0]))};
-  })[0];
+  const Value factor =
+      ForEachColumn(op[0].dim(-1), {Batched(op[0])}, [](const Value& k, const Values& s) {
+        const Value j = Positions(s[0].dims(), 2);
+        const Value column = Line(s[0], k, 2);
+        const Value scaled = column / Cast(Sqrt(Real(Line(column, k, 1))), column.dtype());
+        return Values{
+            Select(Equal(j, k), scaled, Select(j > k, s[0] - scaled * Adjoint(scaled), s[0]))};
+      })[0];
   // As in TensorFlow, a matrix that is not positive definite gives NaN throughout.
   const Value lower = Triangle(factor, true);
-  return prim::Reshape(Triangle(Select(Any(IsNan(Real(lower)), {1, 2}, true), kNaN, lower), true), op.dims());
+  return prim::Reshape(Triangle(Select(Any(IsNan(Real(lower)), {1, 2}, true), kNaN, lower), true),
+                       op.dims());
 }
 
 Value LowerTriangularSolve(Op op) {
   const int64_t n = op[0].dim(-1);
   const bool lower = op.attrs.Bool("lower") != op.attrs.Bool("adjoint");
   const Value a = Batched(prim::Broadcast(MaybeAdjoint(op), With(op.dims(), -1, n)));
-  const Values last = ForEachColumn(n, {Batched(prim::Broadcast(op[1], op.dims()))}, [&](const Value& step, const Values& s) {
-    const Value k = lower ? step : n - 1 - step;
-    const Value i = Positions(s[0].dims(), 1);
-    const Value column = Line(a, k, 2);
-    const Value row = Line(s[0], k, 1) / Line(column, k, 1);
-    return Values{Select(Equal(i, k), row, Select(lower ? i > k : i < k, s[0] - column * row, s[0]))};
-  });
+  const Values last = ForEachColumn(
+      n, {Batched(prim::Broadcast(op[1], op.dims()))}, [&](const Value& step, const Values& s) {
+        const Value k = lower ? step : n - 1 - step;
+        const Value i = Positions(s[0].dims(), 1);
+        const Value column = Line(a, k, 2);
+        const Value row = Line(s[0], k, 1) / Line(column, k, 1);
+        return Values{
+            Select(Equal(i, k), row, Select(lower ? i > k : i < k, s[0] - column * row, s[0]))};
+      });
   return prim::Reshape(last[0], op.dims());
 }
 
 Shape SquareShape(Op op) {
   if (!HasRankAtLeast(op[0], 2)) return {};
-  return Joined(Part(op[0].dims(), 0, -2), Dims(2, MergeDims(op[0].dim(-2), op[0].dim(-1), "the numbers of rows and columns")));
+  return Joined(Part(op[0].dims(), 0, -2), Dims(2, MergeDims(op[0].dim(-2), op[0].dim(-1),
+                                                             "the numbers of rows and columns")));
 }
 
 Shape SolutionShape(Op op) {
@@ -86,21 +104,27 @@ Shape SolutionShape(Op op) {
   if (!a.has_rank() || !HasRankAtLeast(op[1], 2)) return {};
   const Shape left = Part(a.dims(), 0, -2);
   const Shape right = Part(op[1].dims(), 0, -2);
-  const Shape batch = op.def.name == "MatrixSolve" ? MergeShapes(left, right) : Broadcast(left, right);
-  return Joined(batch.dims(), {MergeDims(a.dim(-1), op[1].dim(-2), "the numbers of rows"), op[1].dim(-1)});
+  const Shape batch =
+      op.def.name == "MatrixSolve" ? MergeShapes(left, right) : Broadcast(left, right);
+  return Joined(batch.dims(),
+                {MergeDims(a.dim(-1), op[1].dim(-2), "the numbers of rows"), op[1].dim(-1)});
 }
 
 Values SolveGradient(Op op, Value x, Value dx) {
   const bool adjoint = op.attrs.Bool("adjoint");
   const Value db = CallWithAttrs(op.def.name, {op[0], dx}, op, {{"adjoint", !adjoint}});
   const Value da = -(adjoint ? MatMul(x, db, false, true) : MatMul(db, x, false, true));
-  return {Unbroadcast(op.def.name == "MatrixSolve" ? da : Triangle(da, op.attrs.Bool("lower")), op[0]), Unbroadcast(db, op[1])};
+  return {
+      Unbroadcast(op.def.name == "MatrixSolve" ? da : Triangle(da, op.attrs.Bool("lower")), op[0]),
+      Unbroadcast(db, op[1])};
 }
 
 Value CholeskyGradient(Op, Value l, Value dl) {
   const Value product = MatMul(l, dl, true);
   const Value middle = Triangle(product, true) - Call("MatrixBandPart", {product, 0, 0}) * 0.5;
-  const auto solve = [&](const Value& b) { return Call("MatrixTriangularSolve", {l, b}, {{"adjoint", true}}); };
+  const auto solve = [&](const Value& b) {
+    return Call("MatrixTriangularSolve", {l, b}, {{"adjoint", true}});
+  };
   const Value da = solve(Adjoint(solve(middle)));
   return (da + Adjoint(da)) * 0.5;
 }
@@ -108,14 +132,32 @@ Value CholeskyGradient(Op, Value l, Value dl) {
 }  // namespace
 
 void RegisterFactorizationOps(OpLibrary& ops) {
-  ops.Define("Cholesky(input: T) -> output: T; T: inexact").Shape(SquareShape).InFloat32().Lower(LowerCholesky).Gradient(CholeskyGradient);
-  ops.Define("MatrixTriangularSolve(matrix: T, rhs: T) -> output: T; T: inexact, lower = true, adjoint = false")
-      .Shape(SolutionShape).InFloat32().Lower(LowerTriangularSolve).Gradient(SolveGradient);
+  ops.Define("Cholesky(input: T) -> output: T; T: inexact")
+      .Shape(SquareShape)
+      .InFloat32()
+      .Lower(LowerCholesky)
+      .Gradient(CholeskyGradient);
+  ops.Define(
+         "MatrixTriangularSolve(matrix: T, rhs: T) -> output: T; T: inexact, lower = true, adjoint "
+         "= false")
+      .Shape(SolutionShape)
+      .InFloat32()
+      .Lower(LowerTriangularSolve)
+      .Gradient(SolveGradient);
   ops.Define("MatrixSolve(matrix: T, rhs: T) -> output: T; T: inexact, adjoint = false")
-      .Shape(SolutionShape).InFloat32().Lower([](Op op) { return Solve(op, op[1]); }).Gradient(SolveGradient);
+      .Shape(SolutionShape)
+      .InFloat32()
+      .Lower([](Op op) { return Solve(op, op[1]); })
+      .Gradient(SolveGradient);
   ops.Define("MatrixInverse(input: T) -> output: T; T: inexact, adjoint = false")
-      .Shape(SquareShape).InFloat32()
-      .Lower([](Op op) { return Solve(op, prim::Broadcast(Cast(Equal(Positions(op.dims(), -1), Positions(op.dims(), -2)), op[0].dtype()), op.dims())); })
+      .Shape(SquareShape)
+      .InFloat32()
+      .Lower([](Op op) {
+        return Solve(
+            op, prim::Broadcast(
+                    Cast(Equal(Positions(op.dims(), -1), Positions(op.dims(), -2)), op[0].dtype()),
+                    op.dims()));
+      })
       .Gradient([](Op op, Value y, Value dy) {
         const Value da = -MatMul(y, MatMul(dy, y, false, true), true);
         return op.attrs.Bool("adjoint") ? Adjoint(da) : da;
@@ -128,7 +170,8 @@ void RegisterFactorizationOps(OpLibrary& ops) {
         return prim::Reshape(Eliminate(a, SliceAxis(a, 2, 0, 0))[1], op.dims());
       })
       .Gradient([](Op op, Value y, Value dy) {
-        return ExpandDims(ExpandDims(dy * Conj(y), -1), -1) * Call("MatrixInverse", {op[0]}, {{"adjoint", true}});
+        return ExpandDims(ExpandDims(dy * Conj(y), -1), -1) *
+               Call("MatrixInverse", {op[0]}, {{"adjoint", true}});
       });
 }
 

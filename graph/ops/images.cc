@@ -16,11 +16,18 @@ using Taps = std::vector<Tap>;
 
 struct Resampling {
   Resampling(Op op, int64_t from, int64_t to)
-      : from(from), to(to), corners(op.attrs.Bool("align_corners")), centres(op.attrs.Bool("half_pixel_centers")),
-        scale(corners && to > 1 ? static_cast<float>(from - 1) / static_cast<float>(to - 1) : static_cast<float>(from) / static_cast<float>(to)) {
-    Require(from > 0 && !(corners && centres), "it needs an image with pixels, and not both align_corners and half_pixel_centers");
+      : from(from),
+        to(to),
+        corners(op.attrs.Bool("align_corners")),
+        centres(op.attrs.Bool("half_pixel_centers")),
+        scale(corners && to > 1 ? static_cast<float>(from - 1) / static_cast<float>(to - 1)
+                                : static_cast<float>(from) / static_cast<float>(to)) {
+    Require(from > 0 && !(corners && centres),
+            "it needs an image with pixels, and not both align_corners and half_pixel_centers");
   }
-  float Source(int64_t i) const { return centres ? (static_cast<float>(i) + 0.5F) * scale - 0.5F : static_cast<float>(i) * scale; }
+  float Source(int64_t i) const {
+    return centres ? (static_cast<float>(i) + 0.5F) * scale - 0.5F : static_cast<float>(i) * scale;
+  }
   void Add(Tap& tap, float index, double weight) const {
     tap.indices.push_back(std::clamp<int64_t>(std::llround(index), 0, from - 1));
     tap.weights.push_back(weight);
@@ -61,8 +68,10 @@ Taps Cubic(const Resampling& r) {
     for (int k = 0; k < 4; ++k) {
       const double x = std::abs(k - 1 - fraction);
       const float index = floor + static_cast<float>(k - 1);
-      const double weight = x <= 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : ((a * x - 5 * a) * x + 8 * a) * x - 4 * a;
-      r.Add(taps[k], index, r.centres && (index < 0 || index >= static_cast<float>(r.from)) ? 0 : weight);
+      const double weight =
+          x <= 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : ((a * x - 5 * a) * x + 8 * a) * x - 4 * a;
+      r.Add(taps[k], index,
+            r.centres && (index < 0 || index >= static_cast<float>(r.from)) ? 0 : weight);
       total += taps[k].weights.back();
     }
     for (Tap& tap : taps) tap.weights.back() /= total;
@@ -77,7 +86,8 @@ Taps Area(const Resampling& r) {
     const float end = r.Source(i + 1);
     float index = std::floor(begin);
     for (Tap& tap : taps) {
-      r.Add(tap, std::min(index, std::ceil(end) - 1), std::max(std::min(index + 1, end) - std::max(index, begin), 0.0F) / r.scale);
+      r.Add(tap, std::min(index, std::ceil(end) - 1),
+            std::max(std::min(index + 1, end) - std::max(index, begin), 0.0F) / r.scale);
       ++index;
     }
   }
@@ -96,9 +106,11 @@ Value Resample(const Value& x, const Taps& taps, int axis, Method method) {
   if (method == Nearest) {
     const int64_t times = to / x.dim(axis);
     const auto repeats = [&](int64_t i) { return taps[0].indices[i] == i / times; };
-    if (to % x.dim(axis) != 0 || !std::ranges::all_of(Sequence(0, to), repeats)) return read(taps[0]);
+    if (to % x.dim(axis) != 0 || !std::ranges::all_of(Sequence(0, to), repeats))
+      return read(taps[0]);
     const Value split = ExpandDims(x, axis + 1);
-    return prim::Reshape(prim::Broadcast(split, With(split.dims(), axis + 1, times)), With(x.dims(), axis, to));
+    return prim::Reshape(prim::Broadcast(split, With(split.dims(), axis + 1, times)),
+                         With(x.dims(), axis, to));
   }
   const Value first = read(taps[0]);
   if (method == Linear) return first + (read(taps[1]) - first) * Weights(taps[1], x, axis);
@@ -125,37 +137,52 @@ OpDefiner Resize(OpLibrary& ops, const std::string& signature, Method method) {
   });
 }
 
-OpDefiner ResizeGrad(OpLibrary& ops, const std::string& signature, Method method, const char* forward) {
+OpDefiner ResizeGrad(OpLibrary& ops, const std::string& signature, Method method,
+                     const char* forward) {
   return ops.Define(signature)
       .Lower([method](Op op) {
         Value x = op[0];
         for (const int axis : {1, 2}) {
           Value sum;
           for (const Tap& tap : method(Resampling(op, op.dims()[axis], x.dim(axis)))) {
-            const Value term = ScatterAddAxis(x * Weights(tap, x, axis), IndexTable(tap.indices), axis, op.dims()[axis]);
+            const Value term = ScatterAddAxis(x * Weights(tap, x, axis), IndexTable(tap.indices),
+                                              axis, op.dims()[axis]);
             sum = sum ? sum + term : term;
           }
           x = sum;
         }
         return Cast(x, op.dtype());
       })
-      .Gradient([forward](Op op, Value, Value dx) { return CallWithAttrs(forward, {dx, Index(ShapeOf(op[0]), {Span(1, 3)})}, op); });
+      .Gradient([forward](Op op, Value, Value dx) {
+        return CallWithAttrs(forward, {dx, Index(ShapeOf(op[0]), {Span(1, 3)})}, op);
+      });
 }
 
 void DefineResizing(OpLibrary& ops) {
   const std::string modes = "; T: real, align_corners = false, half_pixel_centers = false";
   const std::string to_float = "(images: T, static size: int32) -> resized_images: float32";
-  Resize(ops, "ResizeArea" + to_float + "; T: real, align_corners = false", Area).Gradient(ByDecomposition);
-  Resize(ops, "ResizeNearestNeighbor(images: T, static size: int32) -> resized_images: T" + modes, Nearest).Gradient([](Op op, Value, Value dy) {
-    return CallWithAttrs("ResizeNearestNeighborGrad", {dy, Index(ShapeOf(op[0]), {Span(1, 3)})}, op);
-  });
-  ResizeGrad(ops, "ResizeNearestNeighborGrad(grads: T, static size: int32) -> output: T" + modes, Nearest, "ResizeNearestNeighbor").Shape(ResizedShape);
-  for (const auto& [name, method] : {std::pair<const char*, Method>("ResizeBilinear", Linear), {"ResizeBicubic", Cubic}}) {
-    Resize(ops, Cat(name, to_float, modes), method).Gradient([](Op op, Value, Value dy) { return CallWithAttrs(op.def.name + "Grad", {dy, op[0]}, op); });
-    ResizeGrad(ops, Cat(name, "Grad(grads: float32, original_image: T) -> output: T", modes), method, name).Shape([](Op op) -> Shape {
-      WithRank(op[0], 4);
-      return WithRank(op[1], 4);
+  Resize(ops, "ResizeArea" + to_float + "; T: real, align_corners = false", Area)
+      .Gradient(ByDecomposition);
+  Resize(ops, "ResizeNearestNeighbor(images: T, static size: int32) -> resized_images: T" + modes,
+         Nearest)
+      .Gradient([](Op op, Value, Value dy) {
+        return CallWithAttrs("ResizeNearestNeighborGrad", {dy, Index(ShapeOf(op[0]), {Span(1, 3)})},
+                             op);
+      });
+  ResizeGrad(ops, "ResizeNearestNeighborGrad(grads: T, static size: int32) -> output: T" + modes,
+             Nearest, "ResizeNearestNeighbor")
+      .Shape(ResizedShape);
+  for (const auto& [name, method] :
+       {std::pair<const char*, Method>("ResizeBilinear", Linear), {"ResizeBicubic", Cubic}}) {
+    Resize(ops, Cat(name, to_float, modes), method).Gradient([](Op op, Value, Value dy) {
+      return CallWithAttrs(op.def.name + "Grad", {dy, op[0]}, op);
     });
+    ResizeGrad(ops, Cat(name, "Grad(grads: float32, original_image: T) -> output: T", modes),
+               method, name)
+        .Shape([](Op op) -> Shape {
+          WithRank(op[0], 4);
+          return WithRank(op[1], 4);
+        });
   }
 }
 
@@ -168,18 +195,30 @@ Value LowerCropAndResize(Op op) {
     const Value low = corner(axis - 1), high = corner(axis + 1);
     const int64_t last = dims[axis] - 1;
     const int64_t steps = op.dims()[axis] - 1;
-    return steps == 0 ? (low + high) * 0.5 * last : low * last + Positions(Part(op.dims(), 0, 3), axis, DType::kFloat32) * ((high - low) * last / steps);
+    return steps == 0 ? (low + high) * 0.5 * last
+                      : low * last + Positions(Part(op.dims(), 0, 3), axis, DType::kFloat32) *
+                                         ((high - low) * last / steps);
   };
   const Value y = samples(1), x = samples(2);
   const Value pixels = Reshape(op[0], {-1, dims[3]});
   const Value image = Reshape(AsIndices(op[2], pixels.dim(0)), {-1, 1, 1});
   const auto read = [&](const Value& row, const Value& column) {
-    const auto index = [&](const Value& at, int axis) { return Clip(Cast(at, image.dtype()), 0, dims[axis] - 1); };
-    return Cast(prim::Gather(pixels, (image * dims[1] + index(row, 1)) * dims[2] + index(column, 2), 0), DType::kFloat32);
+    const auto index = [&](const Value& at, int axis) {
+      return Clip(Cast(at, image.dtype()), 0, dims[axis] - 1);
+    };
+    return Cast(
+        prim::Gather(pixels, (image * dims[1] + index(row, 1)) * dims[2] + index(column, 2), 0),
+        DType::kFloat32);
   };
-  const auto mix = [](const Value& a, const Value& b, const Value& at) { return a + (b - a) * ExpandDims(at - Floor(at), 3); };
-  const auto along = [&](const Value& row) { return mix(read(row, Floor(x)), read(row, Ceil(x)), x); };
-  const Value crops = op.attrs.String("method") == "nearest" ? read(Floor(y + 0.5), Floor(x + 0.5)) : mix(along(Floor(y)), along(Ceil(y)), y);
+  const auto mix = [](const Value& a, const Value& b, const Value& at) {
+    return a + (b - a) * ExpandDims(at - Floor(at), 3);
+  };
+  const auto along = [&](const Value& row) {
+    return mix(read(row, Floor(x)), read(row, Ceil(x)), x);
+  };
+  const Value crops = op.attrs.String("method") == "nearest"
+                          ? read(Floor(y + 0.5), Floor(x + 0.5))
+                          : mix(along(Floor(y)), along(Ceil(y)), y);
   const Value inside = (y >= 0) & (y <= dims[1] - 1) & (x >= 0) & (x <= dims[2] - 1);
   return Select(ExpandDims(inside, 3), crops, op.attrs.Float("extrapolation_value"));
 }
@@ -191,36 +230,51 @@ Value RgbToHsv(const Value& rgb) {
   const Value value = Maximum(Maximum(r, g), b);
   const Value range = value - Minimum(Minimum(r, g), b);
   const Value unit = DivNoNan(1.0 / 6, range);
-  const Value hue = Select(Equal(r, value), unit * (g - b), Select(Equal(g, value), unit * (b - r) + 2.0 / 6, unit * (r - g) + 4.0 / 6));
-  return Concat({Select(hue < 0, hue + 1, hue), Select(value > 0, DivNoNan(range, value), 0), value}, -1);
+  const Value hue =
+      Select(Equal(r, value), unit * (g - b),
+             Select(Equal(g, value), unit * (b - r) + 2.0 / 6, unit * (r - g) + 4.0 / 6));
+  return Concat(
+      {Select(hue < 0, hue + 1, hue), Select(value > 0, DivNoNan(range, value), 0), value}, -1);
 }
 
 Value HsvToRgb(const Value& hue, const Value& saturation, const Value& value) {
-  const auto part = [&](const Value& pure) { return (1 - saturation + saturation * Clip(pure, 0, 1)) * value; };
+  const auto part = [&](const Value& pure) {
+    return (1 - saturation + saturation * Clip(pure, 0, 1)) * value;
+  };
   const Value h = hue * 6;
   return Concat({part(Abs(h - 3) - 1), part(2 - Abs(h - 2)), part(2 - Abs(h - 4))}, -1);
 }
 
 OpDefiner Colour(OpLibrary& ops, const char* head) {
-  return ops.Define(head, " -> output: T; T: floating").InFloat32().Gradient(ByDecomposition).Shape([](Op op) {
-    Require(!HasRankAtLeast(op[0], 1) || op[0].dim(-1) == 3 || op[0].dim(-1) == kUnknownDim, "it needs 3 channels, but gets ", op[0].shape());
-    return op[0].shape();
-  });
+  return ops.Define(head, " -> output: T; T: floating")
+      .InFloat32()
+      .Gradient(ByDecomposition)
+      .Shape([](Op op) {
+        Require(!HasRankAtLeast(op[0], 1) || op[0].dim(-1) == 3 || op[0].dim(-1) == kUnknownDim,
+                "it needs 3 channels, but gets ", op[0].shape());
+        return op[0].shape();
+      });
 }
 
 }  // namespace
 
 void RegisterImageOps(OpLibrary& ops) {
   DefineResizing(ops);
-  ops.Define("CropAndResize(image: T, boxes: float32, box_ind: int32, static crop_size: int32) -> crops: float32; T: real, "
-             "method: 'bilinear'|'nearest' = 'bilinear', extrapolation_value = 0.0")
+  ops.Define(
+         "CropAndResize(image: T, boxes: float32, box_ind: int32, static crop_size: int32) -> "
+         "crops: float32; T: real, "
+         "method: 'bilinear'|'nearest' = 'bilinear', extrapolation_value = 0.0")
       .Shape([](Op op) -> Shape {
         const int64_t boxes = MergeShapes(op[1].shape(), Dims{WithRank(op[2], 1)[0], 4}).dim(0);
-        return Joined({boxes}, MergeShapes(HeldShape(op[3]), Shape::OfRank(2)).dims(), {WithRank(op[0], 4)[3]});
+        return Joined({boxes}, MergeShapes(HeldShape(op[3]), Shape::OfRank(2)).dims(),
+                      {WithRank(op[0], 4)[3]});
       })
-      .Lower(LowerCropAndResize).Gradient(ByDecomposition);
+      .Lower(LowerCropAndResize)
+      .Gradient(ByDecomposition);
   Colour(ops, "RGBToHSV(images: T)").Lower([](Op op) { return RgbToHsv(op[0]); });
-  Colour(ops, "HSVToRGB(images: T)").Lower([](Op op) { return HsvToRgb(Channel(op[0], 0), Channel(op[0], 1), Channel(op[0], 2)); });
+  Colour(ops, "HSVToRGB(images: T)").Lower([](Op op) {
+    return HsvToRgb(Channel(op[0], 0), Channel(op[0], 1), Channel(op[0], 2));
+  });
 }
 
 }  // namespace tracefuse

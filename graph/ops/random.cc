@@ -15,7 +15,9 @@ constexpr int64_t kAutoSelect = 3;
 
 Value Low(const Value& x) { return Cast(x, kUInt32); }
 Value High(const Value& x) { return Cast(x >> 32, kUInt32); }
-Value Wide(const Value& low, const Value& high) { return Cast(high, kUInt64) << 32 | Cast(low, kUInt64); }
+Value Wide(const Value& low, const Value& high) {
+  return Cast(high, kUInt64) << 32 | Cast(low, kUInt64);
+}
 Value Column(const Value& x, int i) { return SliceAxis(x, -1, i, 1); }
 
 // Four words for each 128-bit counter, whose halves are given, as is the key, in uint64.
@@ -24,7 +26,8 @@ std::array<Value, 4> Philox(const Value& key, const Value& low, const Value& hig
   for (int64_t round = 0; round < 10; ++round) {
     const Value a = Cast(x[0], kUInt64) * 0xD2511F53;
     const Value b = Cast(x[2], kUInt64) * 0xCD9E8D57;
-    x = {High(b) ^ x[1] ^ (Low(key) + round * 0x9E3779B9), Low(b), High(a) ^ x[3] ^ (High(key) + round * 0xBB67AE85), Low(a)};
+    x = {High(b) ^ x[1] ^ (Low(key) + round * 0x9E3779B9), Low(b),
+         High(a) ^ x[3] ^ (High(key) + round * 0xBB67AE85), Low(a)};
   }
   return x;
 }
@@ -32,25 +35,30 @@ std::array<Value, 4> Philox(const Value& key, const Value& low, const Value& hig
 Values KeyAndCounter(const Value& seed) {
   MergeShapes(seed.shape(), Dims{2});
   const Value words = Cast(Cast(seed, kInt64), kUInt64);
-  const std::array<Value, 4> mix = Philox(Input({0x02461E293EC8F720}).As(kUInt64), Column(words, 0), Column(words, 1));
+  const std::array<Value, 4> mix =
+      Philox(Input({0x02461E293EC8F720}).As(kUInt64), Column(words, 0), Column(words, 1));
   return {Wide(mix[0], mix[1]), PadAxis(Wide(mix[2], mix[3]), 0, 1, 0)};
 }
 
-// The op's stream, as [blocks, 4] words, with enough for each result to have one, or two if it is wide.
+// The op's stream, as [blocks, 4] words, with enough for each result to have one, or two if it is
+// wide.
 Value Words(Op op) {
   const bool seeded = op.def.inputs[1].name == "seed";
   if (!seeded) {
-    Require(Int(op[3]) == kPhilox || Int(op[3]) == kAutoSelect, "only the Philox algorithm is supported");
+    Require(Int(op[3]) == kPhilox || Int(op[3]) == kAutoSelect,
+            "only the Philox algorithm is supported");
   }
   const Values state = seeded ? KeyAndCounter(op[1]) : Values{op[1], op[2]};
   const int64_t blocks = (ElementCount(op.dims()) * (SizeOf(op.dtype()) == 8 ? 2 : 1) + 3) / 4;
   const Value low = Column(state[1], 0) + Positions({blocks}, 0, kUInt64);
-  const std::array<Value, 4> x = Philox(Column(state[0], 0), low, Column(state[1], 1) + Cast(low < Column(state[1], 0), kUInt64));
+  const std::array<Value, 4> x = Philox(
+      Column(state[0], 0), low, Column(state[1], 1) + Cast(low < Column(state[1], 0), kUInt64));
   return Stack({x.begin(), x.end()}, 1);
 }
 
 Value Shaped(Op op, const Value& x) {
-  return Cast(prim::Reshape(SliceAxis(Reshape(x, {-1}), 0, 0, ElementCount(op.dims())), op.dims()), op.dtype());
+  return Cast(prim::Reshape(SliceAxis(Reshape(x, {-1}), 0, 0, ElementCount(op.dims())), op.dims()),
+              op.dtype());
 }
 
 Value Bits(Op op) {
@@ -62,23 +70,29 @@ Value Bits(Op op) {
 Value Uniform(const Value& words, DType dtype) {
   if (dtype == kFloat64) {
     const Value pairs = Reshape(words, {-1, 2});
-    return prim::Bitcast(Wide(Column(pairs, 1), (Column(pairs, 0) & 0xFFFFF) | 0x3FF00000), dtype) - 1;
+    return prim::Bitcast(Wide(Column(pairs, 1), (Column(pairs, 0) & 0xFFFFF) | 0x3FF00000), dtype) -
+           1;
   }
   if (dtype == kFloat32) return prim::Bitcast((words & 0x7FFFFF) | 0x3F800000, dtype) - 1;
-  return prim::Bitcast(Cast(dtype == kFloat16 ? (words & 0x3FF) | 0x3C00 : (words & 0x7F) | 0x3F80, kUInt16), dtype) - 1;
+  return prim::Bitcast(
+             Cast(dtype == kFloat16 ? (words & 0x3FF) | 0x3C00 : (words & 0x7F) | 0x3F80, kUInt16),
+             dtype) -
+         1;
 }
 
 Value Normal(Op op) {
   const Value pairs = Reshape(Uniform(Words(op), ComputeDType(op.dtype())), {-1, 2});
   const Value radius = Sqrt(Log(Maximum(Column(pairs, 0), 1e-7)) * -2);
-  const Value angle = Cast(Cast(Column(pairs, 1), kFloat64) * (2 * std::numbers::pi), pairs.dtype());
+  const Value angle =
+      Cast(Cast(Column(pairs, 1), kFloat64) * (2 * std::numbers::pi), pairs.dtype());
   return Shaped(op, Concat({Sin(angle) * radius, Cos(angle) * radius}, 1));
 }
 
 // Inverts the distribution function. TensorFlow rejects samples instead, so its numbers differ.
 Value TruncatedNormal(Op op) {
   const double mass = std::erf(std::numbers::sqrt2);
-  return Shaped(op, Erfinv((Uniform(Words(op), ComputeDType(op.dtype())) * 2 - 1) * mass) * std::numbers::sqrt2);
+  return Shaped(op, Erfinv((Uniform(Words(op), ComputeDType(op.dtype())) * 2 - 1) * mass) *
+                        std::numbers::sqrt2);
 }
 
 Value UniformInt(Op op) {
@@ -86,37 +100,56 @@ Value UniformInt(Op op) {
   const Value& high = op.inputs.back();
   prim::Check(low < high, high, "maxval {} must be greater than minval");
   const Value bits = Bits(op);
-  return Shaped(op, prim::Elementwise(Primitive::kRem, {bits, Cast(high - low, bits.dtype())})) + low;
+  return Shaped(op, prim::Elementwise(Primitive::kRem, {bits, Cast(high - low, bits.dtype())})) +
+         low;
 }
 
 }  // namespace
 
 void RegisterRandomOps(OpLibrary& ops) {
-  const auto define = [&](const char* name, const char* bounds, const char* dtype, Value (*lower)(Op)) {
-    for (const char* head : {"(static shape: T, seed: Tseed", "V2(static shape: Tshape, key: uint64, counter: uint64, static alg: int32"}) {
-      ops.Define(Cat("Stateless", name, head, bounds, ") -> output: dtype; dtype: ", dtype)).Shape(GivenShape).Lower(lower).NoGradient();
+  const auto define = [&](const char* name, const char* bounds, const char* dtype,
+                          Value (*lower)(Op)) {
+    for (const char* head :
+         {"(static shape: T, seed: Tseed",
+          "V2(static shape: Tshape, key: uint64, counter: uint64, static alg: int32"}) {
+      ops.Define(Cat("Stateless", name, head, bounds, ") -> output: dtype; dtype: ", dtype))
+          .Shape(GivenShape)
+          .Lower(lower)
+          .NoGradient();
     }
   };
-  define("RandomUniform", "", "floating = float32", [](Op op) { return Shaped(op, Uniform(Words(op), op.dtype())); });
+  define("RandomUniform", "", "floating = float32",
+         [](Op op) { return Shaped(op, Uniform(Words(op), op.dtype())); });
   define("RandomNormal", "", "floating = float32", Normal);
   define("TruncatedNormal", "", "floating = float32", TruncatedNormal);
   define("RandomUniformInt", ", minval: dtype, maxval: dtype", "index|uint32|uint64", UniformInt);
-  define("RandomUniformFullInt", "", "index|uint32|uint64 = uint64", [](Op op) { return Shaped(op, Bits(op)); });
+  define("RandomUniformFullInt", "", "index|uint32|uint64 = uint64",
+         [](Op op) { return Shaped(op, Bits(op)); });
 
-  const OpDefiner key_counter = ops.Define("StatelessRandomGetKeyCounter(seed: Tseed) -> key: uint64, counter: uint64; Tseed: index")
-      .Shape([](Op op) {
-        Types types = {{.shape = Dims{1}}, {.shape = Dims{2}}, {.shape = Shape::Scalar(), .elements = {kPhilox}}};
-        types.resize(op.def.outputs.size());
-        return types;
-      })
-      .NoGradient()
-      .Lower([](Op op) {
-        Values results = KeyAndCounter(op[0]);
-        results.resize(op.types.size(), Scalar(kPhilox, kInt32));
-        return results;
-      });
-  ops.Define("StatelessRandomGetKeyCounterAlg(seed: Tseed) -> key: uint64, counter: uint64, alg: int32; Tseed: index").Like(key_counter);
-  ops.Define("StatelessRandomGetAlg() -> alg: int32").Shape(ScalarShape).NoGradient().Lower([](Op) { return Scalar(kPhilox, kInt32); });
+  const OpDefiner key_counter =
+      ops.Define(
+             "StatelessRandomGetKeyCounter(seed: Tseed) -> key: uint64, counter: uint64; Tseed: "
+             "index")
+          .Shape([](Op op) {
+            Types types = {{.shape = Dims{1}},
+                           {.shape = Dims{2}},
+                           {.shape = Shape::Scalar(), .elements = {kPhilox}}};
+            types.resize(op.def.outputs.size());
+            return types;
+          })
+          .NoGradient()
+          .Lower([](Op op) {
+            Values results = KeyAndCounter(op[0]);
+            results.resize(op.types.size(), Scalar(kPhilox, kInt32));
+            return results;
+          });
+  ops.Define(
+         "StatelessRandomGetKeyCounterAlg(seed: Tseed) -> key: uint64, counter: uint64, alg: "
+         "int32; Tseed: index")
+      .Like(key_counter);
+  ops.Define("StatelessRandomGetAlg() -> alg: int32").Shape(ScalarShape).NoGradient().Lower([](Op) {
+    return Scalar(kPhilox, kInt32);
+  });
 }
 
 }  // namespace tracefuse

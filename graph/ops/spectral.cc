@@ -1,4 +1,5 @@
-// Fourier transforms: Cooley-Tukey with small DFTs as matrix products, and Bluestein for large primes.
+// Fourier transforms: Cooley-Tukey with small DFTs as matrix products, and Bluestein for large
+// primes.
 #include <bit>
 #include <cmath>
 #include <numbers>
@@ -12,61 +13,83 @@ namespace {
 constexpr int64_t kMaxRadix = 32;
 
 // exp(-2 pi i * turn(row, column) / period), as a complex matrix.
-Value Roots(DType dtype, int64_t rows, int64_t columns, int64_t period, absl::FunctionRef<int64_t(int64_t, int64_t)> turn) {
+Value Roots(DType dtype, int64_t rows, int64_t columns, int64_t period,
+            absl::FunctionRef<int64_t(int64_t, int64_t)> turn) {
   std::vector<double> real, imaginary;
   for (int64_t i = 0; i < rows * columns; ++i) {
-    const double angle = -2 * std::numbers::pi * static_cast<double>(turn(i / columns, i % columns) % period) / static_cast<double>(period);
+    const double angle = -2 * std::numbers::pi *
+                         static_cast<double>(turn(i / columns, i % columns) % period) /
+                         static_cast<double>(period);
     real.push_back(std::cos(angle));
     imaginary.push_back(std::sin(angle));
   }
-  return Complex(RealTable(RealDType(dtype), {rows, columns}, real), RealTable(RealDType(dtype), {rows, columns}, imaginary));
+  return Complex(RealTable(RealDType(dtype), {rows, columns}, real),
+                 RealTable(RealDType(dtype), {rows, columns}, imaginary));
 }
 
 // Moves the parts of a complex value, so that it is never put together in memory.
 Value Swapped(const Value& z, const Dims& dims, const Dims& result) {
-  return OnParts(z, [&](const Value& x) { return Reshape(MoveAxis(Reshape(x, dims), 1, 2), result); });
+  return OnParts(z,
+                 [&](const Value& x) { return Reshape(MoveAxis(Reshape(x, dims), 1, 2), result); });
 }
 
 // The transform of each row of `x`, which is [rows, n] and may be real.
 Value Forward(const Value& x) {
   const int64_t n = x.dim(1);
-  const auto roots = [&](int64_t rows, int64_t columns) { return Roots(x.dtype(), rows, columns, n, std::multiplies<int64_t>()); };
+  const auto roots = [&](int64_t rows, int64_t columns) {
+    return Roots(x.dtype(), rows, columns, n, std::multiplies<int64_t>());
+  };
   if (n <= kMaxRadix) {
     const Value matrix = roots(n, n);
-    return IsComplex(x.dtype()) ? MatMul(x, matrix) : OnParts(matrix, [&](const Value& part) { return MatMul(x, part); });
+    return IsComplex(x.dtype())
+               ? MatMul(x, matrix)
+               : OnParts(matrix, [&](const Value& part) { return MatMul(x, part); });
   }
   int64_t radix = std::min<int64_t>(kMaxRadix, n / 2);
   while (n % radix != 0) --radix;
   if (radix > 1) {
     const int64_t m = n / radix;
     const Value columns = Forward(Swapped(x, {-1, radix, m}, {-1, radix}));
-    const Value turned = OnParts(columns, [&](const Value& part) { return Reshape(part, {-1, m, radix}); }) * roots(m, radix);
+    const Value turned =
+        OnParts(columns, [&](const Value& part) { return Reshape(part, {-1, m, radix}); }) *
+        roots(m, radix);
     return Swapped(Forward(Swapped(turned, {-1, m, radix}, {-1, m})), {-1, radix, m}, {-1, n});
   }
   // jk = (j^2 + k^2 - (k - j)^2) / 2 makes the transform a convolution, of any length.
   const auto size = static_cast<int64_t>(std::bit_ceil<uint64_t>(2 * n - 1));
   const Value chirp = Roots(x.dtype(), 1, n, 2 * n, [](int64_t, int64_t j) { return j * j; });
-  const Value kernel = Roots(x.dtype(), 1, size, 2 * n, [&](int64_t, int64_t j) { return -std::min(j, size - j) * std::min(j, size - j); });
-  const Value spectrum = Forward(PadAxis(Cast(x, chirp.dtype()) * chirp, 1, 0, size - n)) * Forward(kernel);
-  return OnParts(Conj(Forward(Conj(spectrum))), [&](const Value& part) { return SliceAxis(part, 1, 0, n) / size; }) * chirp;
+  const Value kernel = Roots(x.dtype(), 1, size, 2 * n, [&](int64_t, int64_t j) {
+    return -std::min(j, size - j) * std::min(j, size - j);
+  });
+  const Value spectrum =
+      Forward(PadAxis(Cast(x, chirp.dtype()) * chirp, 1, 0, size - n)) * Forward(kernel);
+  return OnParts(Conj(Forward(Conj(spectrum))),
+                 [&](const Value& part) { return SliceAxis(part, 1, 0, n) / size; }) *
+         chirp;
 }
 
 Value Transform(const Value& x, int axis, bool inverse) {
   const int64_t n = x.dim(axis);
-  const Value rows = OnParts(inverse ? Conj(x) : x, [&](const Value& part) { return Reshape(MoveAxis(part, axis, -1), {-1, n}); });
+  const Value rows = OnParts(inverse ? Conj(x) : x, [&](const Value& part) {
+    return Reshape(MoveAxis(part, axis, -1), {-1, n});
+  });
   const Value y = OnParts(Forward(rows), [&](const Value& part) {
-    return MoveAxis(Reshape(inverse ? part / n : part, MoveAxis(Real(x), axis, -1).dims()), -1, axis);
+    return MoveAxis(Reshape(inverse ? part / n : part, MoveAxis(Real(x), axis, -1).dims()), -1,
+                    axis);
   });
   return inverse ? Conj(y) : y;
 }
 
 // Crops or pads the last axes.
 Value Fitted(Value x, const Dims& sizes) {
-  for (int i = -static_cast<int>(sizes.size()); i < 0; ++i) x = PadAxis(x, i, 0, sizes.end()[i] - x.dim(i));
+  for (int i = -static_cast<int>(sizes.size()); i < 0; ++i)
+    x = PadAxis(x, i, 0, sizes.end()[i] - x.dim(i));
   return x;
 }
 
-Dims Halved(const Dims& sizes) { return With(sizes, -1, sizes.back() <= 0 ? sizes.back() : sizes.back() / 2 + 1); }
+Dims Halved(const Dims& sizes) {
+  return With(sizes, -1, sizes.back() <= 0 ? sizes.back() : sizes.back() / 2 + 1);
+}
 
 void DefineTransforms(OpLibrary& ops, int rank, const std::string& suffix) {
   const auto leading_axes = [rank](Value x, bool inverse) {
@@ -74,7 +97,8 @@ void DefineTransforms(OpLibrary& ops, int rank, const std::string& suffix) {
     return x;
   };
   for (const bool inverse : {false, true}) {
-    ops.Define((inverse ? "IFFT" : "FFT") + suffix, "(input: Tcomplex) -> output: Tcomplex; Tcomplex: complex")
+    ops.Define((inverse ? "IFFT" : "FFT") + suffix,
+               "(input: Tcomplex) -> output: Tcomplex; Tcomplex: complex")
         .Shape([rank](Op op) { return HasRankAtLeast(op[0], rank) ? op[0].shape() : Shape(); })
         .Lower([=](Op op) { return leading_axes(Transform(op[0], -1, inverse), inverse); })
         .Gradient([](Op op, Value, Value dy) { return Conj(Call(op.def.name, {Conj(dy)})); });
@@ -84,14 +108,21 @@ void DefineTransforms(OpLibrary& ops, int rank, const std::string& suffix) {
     if (!HasRankAtLeast(op[0], rank)) return {};
     return Joined(Part(op[0].dims(), 0, -rank), op.def.name[0] == 'R' ? Halved(sizes) : sizes);
   };
-  ops.Define("RFFT" + suffix, "(input: Treal, static fft_length: int32) -> output: Tcomplex; Treal: float32|float64, Tcomplex: complex = complex64")
+  ops.Define("RFFT" + suffix,
+             "(input: Treal, static fft_length: int32) -> output: Tcomplex; Treal: "
+             "float32|float64, Tcomplex: complex = complex64")
       .Shape(shape)
       .Lower([=](Op op) {
         const Value spectrum = Transform(Fitted(op[0], Ints(op[1])), -1, false);
-        return leading_axes(OnParts(spectrum, [&](const Value& part) { return SliceAxis(part, -1, 0, op.dims().back()); }), false);
+        return leading_axes(
+            OnParts(spectrum,
+                    [&](const Value& part) { return SliceAxis(part, -1, 0, op.dims().back()); }),
+            false);
       })
       .Gradient(ByDecomposition);
-  ops.Define("IRFFT" + suffix, "(input: Tcomplex, static fft_length: int32) -> output: Treal; Treal: float32|float64 = float32, Tcomplex: complex")
+  ops.Define("IRFFT" + suffix,
+             "(input: Tcomplex, static fft_length: int32) -> output: Treal; Treal: float32|float64 "
+             "= float32, Tcomplex: complex")
       .Shape(shape)
       .Lower([=](Op op) {
         const Value half = leading_axes(Fitted(op[0], Halved(Ints(op[1]))), true);
