@@ -1,0 +1,224 @@
+// Calls, branches, loops, lists and state, from a stored graph to its result.
+#include "passes/cluster.h"
+#include "test/support/run_graph.h"
+
+namespace tracefuse::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+Tensor Int(int32_t value) { return Tensor::Scalar(value); }
+bool NeedsHost(const std::string& graph) { return !CheckNeedsNoHost(*OptimizeText(graph)).ok(); }
+
+constexpr char kNumbers[] = R"(
+  n = Placeholder() dtype=int32 shape=shape[]
+  zero = Const() value=int32[]{0}
+  one = Const() value=int32[]{1}
+  three = Const() value=int32[]{3}
+  any = Const() value=int32[]{-1}
+)";
+
+TEST(Prune, ListsEveryUnsupportedOpThatIsNeeded) {
+  const std::string error = ErrorOf(RunText(Cat(kNumbers, "a = Foo(n)\n y = Bar(a)\n b = Baz(y)"), {Int(1)}));
+  EXPECT_THAT(error, AllOf(HasSubstr("Foo, as in node 'a'"), HasSubstr("Bar, as in node 'y'"), Not(HasSubstr("Baz"))));
+}
+
+TEST(Prune, FeedingATensorCutsOffWhatIsAboveIt) {
+  const Model model = Parse(Cat(kNumbers, "a = Foo(n)\n y = Neg(a) T=int32"));
+  const Binding binding = Must(Bind(model, {.inputs = {"a:0"}}));
+  ASSERT_EQ(binding.inputs.size(), 1);
+  EXPECT_EQ(binding.inputs[0].type.dtype, DType::kInt32);
+  EXPECT_EQ(OpsOf(*Must(Cut(model, binding))), "Neg");
+}
+
+TEST(Prune, KeepsAnAssertionBehindAControlEdge) {
+  const std::string graph = Cat(kNumbers, R"(
+    small = Less(n, three)
+    text = Const() value=string[]{'overheated'}
+    check = Assert(small, text)
+    y = Identity(n, ^check))");
+  EXPECT_EQ(Must(RunText(graph, {Int(2)})), Int(2));
+  EXPECT_THAT(ErrorOf(RunText(graph, {Int(3)})), HasSubstr("overheated"));
+}
+
+TEST(Calls, AreInlinedWithoutWhatOnlyAnUnreadResultNeeds) {
+  const std::string graph = Cat(kNumbers, R"(
+    y = twice(n)
+    function twice(a)
+      sum = AddV2(a, a)
+      odd = Unheard(a)
+    return sum, odd)");
+  EXPECT_EQ(OpsOf(*OptimizeText(graph)), "AddV2");
+}
+
+TEST(Calls, RefuseRecursionAndExplosion) {
+  EXPECT_THAT(ErrorOf(RunText(Cat(kNumbers, "y = f(n)\n function f(a)\n b = f(a)\n return b"), {Int(1)})), HasSubstr("calls itself"));
+  std::string graph = Cat(kNumbers, "y = f40(n)\n function f0(a)\n return a\n");
+  for (int i = 1; i <= 40; ++i) graph += Cat("function f", i, "(a)\n b = f", i - 1, "(a)\n c = f", i - 1, "(b)\n return c\n");
+  EXPECT_THAT(ErrorOf(RunText(graph, {Int(1)})), HasSubstr("exceeds the limit"));
+}
+
+TEST(Branches, OneThatCannotFitTheShapesFailsOnlyWhenTaken) {
+  const std::string graph = Cat(kNumbers, R"(
+    y = If(n, n) Tout=types[int32] then_branch=@bad else_branch=@good
+    function bad(a)
+      dims = Const() value=int32[1]{7}
+      misfit = Reshape(a, dims)
+    return misfit
+    function good(a)
+    return a)");
+  EXPECT_EQ(Must(RunText(graph, {Int(0)})), Int(0));
+  EXPECT_THAT(ErrorOf(RunText(graph, {Int(1)})), HasSubstr("misfit"));
+  EXPECT_FALSE(NeedsHost(graph));
+}
+
+TEST(Functionalize, ConditionalsInARowMayShareAPredicate) {
+  const std::string graph = Cat(kNumbers, R"(
+    p = Less(n, three)
+    s = Switch(n, p)
+    up = AddV2(s:1, one)
+    down = Neg(s)
+    m = Merge(up, down)
+    t = Switch(m, p)
+    square = Mul(t:1, t:1)
+    y = Merge(t, square))");
+  EXPECT_EQ(Must(RunText(graph, {Int(2)})), Int(9));
+  EXPECT_EQ(Must(RunText(graph, {Int(5)})), Int(-5));
+  EXPECT_FALSE(NeedsHost(graph));
+}
+
+// Writes i * n at each i below `limit`, as TensorFlow 1 spells it.
+std::string MultiplesInAnArray(const std::string& array, const std::string& limit) {
+  return Cat(kNumbers, "array = ", array, "\n limit = Enter(", limit, R"() frame_name='f' is_constant=true
+    handle = Enter(array) frame_name='f' is_constant=true
+    scale = Enter(n) frame_name='f' is_constant=true
+    i0 = Enter(zero) frame_name='f'
+    flow0 = Enter(array:1) frame_name='f'
+    i = Merge(i0, i2)
+    flow = Merge(flow0, flow2)
+    less = Less(i, limit)
+    go = LoopCond(less)
+    i1 = Switch(i, go)
+    flow1 = Switch(flow, go)
+    pivot = Identity(i1:1)
+    step = Const(^pivot) value=int32[]{1}
+    next = AddV2(pivot, step)
+    item = Mul(pivot, scale)
+    written = TensorArrayWriteV3(handle, pivot, item, flow1:1)
+    i2 = NextIteration(next)
+    flow2 = NextIteration(written)
+    done = Exit(flow1)
+    size = TensorArraySizeV3(array, done)
+    all = Range(zero, size, one)
+    y = TensorArrayGatherV3(array, all, done) dtype=int32)");
+}
+
+TEST(Functionalize, ALoopOverAnArrayIsOneNativeLoop) {
+  const std::string graph = MultiplesInAnArray("TensorArrayV3(three) dtype=int32", "three");
+  EXPECT_EQ(Must(RunText(graph, {Int(5)})), Tensor::Of<int32_t>({3}, {0, 5, 10}));
+  EXPECT_THAT(OpsOf(*OptimizeText(graph)), HasSubstr("While"));
+  EXPECT_FALSE(NeedsHost(graph));
+}
+
+TEST(Lists, AWritePastTheEndFails) {
+  EXPECT_THAT(ErrorOf(RunText(MultiplesInAnArray("TensorArrayV3(three) dtype=int32", "n"), {Int(4)})), HasSubstr("written"));
+}
+
+TEST(Lists, OneThatGrowsWithDataRunsOnTheHost) {
+  const std::string graph = MultiplesInAnArray("TensorArrayV3(zero) dtype=int32 dynamic_size=true", "n");
+  EXPECT_EQ(Must(RunText(graph, {Int(4)})), Tensor::Of<int32_t>({4}, {0, 4, 8, 12}));
+  EXPECT_TRUE(NeedsHost(graph));
+}
+
+TEST(Lists, OneThatGrowsAConstantNumberOfTimesIsUnrolled) {
+  const std::string graph = MultiplesInAnArray("TensorArrayV3(zero) dtype=int32 dynamic_size=true", "three");
+  EXPECT_EQ(Must(RunText(graph, {Int(2)})), Tensor::Of<int32_t>({3}, {0, 2, 4}));
+  EXPECT_FALSE(NeedsHost(graph));
+}
+
+TEST(Lists, GiveTheSameDenseAndOnTheHost) {
+  const std::string list = Cat(kNumbers, R"(
+    rows = Const() value=int32[3,2]{1,2,3,4,5,6}
+    row = Const() value=int32[2]{7,8}
+    none = Const() value=int64[0]{}
+    order = Const() value=int32[3]{2,0,1}
+    made = TensorListFromTensor(rows, any) element_dtype=int32
+    list = TensorListSetItem(made, n, row)
+  )");
+  const auto ints = [](Dims dims, const std::vector<int32_t>& values) { return Tensor::Of(std::move(dims), values); };
+  const std::string stack = "\n y = TensorListStack(l, any)";
+  const std::pair<std::string, Tensor> cases[] = {
+      {"y = TensorListGetItem(list, n, any)", ints({2}, {7, 8})},
+      {"y = TensorListGather(list, order, any)", ints({3, 2}, {5, 6, 1, 2, 7, 8})},
+      {"y = TensorListConcatV2(list, any, none)", ints({6}, {1, 2, 7, 8, 5, 6})},
+      {"y = TensorListLength(list)", Int(3)},
+      {"l = TensorListPushBack(list, row)" + stack, ints({4, 2}, {1, 2, 7, 8, 5, 6, 7, 8})},
+      {"l = TensorListPopBack(list, any)" + stack, ints({2, 2}, {1, 2, 7, 8})},
+      {"l = TensorListResize(list, one)" + stack, ints({1, 2}, {1, 2})},
+      {"l = TensorListScatterIntoExistingList(list, rows, order)" + stack, ints({3, 2}, {3, 4, 5, 6, 1, 2})},
+      {"l = TensorListScatterV2(rows, order, any, any)" + stack, ints({3, 2}, {3, 4, 5, 6, 1, 2})},
+      {"r = TensorListReserve(any, three)\n l = TensorListSetItem(r, n, row)" + stack, ints({3, 2}, {0, 0, 7, 8, 0, 0})},
+      {"e = EmptyTensorList(any, any)\n l = TensorListPushBack(e, row)" + stack, ints({1, 2}, {7, 8})},
+  };
+  for (const auto& [nodes, expected] : cases) {
+    std::string text = list;
+    for (const std::string& line : Words(nodes, "\n")) text += line + " element_dtype=int32\n";
+    const std::vector<Tensor> inputs(absl::StrContains(nodes, "(list") || absl::StrContains(nodes, ", n,") ? 1 : 0, Int(1));
+    EXPECT_EQ(Must(RunText(text, inputs)), expected) << nodes;
+    EXPECT_EQ(Must(RunText(text, inputs, {.disabled_passes = {"densify-lists"}})), expected) << nodes;
+    EXPECT_FALSE(NeedsHost(text)) << nodes;
+  }
+}
+
+std::unique_ptr<Callable> WithVariables(const std::string& graph, const Tensor& initial) {
+  return Must(Callable::Create(*Must(CutAtY(Parse(graph))), MakeReferenceCompiler(), {}, [=](const Node&) { return initial; }));
+}
+
+TEST(State, AVariableThatIsOnlyReadIsAConstant) {
+  const auto callable = WithVariables(Cat(kNumbers, "v = VarHandleOp() dtype=int32\n y = ResourceGather(v, n) dtype=int32"),
+                                      Tensor::Of<int32_t>({2}, {5, 6}));
+  EXPECT_FALSE(callable->has_state());
+  EXPECT_EQ(Must(callable->Call({Int(1)}))[0], Int(6));
+}
+
+TEST(State, AWriteInABranchLastsOnlyIfTheCallSucceeds) {
+  const auto callable = WithVariables(Cat(kNumbers, R"(
+    v = VarHandleOp() dtype=int32
+    maybe = If(n, v, n) then_branch=@add else_branch=@skip
+    small = Less(n, three)
+    check = Assert(small, n, ^maybe)
+    y = ReadVariableOp(v, ^check) dtype=int32
+    function add(v, n)
+      write = AssignAddVariableOp(v, n)
+    return
+    function skip(v, n)
+    return)"), Int(10));
+  EXPECT_EQ(Must(callable->Call({Int(2)}))[0], Int(12));
+  EXPECT_FALSE(callable->Call({Int(7)}).ok());
+  EXPECT_EQ(Must(callable->Call({Int(0)}))[0], Int(12));
+  EXPECT_EQ(Must(callable->Call({Int(1)}))[0], Int(13));
+}
+
+TEST(State, AReferenceVariableIsScatteredInto) {
+  const auto callable = WithVariables(Cat(kNumbers, "v = VariableV2() dtype=int32\n y = ScatterAdd(v, n, three)"),
+                                      Tensor::Of<int32_t>({2}, {5, 6}));
+  EXPECT_EQ(Must(callable->Call({Int(1)}))[0], Tensor::Of<int32_t>({2}, {5, 9}));
+  EXPECT_EQ(Must(callable->Call({Int(0)}))[0], Tensor::Of<int32_t>({2}, {8, 9}));
+}
+
+TEST(State, RandomOpsDifferBetweenNodesAndCallsButNotBetweenLoads) {
+  const std::string graph = R"(
+    dims = Const() value=int32[1]{4}
+    a = RandomUniform(dims) dtype=float32
+    b = RandomUniform(dims) dtype=float32
+    y = Sub(a, b))";
+  const auto callable = WithVariables(graph, {});
+  const Tensor first = Must(callable->Call({}))[0];
+  EXPECT_THAT(first.elements<float>(), ::testing::Each(AllOf(::testing::Ne(0), ::testing::Gt(-1), ::testing::Lt(1))));
+  EXPECT_NE(Must(callable->Call({}))[0], first);
+  EXPECT_EQ(Must(RunText(graph, {})), first);
+}
+
+}  // namespace
+}  // namespace tracefuse::testing
