@@ -16,6 +16,7 @@
 #include "passes/simplify_algebra.h"
 #include "passes/simplify_primitives.h"
 #include "passes/specialize.h"
+#include "passes/verify.h"
 
 namespace tracefuse {
 namespace {
@@ -55,6 +56,12 @@ class Passes {
     const auto start = std::chrono::steady_clock::now();
     graph_ = pass(*graph_);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    if (graph_.ok() && options_.verify) {
+      Check(VerifyStructure);
+      if (GivesTypes(*FindPass(name))) Check(VerifyTypes);
+      if (!graph_.ok())
+        graph_ = WithContext(graph_.status(), "the pass '", name, "' left a faulty graph");
+    }
     if (graph_.ok() && options_.observer)
       options_.observer(*FindPass(name), *graph_, elapsed.count());
   }
@@ -74,6 +81,8 @@ class Passes {
 }  // namespace
 
 absl::Span<const PassInfo> AllPasses() { return kPasses; }
+
+bool GivesTypes(const PassInfo& pass) { return &pass >= FindPass("specialize"); }
 
 absl::Status CheckOptions(const PipelineOptions& options) {
   for (const std::string& name : options.disabled_passes) {

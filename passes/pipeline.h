@@ -20,12 +20,17 @@ struct PassInfo {
 // The registry, in the pipeline's order.
 absl::Span<const PassInfo> AllPasses();
 
+// Whether the graphs that this pass gives have been checked and have their types.
+bool GivesTypes(const PassInfo& pass);
+
 struct PipelineOptions {
   bool constant_folding = true;
   int min_cluster_size = 1;
   std::vector<std::string> disabled_passes;
   // For a graph that TensorFlow is to run, which keeps the state of these ops itself.
   bool keep_random_ops = false;
+  // Whether to check the graph after each pass, for a fault of our own.
+  bool verify = false;
   // Sees the graph after each pass that runs.
   std::function<void(const PassInfo& pass, const GraphPtr& graph, double seconds)> observer;
 };

@@ -15,3 +15,13 @@ function(tracefuse_test folder)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endfunction()
 tracefuse_test(codegen tracefuse_codegen)
+tracefuse_test(io tracefuse_io ${LEVELDB_LIBRARY})
+tracefuse_test(passes tracefuse_call)
+tracefuse_test(runtime tracefuse_call)
+
+find_package(nlohmann_json REQUIRED)
+tracefuse_test(cli tracefuse_io nlohmann_json::nlohmann_json)
+add_dependencies(cli_test tracefuse_cli)
+target_compile_definitions(cli_test PRIVATE
+  TRACEFUSE_PROGRAM_FOLDER="$<TARGET_FILE_DIR:tracefuse_cli>"
+  TRACEFUSE_DOCS_FOLDER="${PROJECT_SOURCE_DIR}/docs")

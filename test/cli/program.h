@@ -19,8 +19,9 @@ class ProgramTest : public ::testing::Test {
  protected:
   // `tracefuse` in the command is the program under test.
   Outcome Shell(const std::string& command) const {
-    const std::string script = scratch_.Write(
-        ".script", Cat("PATH='", TRACEFUSE_PROGRAM_FOLDER, "':$PATH\ncd '", scratch_.Path(), "'\n{ ", command, "\n} >.out 2>.err"));
+    const std::string script =
+        scratch_.Write(".script", Cat("PATH='", TRACEFUSE_PROGRAM_FOLDER, "':$PATH\ncd '",
+                                      scratch_.Path(), "'\n{ ", command, "\n} >.out 2>.err"));
     const int status = std::system(("bash " + script).c_str());  // NOLINT(concurrency-mt-unsafe)
     return {WEXITSTATUS(status), ReadText(scratch_.Path(".out")), ReadText(scratch_.Path(".err"))};
   }
@@ -32,7 +33,9 @@ class ProgramTest : public ::testing::Test {
     return outcome.out;
   }
 
-  void WriteArray(const std::string& name, const Tensor& tensor) const { scratch_.Write(name, Must(SerializeNpy(tensor))); }
+  void WriteArray(const std::string& name, const Tensor& tensor) const {
+    scratch_.Write(name, Must(SerializeNpy(tensor)));
+  }
 
   Scratch scratch_;
 };

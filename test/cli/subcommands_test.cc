@@ -32,7 +32,8 @@ class Cli : public ProgramTest {
 
 TEST_F(Cli, RunSavesUnderTheNamesGiven) {
   for (const char* device : {"cpu", "reference"}) {
-    Output(Cat("tracefuse run m.pbtxt --input x:0=x.npy --output y:0 --save y.npz --device ", device));
+    Output(
+        Cat("tracefuse run m.pbtxt --input x:0=x.npy --output y:0 --save y.npz --device ", device));
     const std::vector<NamedTensor> saved = Must(ReadNpz(scratch_.Path("y.npz")));
     EXPECT_EQ(saved.at(0).name, "y:0");
     EXPECT_EQ(saved.at(0).tensor, Floats({1, 2}, {8, 0}));
@@ -63,42 +64,55 @@ TEST_F(Cli, MistakesGetAStatusAndAHint) {
 TEST_F(Cli, BenchAndProfileCountTheirRuns) {
   const json bench = Json("tracefuse bench m.pbtxt --runs 3 --seconds 0");
   EXPECT_EQ(bench["runs"], 3);
-  for (const char* key : {"median_us", "min_us", "compile_ms", "kernels", "arena_bytes"}) EXPECT_TRUE(bench[key].is_number()) << key;
+  for (const char* key : {"median_us", "min_us", "compile_ms", "kernels", "arena_bytes"})
+    EXPECT_TRUE(bench[key].is_number()) << key;
   const json profile = Json("tracefuse profile m.pbtxt --runs 3 --seconds 0 --trace t.json");
   EXPECT_THAT(profile["kernels"].dump(), HasSubstr("\"y\""));
-  EXPECT_EQ(json::parse(ReadText(scratch_.Path("t.json")))["traceEvents"].size(), profile["kernels"].size());
+  EXPECT_EQ(json::parse(ReadText(scratch_.Path("t.json")))["traceEvents"].size(),
+            profile["kernels"].size());
 }
 
 TEST_F(Cli, InspectDescribesAModel) {
   const json report = Json("tracefuse inspect m.pbtxt");
-  EXPECT_EQ(report["inputs"], json::parse(R"([{"name": "x", "dtype": "float32", "shape": [null, 2]}])"));
-  EXPECT_EQ(report["outputs"], json::parse(R"([{"name": "y", "dtype": "float32", "shape": [null, 2]}])"));
+  EXPECT_EQ(report["inputs"],
+            json::parse(R"([{"name": "x", "dtype": "float32", "shape": [null, 2]}])"));
+  EXPECT_EQ(report["outputs"],
+            json::parse(R"([{"name": "y", "dtype": "float32", "shape": [null, 2]}])"));
   EXPECT_EQ(report["nodes"], 6);
   EXPECT_EQ(report["ops"]["Const"], 2);
   EXPECT_EQ(report["parameters"], 6);
   EXPECT_EQ(report["flops"], 8 + 2 + 2);
   EXPECT_EQ(report["ahead_of_time"], true);
   Output(report["command"]);
-  EXPECT_EQ(Json("tracefuse inspect m.pbtxt --node dense/product")["consumers"], json({"dense/scaled"}));
+  EXPECT_EQ(Json("tracefuse inspect m.pbtxt --node dense/product")["consumers"],
+            json({"dense/scaled"}));
 }
 
 TEST_F(Cli, InspectLooksPastTrainingAndUnknownOps) {
-  scratch_.Write("t.pbtxt", ToPbtxt(Cat(kModel, "z = Odd(y)\n gradients/g = Neg(z)\n step = ApplyAdam(dense/w, gradients/g)")));
+  scratch_.Write(
+      "t.pbtxt",
+      ToPbtxt(Cat(kModel,
+                  "z = Odd(y)\n gradients/g = Neg(z)\n step = ApplyAdam(dense/w, gradients/g)")));
   const json report = Json("tracefuse inspect t.pbtxt");
   EXPECT_EQ(report["outputs"], json::parse(R"([{"name": "z", "dtype": null, "shape": null}])"));
   EXPECT_EQ(report["unsupported_ops"], json({"Odd"}));
 }
 
 TEST_F(Cli, DumpShowsStagesAndParts) {
-  EXPECT_THAT(Output("tracefuse dump m.pbtxt"), HasSubstr("y = Relu(dense/scaled) -> float32[?,2]\n"));
+  EXPECT_THAT(Output("tracefuse dump m.pbtxt"),
+              HasSubstr("y = Relu(dense/scaled) -> float32[?,2]\n"));
   EXPECT_THAT(Output("tracefuse dump m.pbtxt --after fold-batch-norm"), Not(HasSubstr("= Mul")));
-  EXPECT_THAT(Output("tracefuse dump m.pbtxt --node y --radius 1"), AllOf(HasSubstr("= Mul"), Not(HasSubstr("= MatMul"))));
-  EXPECT_THAT(Output("tracefuse dump m.pbtxt --scope dense"), AllOf(HasSubstr("= MatMul"), Not(HasSubstr("= Relu"))));
+  EXPECT_THAT(Output("tracefuse dump m.pbtxt --node y --radius 1"),
+              AllOf(HasSubstr("= Mul"), Not(HasSubstr("= MatMul"))));
+  EXPECT_THAT(Output("tracefuse dump m.pbtxt --scope dense"),
+              AllOf(HasSubstr("= MatMul"), Not(HasSubstr("= Relu"))));
 }
 
 TEST_F(Cli, BinaryToTextToBinaryLosesNothing) {
-  Output("tracefuse dump m.pbtxt --format pb -o a.pb && tracefuse dump a.pb --format pbtxt -o b.txt && "
-         "tracefuse dump b.txt --format pb -o b.pb && cmp a.pb b.pb && tracefuse diff m.pbtxt b.pb");
+  Output(
+      "tracefuse dump m.pbtxt --format pb -o a.pb && tracefuse dump a.pb --format pbtxt -o b.txt "
+      "&& "
+      "tracefuse dump b.txt --format pb -o b.pb && cmp a.pb b.pb && tracefuse diff m.pbtxt b.pb");
 }
 
 TEST_F(Cli, DiffFindsAWeightAndTheFirstNodeThatItChanges) {
@@ -117,7 +131,8 @@ TEST_F(Cli, OptimizeKeepsNamesAndResults) {
   const json report = Json("tracefuse inspect o.pb");
   EXPECT_FALSE(report["ops"].contains("Mul"));
   EXPECT_EQ(report["inputs"][0]["shape"], json::parse("[null, 2]"));
-  EXPECT_EQ(Json("tracefuse run o.pb --input x=x.npy --output y")["outputs"][0]["first"], json({8, 0}));
+  EXPECT_EQ(Json("tracefuse run o.pb --input x=x.npy --output y")["outputs"][0]["first"],
+            json({8, 0}));
 }
 
 TEST_F(Cli, PassesWritesAGraphPerPass) {
@@ -128,16 +143,21 @@ TEST_F(Cli, PassesWritesAGraphPerPass) {
 TEST_F(Cli, NamesStayText) {
   scratch_.Write("e.pbtxt", R"(node { name: "\033[2J\"]; <b>&amp;\\N\377" op: "Placeholder" })");
   for (const char* command : {"inspect", "dump", "dump --format dot"}) {
-    EXPECT_THAT(Output(Cat("tracefuse ", command, " e.pbtxt")), AllOf(HasSubstr("x1b[2J"), Not(HasSubstr("\033"))));
+    EXPECT_THAT(Output(Cat("tracefuse ", command, " e.pbtxt")),
+                AllOf(HasSubstr("x1b[2J"), Not(HasSubstr("\033"))));
   }
-  EXPECT_THAT(Output("tracefuse dump e.pbtxt --format svg"), HasSubstr("&quot;]; &lt;b&gt;&amp;amp;\\N\\xff"));
-  EXPECT_EQ(Json("tracefuse inspect e.pbtxt")["inputs"][0]["name"], "\033[2J\"]; <b>&amp;\\N\uFFFD");
+  EXPECT_THAT(Output("tracefuse dump e.pbtxt --format svg"),
+              HasSubstr("&quot;]; &lt;b&gt;&amp;amp;\\N\\xff"));
+  EXPECT_EQ(Json("tracefuse inspect e.pbtxt")["inputs"][0]["name"],
+            "\033[2J\"]; <b>&amp;\\N\uFFFD");
 }
 
 TEST_F(Cli, IsQuietOnAClosedPipe) { EXPECT_EQ(Shell("tracefuse ops | true").err, ""); }
 
 TEST_F(Cli, CompletesFlags) {
-  EXPECT_EQ(Output("source <(tracefuse completion); COMP_WORDS=(tracefuse run --sa); COMP_CWORD=2; _tracefuse; echo $COMPREPLY"), "--save\n");
+  EXPECT_EQ(Output("source <(tracefuse completion); COMP_WORDS=(tracefuse run --sa); COMP_CWORD=2; "
+                   "_tracefuse; echo $COMPREPLY"),
+            "--save\n");
 }
 
 TEST_F(Cli, TheManualsExamplesRun) {

@@ -33,18 +33,24 @@ using Viewer = ProgramTest;
 
 TEST_F(Viewer, UnfoldsSelectsAndSearchesWithoutErrorsOrRequests) {
   if (Shell("command -v chromium").status != 0) GTEST_SKIP() << "needs the package chromium";
-  scratch_.Write("m.pbtxt", ToPbtxt(R"(
+  scratch_.Write(
+      "m.pbtxt",
+      ToPbtxt(R"(
     x = Placeholder() dtype=float32 shape=shape[2]
     a/one = Neg(x)
     a/two = Neg(a/one)
-    b/one = Neg(a/two))") + R"(node { name: "b/</script><script>report.push(1)</script>" op: "Neg" input: "b/one" })");
+    b/one = Neg(a/two))") +
+          R"(node { name: "b/</script><script>report.push(1)</script>" op: "Neg" input: "b/one" })");
   const std::string page = Output("tracefuse dump m.pbtxt --format html");
-  scratch_.Write("page.html", absl::StrReplaceAll(page, {{"</head>", kWatcher}, {"</body>", kUser}}));
-  EXPECT_THAT(Output("chromium --headless --no-sandbox --disable-gpu --disable-background-networking "
-                     "--user-data-dir=profile --virtual-time-budget=1000 --dump-dom \"file://$PWD/page.html\" | grep '<title>'"),
-              ::testing::HasSubstr("<title>folded 3; unfolded 5; selected a/two; "
-                                   "found b%2F%3C%2Fscript%3E%3Cscript%3Ereport.push(1)%3C%2Fscript%3E; "
-                                   "highlighted 1; requests 0</title>"));
+  scratch_.Write("page.html",
+                 absl::StrReplaceAll(page, {{"</head>", kWatcher}, {"</body>", kUser}}));
+  EXPECT_THAT(
+      Output("chromium --headless --no-sandbox --disable-gpu --disable-background-networking "
+             "--user-data-dir=profile --virtual-time-budget=1000 --dump-dom "
+             "\"file://$PWD/page.html\" | grep '<title>'"),
+      ::testing::HasSubstr("<title>folded 3; unfolded 5; selected a/two; "
+                           "found b%2F%3C%2Fscript%3E%3Cscript%3Ereport.push(1)%3C%2Fscript%3E; "
+                           "highlighted 1; requests 0</title>"));
 }
 
 }  // namespace

@@ -39,8 +39,10 @@ TEST(Import, RepeatsAConstantsLastValue) {
 
 TEST(Import, AnOldPlaceholdersEmptyShapeIsUnknown) {
   const std::string node = "node " + NodeText("x = Placeholder() dtype=float32 shape=shape[]");
-  EXPECT_EQ(NodeNamed(Must(ParseModel(node + "versions { producer: 21 }")), "x").output().shape(), Shape());
-  EXPECT_EQ(NodeNamed(Must(ParseModel(node + "versions { producer: 22 }")), "x").output().shape(), Shape::Scalar());
+  EXPECT_EQ(NodeNamed(Must(ParseModel(node + "versions { producer: 21 }")), "x").output().shape(),
+            Shape());
+  EXPECT_EQ(NodeNamed(Must(ParseModel(node + "versions { producer: 22 }")), "x").output().shape(),
+            Shape::Scalar());
 }
 
 TEST(Import, NamesWhatIsWrong) {
@@ -56,11 +58,13 @@ TEST(Import, NamesWhatIsWrong) {
       {ToPbtxt("a = NoOp()\n a = NoOp()"), "same name 'a'"},
       {ToPbtxt("a = Const() value=int32[]{1}\n b = Neg(a:1)"), "only 1 output"},
   };
-  for (const auto& [bytes, message] : cases) EXPECT_THAT(ErrorOf(ParseModel(bytes)), HasSubstr(message));
+  for (const auto& [bytes, message] : cases)
+    EXPECT_THAT(ErrorOf(ParseModel(bytes)), HasSubstr(message));
 }
 
 TEST(Import, TakesAByteOrderMarkAndUnknownFields) {
-  const Model model = Must(ParseModel("\xef\xbb\xbf# A note.\r\nnode { name: 'a' op: 'NoOp' later { field: 1 } }"));
+  const Model model =
+      Must(ParseModel("\xef\xbb\xbf# A note.\r\nnode { name: 'a' op: 'NoOp' later { field: 1 } }"));
   EXPECT_EQ(model.graph->nodes().size(), 1);
 }
 
@@ -86,7 +90,8 @@ TEST(Export, AGraphSurvivesBothEncodings) {
 
 TEST(Export, UnknownFieldsSurviveInBinary) {
   const Scratch scratch;
-  const std::string bytes = Must(SerializeGraph(*Parse(kGraph).graph, Encoding::kBinary)) + "\x7a\3new";
+  const std::string bytes =
+      Must(SerializeGraph(*Parse(kGraph).graph, Encoding::kBinary)) + "\x7a\3new";
   EXPECT_EQ(Must(SerializeStoredGraph(scratch.Write("a.pb", bytes), Encoding::kBinary)), bytes);
 }
 
@@ -100,17 +105,21 @@ class SavedModelTest : public ::testing::Test {
       slices = Const() value=string[1]{''}
       restore = RestoreV2(names, names, slices)
       assign = AssignVariableOp(v, restore))"),
-        "} signature_def { key: 'serve' value { outputs { key: 'out' value { name: 'v:0' } } } } }"));
+                                                "} signature_def { key: 'serve' value { outputs { "
+                                                "key: 'out' value { name: 'v:0' } } } } }"));
     scratch_.Write(kShard, "123456789");
 
     // The published check value of CRC-32C, masked as a checkpoint stores it.
     const uint32_t checksum = std::rotr(0xe3069283U, 15) + 0xa282ead8U;
     leveldb::WritableFile* file = nullptr;
-    EXPECT_TRUE(leveldb::Env::Default()->NewWritableFile(scratch_.Path("m/1/variables/variables.index"), &file).ok());
+    EXPECT_TRUE(leveldb::Env::Default()
+                    ->NewWritableFile(scratch_.Path("m/1/variables/variables.index"), &file)
+                    .ok());
     const std::unique_ptr<leveldb::WritableFile> owner(file);
     leveldb::TableBuilder table({}, file);
     table.Add("", "\x08\1");
-    table.Add("layer/kernel", "\x08\4\x12\4\x12\2\x08\x09\x28\x09\x35" + std::string(reinterpret_cast<const char*>(&checksum), 4));
+    table.Add("layer/kernel", "\x08\4\x12\4\x12\2\x08\x09\x28\x09\x35" +
+                                  std::string(reinterpret_cast<const char*>(&checksum), 4));
     EXPECT_TRUE(table.Finish().ok() && file->Close().ok());
   }
 
@@ -125,7 +134,8 @@ class SavedModelTest : public ::testing::Test {
 
 TEST_F(SavedModelTest, IsFoundFromItsFileFolderOrParent) {
   for (const char* path : {"m/1/saved_model.pbtxt", "m/1/", "m"}) {
-    EXPECT_EQ(Must(ReadVariable(path)), Tensor::Of<uint8_t>({9}, {49, 50, 51, 52, 53, 54, 55, 56, 57}));
+    EXPECT_EQ(Must(ReadVariable(path)),
+              Tensor::Of<uint8_t>({9}, {49, 50, 51, 52, 53, 54, 55, 56, 57}));
   }
   EXPECT_EQ(Must(LoadModel(scratch_.Path("m"))).signatures.at(0).outputs.at(0).tensor, "v:0");
 }

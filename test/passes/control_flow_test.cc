@@ -20,8 +20,10 @@ constexpr char kNumbers[] = R"(
 )";
 
 TEST(Prune, ListsEveryUnsupportedOpThatIsNeeded) {
-  const std::string error = ErrorOf(RunText(Cat(kNumbers, "a = Foo(n)\n y = Bar(a)\n b = Baz(y)"), {Int(1)}));
-  EXPECT_THAT(error, AllOf(HasSubstr("Foo, as in node 'a'"), HasSubstr("Bar, as in node 'y'"), Not(HasSubstr("Baz"))));
+  const std::string error =
+      ErrorOf(RunText(Cat(kNumbers, "a = Foo(n)\n y = Bar(a)\n b = Baz(y)"), {Int(1)}));
+  EXPECT_THAT(error, AllOf(HasSubstr("Foo, as in node 'a'"), HasSubstr("Bar, as in node 'y'"),
+                           Not(HasSubstr("Baz"))));
 }
 
 TEST(Prune, FeedingATensorCutsOffWhatIsAboveIt) {
@@ -53,9 +55,12 @@ TEST(Calls, AreInlinedWithoutWhatOnlyAnUnreadResultNeeds) {
 }
 
 TEST(Calls, RefuseRecursionAndExplosion) {
-  EXPECT_THAT(ErrorOf(RunText(Cat(kNumbers, "y = f(n)\n function f(a)\n b = f(a)\n return b"), {Int(1)})), HasSubstr("calls itself"));
+  EXPECT_THAT(
+      ErrorOf(RunText(Cat(kNumbers, "y = f(n)\n function f(a)\n b = f(a)\n return b"), {Int(1)})),
+      HasSubstr("calls itself"));
   std::string graph = Cat(kNumbers, "y = f40(n)\n function f0(a)\n return a\n");
-  for (int i = 1; i <= 40; ++i) graph += Cat("function f", i, "(a)\n b = f", i - 1, "(a)\n c = f", i - 1, "(b)\n return c\n");
+  for (int i = 1; i <= 40; ++i)
+    graph += Cat("function f", i, "(a)\n b = f", i - 1, "(a)\n c = f", i - 1, "(b)\n return c\n");
   EXPECT_THAT(ErrorOf(RunText(graph, {Int(1)})), HasSubstr("exceeds the limit"));
 }
 
@@ -90,7 +95,8 @@ TEST(Functionalize, ConditionalsInARowMayShareAPredicate) {
 
 // Writes i * n at each i below `limit`, as TensorFlow 1 spells it.
 std::string MultiplesInAnArray(const std::string& array, const std::string& limit) {
-  return Cat(kNumbers, "array = ", array, "\n limit = Enter(", limit, R"() frame_name='f' is_constant=true
+  return Cat(kNumbers, "array = ", array, "\n limit = Enter(", limit,
+             R"() frame_name='f' is_constant=true
     handle = Enter(array) frame_name='f' is_constant=true
     scale = Enter(n) frame_name='f' is_constant=true
     i0 = Enter(zero) frame_name='f'
@@ -122,17 +128,21 @@ TEST(Functionalize, ALoopOverAnArrayIsOneNativeLoop) {
 }
 
 TEST(Lists, AWritePastTheEndFails) {
-  EXPECT_THAT(ErrorOf(RunText(MultiplesInAnArray("TensorArrayV3(three) dtype=int32", "n"), {Int(4)})), HasSubstr("written"));
+  EXPECT_THAT(
+      ErrorOf(RunText(MultiplesInAnArray("TensorArrayV3(three) dtype=int32", "n"), {Int(4)})),
+      HasSubstr("written"));
 }
 
 TEST(Lists, OneThatGrowsWithDataRunsOnTheHost) {
-  const std::string graph = MultiplesInAnArray("TensorArrayV3(zero) dtype=int32 dynamic_size=true", "n");
+  const std::string graph =
+      MultiplesInAnArray("TensorArrayV3(zero) dtype=int32 dynamic_size=true", "n");
   EXPECT_EQ(Must(RunText(graph, {Int(4)})), Tensor::Of<int32_t>({4}, {0, 4, 8, 12}));
   EXPECT_TRUE(NeedsHost(graph));
 }
 
 TEST(Lists, OneThatGrowsAConstantNumberOfTimesIsUnrolled) {
-  const std::string graph = MultiplesInAnArray("TensorArrayV3(zero) dtype=int32 dynamic_size=true", "three");
+  const std::string graph =
+      MultiplesInAnArray("TensorArrayV3(zero) dtype=int32 dynamic_size=true", "three");
   EXPECT_EQ(Must(RunText(graph, {Int(2)})), Tensor::Of<int32_t>({3}, {0, 2, 4}));
   EXPECT_FALSE(NeedsHost(graph));
 }
@@ -146,7 +156,9 @@ TEST(Lists, GiveTheSameDenseAndOnTheHost) {
     made = TensorListFromTensor(rows, any) element_dtype=int32
     list = TensorListSetItem(made, n, row)
   )");
-  const auto ints = [](Dims dims, const std::vector<int32_t>& values) { return Tensor::Of(std::move(dims), values); };
+  const auto ints = [](Dims dims, const std::vector<int32_t>& values) {
+    return Tensor::Of(std::move(dims), values);
+  };
   const std::string stack = "\n y = TensorListStack(l, any)";
   const std::pair<std::string, Tensor> cases[] = {
       {"y = TensorListGetItem(list, n, any)", ints({2}, {7, 8})},
@@ -156,28 +168,35 @@ TEST(Lists, GiveTheSameDenseAndOnTheHost) {
       {"l = TensorListPushBack(list, row)" + stack, ints({4, 2}, {1, 2, 7, 8, 5, 6, 7, 8})},
       {"l = TensorListPopBack(list, any)" + stack, ints({2, 2}, {1, 2, 7, 8})},
       {"l = TensorListResize(list, one)" + stack, ints({1, 2}, {1, 2})},
-      {"l = TensorListScatterIntoExistingList(list, rows, order)" + stack, ints({3, 2}, {3, 4, 5, 6, 1, 2})},
+      {"l = TensorListScatterIntoExistingList(list, rows, order)" + stack,
+       ints({3, 2}, {3, 4, 5, 6, 1, 2})},
       {"l = TensorListScatterV2(rows, order, any, any)" + stack, ints({3, 2}, {3, 4, 5, 6, 1, 2})},
-      {"r = TensorListReserve(any, three)\n l = TensorListSetItem(r, n, row)" + stack, ints({3, 2}, {0, 0, 7, 8, 0, 0})},
-      {"e = EmptyTensorList(any, any)\n l = TensorListPushBack(e, row)" + stack, ints({1, 2}, {7, 8})},
+      {"r = TensorListReserve(any, three)\n l = TensorListSetItem(r, n, row)" + stack,
+       ints({3, 2}, {0, 0, 7, 8, 0, 0})},
+      {"e = EmptyTensorList(any, any)\n l = TensorListPushBack(e, row)" + stack,
+       ints({1, 2}, {7, 8})},
   };
   for (const auto& [nodes, expected] : cases) {
     std::string text = list;
     for (const std::string& line : Words(nodes, "\n")) text += line + " element_dtype=int32\n";
-    const std::vector<Tensor> inputs(absl::StrContains(nodes, "(list") || absl::StrContains(nodes, ", n,") ? 1 : 0, Int(1));
+    const std::vector<Tensor> inputs(
+        absl::StrContains(nodes, "(list") || absl::StrContains(nodes, ", n,") ? 1 : 0, Int(1));
     EXPECT_EQ(Must(RunText(text, inputs)), expected) << nodes;
-    EXPECT_EQ(Must(RunText(text, inputs, {.disabled_passes = {"densify-lists"}})), expected) << nodes;
+    EXPECT_EQ(Must(RunText(text, inputs, {.disabled_passes = {"densify-lists"}})), expected)
+        << nodes;
     EXPECT_FALSE(NeedsHost(text)) << nodes;
   }
 }
 
 std::unique_ptr<Callable> WithVariables(const std::string& graph, const Tensor& initial) {
-  return Must(Callable::Create(*Must(CutAtY(Parse(graph))), MakeReferenceCompiler(), {}, [=](const Node&) { return initial; }));
+  return Must(Callable::Create(*Must(CutAtY(Parse(graph))), MakeReferenceCompiler(), {},
+                               [=](const Node&) { return initial; }));
 }
 
 TEST(State, AVariableThatIsOnlyReadIsAConstant) {
-  const auto callable = WithVariables(Cat(kNumbers, "v = VarHandleOp() dtype=int32\n y = ResourceGather(v, n) dtype=int32"),
-                                      Tensor::Of<int32_t>({2}, {5, 6}));
+  const auto callable = WithVariables(
+      Cat(kNumbers, "v = VarHandleOp() dtype=int32\n y = ResourceGather(v, n) dtype=int32"),
+      Tensor::Of<int32_t>({2}, {5, 6}));
   EXPECT_FALSE(callable->has_state());
   EXPECT_EQ(Must(callable->Call({Int(1)}))[0], Int(6));
 }
@@ -193,7 +212,8 @@ TEST(State, AWriteInABranchLastsOnlyIfTheCallSucceeds) {
       write = AssignAddVariableOp(v, n)
     return
     function skip(v, n)
-    return)"), Int(10));
+    return)"),
+                                      Int(10));
   EXPECT_EQ(Must(callable->Call({Int(2)}))[0], Int(12));
   EXPECT_FALSE(callable->Call({Int(7)}).ok());
   EXPECT_EQ(Must(callable->Call({Int(0)}))[0], Int(12));
@@ -201,8 +221,9 @@ TEST(State, AWriteInABranchLastsOnlyIfTheCallSucceeds) {
 }
 
 TEST(State, AReferenceVariableIsScatteredInto) {
-  const auto callable = WithVariables(Cat(kNumbers, "v = VariableV2() dtype=int32\n y = ScatterAdd(v, n, three)"),
-                                      Tensor::Of<int32_t>({2}, {5, 6}));
+  const auto callable =
+      WithVariables(Cat(kNumbers, "v = VariableV2() dtype=int32\n y = ScatterAdd(v, n, three)"),
+                    Tensor::Of<int32_t>({2}, {5, 6}));
   EXPECT_EQ(Must(callable->Call({Int(1)}))[0], Tensor::Of<int32_t>({2}, {5, 9}));
   EXPECT_EQ(Must(callable->Call({Int(0)}))[0], Tensor::Of<int32_t>({2}, {8, 9}));
 }
@@ -215,7 +236,8 @@ TEST(State, RandomOpsDifferBetweenNodesAndCallsButNotBetweenLoads) {
     y = Sub(a, b))";
   const auto callable = WithVariables(graph, {});
   const Tensor first = Must(callable->Call({}))[0];
-  EXPECT_THAT(first.elements<float>(), ::testing::Each(AllOf(::testing::Ne(0), ::testing::Gt(-1), ::testing::Lt(1))));
+  EXPECT_THAT(first.elements<float>(),
+              ::testing::Each(AllOf(::testing::Ne(0), ::testing::Gt(-1), ::testing::Lt(1))));
   EXPECT_NE(Must(callable->Call({}))[0], first);
   EXPECT_EQ(Must(RunText(graph, {})), first);
 }

@@ -32,7 +32,8 @@ constexpr char kDetector[] = R"(
 // Row i holds i + 1 for the first `count` rows, and then zeros.
 Tensor Frame(int count) {
   Tensor frame(DType::kFloat32, {150, 32});
-  for (int row = 0; row < count; ++row) frame.mutable_elements<float>()[row * 32L] = static_cast<float>(row + 1);
+  for (int row = 0; row < count; ++row)
+    frame.mutable_elements<float>()[row * 32L] = static_cast<float>(row + 1);
   return frame;
 }
 
@@ -55,7 +56,8 @@ TEST_F(ExecutorTest, AnyCountOfRowsNeedsOnlyAFewCompilations) {
 }
 
 TEST_F(ExecutorTest, PaddingRowsDoNotReachASumOverRows) {
-  const auto callable = Make(Cat(kDetector, "both = Const() value=int32[2]{0,1}\n y = Sum(tail, both)"));
+  const auto callable =
+      Make(Cat(kDetector, "both = Const() value=int32[2]{0,1}\n y = Sum(tail, both)"));
   EXPECT_EQ(Must(callable->Call({Frame(5)}))[0], Tensor::Scalar(15.F * 32 * 32));
 }
 
@@ -66,7 +68,9 @@ TEST_F(ExecutorTest, ClustersBelowTheMinimumSizeAreEvaluated) {
 }
 
 TEST_F(ExecutorTest, AShapeThatIsFedSpecialisesItsCluster) {
-  const auto callable = Make("dims = Placeholder() dtype=int32 shape=shape[2]\n v = Const() value=float32[]{2}\n y = Fill(dims, v)");
+  const auto callable = Make(
+      "dims = Placeholder() dtype=int32 shape=shape[2]\n v = Const() value=float32[]{2}\n y = "
+      "Fill(dims, v)");
   EXPECT_EQ(Must(callable->Call({Tensor::Of<int32_t>({2}, {1, 2})}))[0], Floats({1, 2}, {2, 2}));
   EXPECT_EQ(Must(callable->Call({Tensor::Of<int32_t>({2}, {3, 1})}))[0], Floats({3, 1}, {2, 2, 2}));
 }
@@ -84,7 +88,8 @@ TEST_F(ExecutorTest, TheCacheKeepsOnlyTheMostRecentShapes) {
 
 TEST(NeedsHost, NamesTheNodeAndWhereToStop) {
   EXPECT_THAT(CheckNeedsNoHost(*OptimizeText(Cat(kDetector, "y = Neg(tail)"))).ToString(),
-              ::testing::AllOf(HasSubstr("'found' (Where)"), HasSubstr("--output keep"), Not(HasSubstr("tail"))));
+              ::testing::AllOf(HasSubstr("'found' (Where)"), HasSubstr("--output keep"),
+                               Not(HasSubstr("tail"))));
 }
 
 TEST(ConvertInput, RoundsFloatsButLosesNothingElse) {

@@ -17,9 +17,11 @@ inline absl::StatusOr<GraphPtr> CutAtY(const Model& model) {
 }
 
 inline absl::StatusOr<Tensor> RunText(absl::string_view source, const std::vector<Tensor>& inputs,
-                                      const PipelineOptions& options = {}) {
+                                      PipelineOptions options = {}) {
+  options.verify = true;
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, CutAtY(Parse(source)));
-  TRACEFUSE_ASSIGN_OR_RETURN(const auto callable, Callable::Create(*graph, MakeReferenceCompiler(), options));
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto callable,
+                             Callable::Create(*graph, MakeReferenceCompiler(), options));
   TRACEFUSE_ASSIGN_OR_RETURN(const auto results, callable->Call(inputs));
   return results[0];
 }
@@ -36,7 +38,8 @@ inline GraphPtr OptimizeText(absl::string_view source, const PipelineOptions& op
 inline std::string OpsOf(const Graph& graph) {
   std::string ops;
   for (const Node* node : graph.nodes()) {
-    if (node->op() != "Const" && node->op() != "Placeholder") ops += (ops.empty() ? "" : " ") + node->op();
+    if (node->op() != "Const" && node->op() != "Placeholder")
+      ops += (ops.empty() ? "" : " ") + node->op();
   }
   return ops;
 }

@@ -30,12 +30,15 @@ inline std::vector<std::string> Words(absl::string_view text, const char* separa
 
 inline std::string ShapeText(absl::string_view dims) {
   std::string text;
-  for (const std::string& dim : Words(dims, "[],")) text += Cat("dim { size: ", dim == "?" ? "-1" : dim, " } ");
+  for (const std::string& dim : Words(dims, "[],"))
+    text += Cat("dim { size: ", dim == "?" ? "-1" : dim, " } ");
   return text;
 }
 
 inline std::string AttrText(absl::string_view value) {
-  const auto number = [](absl::string_view name) { return static_cast<int>(DTypeFromName(name).value_or(DType::kInvalid)); };
+  const auto number = [](absl::string_view name) {
+    return static_cast<int>(DTypeFromName(name).value_or(DType::kInvalid));
+  };
   if (value == "true" || value == "false") return Cat("b: ", value);
   if (value[0] == '\'') return Cat("s: ", value);
   if (value[0] == '[') return Cat("list { i: ", value, " }");
@@ -49,12 +52,15 @@ inline std::string AttrText(absl::string_view value) {
   if (number(value) != 0) return Cat("type: ", number(value));
   const size_t dims = value.find('[');
   if (dims == value.npos) return Cat(absl::StrContains(value, ".") ? "f: " : "i: ", value);
-  const std::map<absl::string_view, const char*> fields = {
-      {"float32", "float"}, {"int32", "int"}, {"int64", "int64"}, {"bool", "bool"}, {"string", "string"}};
+  const std::map<absl::string_view, const char*> fields = {{"float32", "float"},
+                                                           {"int32", "int"},
+                                                           {"int64", "int64"},
+                                                           {"bool", "bool"},
+                                                           {"string", "string"}};
   const size_t elements = value.find('{');
   return Cat("tensor { dtype: ", number(value.substr(0, dims)), " tensor_shape { ",
-             ShapeText(value.substr(dims, elements - dims)), "} ", fields.at(value.substr(0, dims)), "_val: [",
-             value.substr(elements + 1, value.size() - elements - 2), "] }");
+             ShapeText(value.substr(dims, elements - dims)), "} ", fields.at(value.substr(0, dims)),
+             "_val: [", value.substr(elements + 1, value.size() - elements - 2), "] }");
 }
 
 inline std::string NodeText(absl::string_view line) {
@@ -64,7 +70,8 @@ inline std::string NodeText(absl::string_view line) {
   for (size_t i = 2; i < words.size(); ++i) text += Cat(" input: '", words[i], "'");
   for (const std::string& attr : Words(line.substr(close + 1), " ")) {
     const size_t equals = attr.find('=');
-    text += Cat(" attr { key: '", attr.substr(0, equals), "' value { ", AttrText(attr.substr(equals + 1)), " } }");
+    text += Cat(" attr { key: '", attr.substr(0, equals), "' value { ",
+                AttrText(attr.substr(equals + 1)), " } }");
   }
   return text + " }\n";
 }
@@ -80,7 +87,8 @@ inline std::string ToPbtxt(absl::string_view source) {
     if (words[0] == "function") {
       library += "function {\n";
       signature = Cat("signature { name: '", words[1], "'");
-      for (size_t i = 2; i < words.size(); ++i) signature += Cat(" input_arg { name: '", words[i], "' }");
+      for (size_t i = 2; i < words.size(); ++i)
+        signature += Cat(" input_arg { name: '", words[i], "' }");
     } else if (words[0] == "return") {
       for (size_t i = 1; i < words.size(); ++i) {
         signature += Cat(" output_arg { name: 'r", i, "' }");
@@ -88,7 +96,8 @@ inline std::string ToPbtxt(absl::string_view source) {
       }
       library += std::exchange(signature, "") + " } }\n";
     } else {
-      signature.empty() ? graph += "node " + NodeText(line) : library += "node_def " + NodeText(line);
+      signature.empty() ? graph += "node " + NodeText(line)
+                        : library += "node_def " + NodeText(line);
     }
   }
   return Cat(graph, "library { ", library, " }\nversions { producer: 1994 }\n");
@@ -108,6 +117,8 @@ std::string ErrorOf(const absl::StatusOr<T>& result) {
 
 inline Model Parse(absl::string_view source) { return Must(ParseModel(ToPbtxt(source))); }
 
-inline Tensor Floats(Dims dims, const std::vector<float>& values) { return Tensor::Of(std::move(dims), values); }
+inline Tensor Floats(Dims dims, const std::vector<float>& values) {
+  return Tensor::Of(std::move(dims), values);
+}
 
 }  // namespace tracefuse::testing

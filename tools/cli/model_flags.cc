@@ -53,7 +53,10 @@ CpuOptions ModelFlags::cpu_options() const {
 }
 
 PipelineOptions ModelFlags::pipeline_options() const {
-  return {!no_constant_folding, min_cluster_size, disabled_passes};
+  return {.constant_folding = !no_constant_folding,
+          .min_cluster_size = min_cluster_size,
+          .disabled_passes = disabled_passes,
+          .verify = verify};
 }
 
 ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
@@ -75,7 +78,8 @@ ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
               "Evaluate smaller clusters of ops instead of compiling them")
       .Flag("--no-constant-folding", flags.no_constant_folding, "Fold only what shapes depend on")
       .Option("--disable-pass", flags.disabled_passes, "NAME",
-              "Skip a pass; `tracefuse passes` lists them");
+              "Skip a pass; `tracefuse passes` lists them")
+      .Flag("--verify", flags.verify, "Check the graph after every pass");
   return flags;
 }
 

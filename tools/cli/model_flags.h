@@ -31,6 +31,7 @@ struct ModelFlags {
   int min_cluster_size = 1;
   bool no_constant_folding = false;
   std::vector<std::string> disabled_passes;
+  bool verify = false;
 
   CpuOptions cpu_options() const;
   PipelineOptions pipeline_options() const;

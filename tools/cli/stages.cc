@@ -43,10 +43,7 @@ absl::Status ObservePipeline(const OpenModel& model, PipelineOptions options,
 }
 
 GraphPtr WithTypes(const GraphPtr& graph, const PassInfo& after) {
-  const auto passes = AllPasses();
-  const bool is_typed =
-      &after >= std::ranges::find(passes, absl::string_view("specialize"), &PassInfo::name);
-  return is_typed ? graph : InferTypes(*graph);
+  return GivesTypes(after) ? graph : InferTypes(*graph);
 }
 
 absl::StatusOr<GraphPtr> GraphAfter(const OpenModel& model, const ModelFlags& flags,
