@@ -16,6 +16,7 @@
 #include "passes/simplify_algebra.h"
 #include "passes/simplify_primitives.h"
 #include "passes/specialize.h"
+#include "passes/trim_control_flow.h"
 #include "passes/verify.h"
 
 namespace tracefuse {
@@ -26,6 +27,7 @@ constexpr PassInfo kPasses[] = {
     {"convert-arrays", "Turn TensorFlow 1's tensor arrays into lists", false},
     {"functionalize", "Turn Switch, Merge, Enter and Exit into If and While", false},
     {"inline-calls", "Replace calls by their functions' nodes", false},
+    {"trim-control-flow", "Drop the unread results of loops and branches", true},
     {"resolve-state", "Make variables constants, and what changes explicit", false},
     {"specialize", "Infer shapes from the inputs', and fold constants", false},
     {"densify-lists", "Store lists of known shape as plain tensors", true},
@@ -108,7 +110,8 @@ absl::StatusOr<PureGraph> Normalize(const Graph& graph, const VariableReader& re
   // Control edges say which branch a node is in, and inlining drops them.
   passes.Run("functionalize", Functionalize);
   passes.Run("inline-calls", InlineCalls);
-  // Only now are the nodes gone that feed a call's unread results.
+  passes.Run("trim-control-flow", TrimControlFlow);
+  // Only now are the nodes gone that feed unread results.
   passes.Check(CheckSupported);
   passes.Run("resolve-state", [&](const GraphPtr& inlined) -> GraphOr {
     TRACEFUSE_ASSIGN_OR_RETURN(pure, ResolveState(inlined, read_variable, options.keep_random_ops));

@@ -121,7 +121,8 @@ TensorsOr ClusterRunner::RunWhole(absl::Span<const Tensor> inputs, ClusterKind a
   std::vector<Argument> arguments;
   std::vector<const void*> input_buffers;
   for (const Tensor& input : inputs) {
-    arguments.push_back(Argument::ShapeOf(input));
+    const Type& known = body_->parameters[arguments.size()].type();
+    arguments.push_back({{input.dtype(), input.dims(), known.elements}});
     input_buffers.push_back(input.data());
   }
   for (int64_t position : by_value_) {

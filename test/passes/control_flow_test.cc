@@ -78,6 +78,23 @@ TEST(Branches, OneThatCannotFitTheShapesFailsOnlyWhenTaken) {
   EXPECT_FALSE(NeedsHost(graph));
 }
 
+TEST(Loops, StateThatNothingReadsIsNotComputed) {
+  const std::string graph = Cat(kNumbers, R"(
+    loop = While(zero, n, zero) T=types[int32,int32,int32] cond=@test body=@step
+    y = Identity(loop:1)
+    function test(i, x, log)
+      limit = Const() value=int32[]{2}
+      less = Less(i, limit)
+    return less
+    function step(i, x, log)
+      one = Const() value=int32[]{1}
+      next = AddV2(i, one)
+      square = Mul(x, x)
+      longer = Unheard(log, x)
+    return next, square, longer)");
+  EXPECT_EQ(Must(RunText(graph, {Int(3)})), Int(81));
+}
+
 TEST(Functionalize, ConditionalsInARowMayShareAPredicate) {
   const std::string graph = Cat(kNumbers, R"(
     p = Less(n, three)

@@ -61,7 +61,8 @@ absl::Status TryCompiling(const OpenModel& model, const ModelFlags& flags, Repor
   options.disabled_passes.insert(options.disabled_passes.end(),
                                  {"fold-batch-norm", "merge-common"});
   options.observer = [&](const PassInfo& pass, const GraphPtr& graph, double) {
-    if (pass.name == absl::string_view("inline-calls")) report.unsupported = UnsupportedOps(*graph);
+    if (pass.name == absl::string_view("trim-control-flow"))
+      report.unsupported = UnsupportedOps(*graph);
   };
   const absl::StatusOr<std::vector<Type>> types = model.InputTypes();
   TRACEFUSE_ASSIGN_OR_RETURN(const PureGraph pure,
