@@ -201,12 +201,14 @@ class Resolver : public Rewriter {
     if (absl::ConsumePrefix(&op, "ScatterNd"))
       return Make(Cat("TensorScatter", op), {old, in[1], in[2]}, dtype);
     if (absl::ConsumePrefix(&op, "Scatter")) {
-      const Value rows =
-          Make("ExpandDims", {in[1], Constant(Tensor::Scalar<int32_t>(-1))}, in[1].dtype());
+      const auto shape_of_rows = [&](const Value& indices) {
+        return Make("Shape", {Make("Gather", {old, indices}, dtype)}, DType::kInt32);
+      };
+      const Value flat = Make("Reshape", {in[1], IndexVector({-1})}, in[1].dtype());
+      const Value rows = Make("Reshape", {in[1], IndexVector({-1, 1})}, in[1].dtype());
       // The update may be a scalar.
-      const Value picked = Make("GatherNd", {old, rows}, dtype);
-      const Value updates =
-          Make("BroadcastTo", {in[2], Make("Shape", {picked}, DType::kInt32)}, dtype);
+      const Value whole = Make("BroadcastTo", {in[2], shape_of_rows(in[1])}, dtype);
+      const Value updates = Make("Reshape", {whole, shape_of_rows(flat)}, dtype);
       return Make(Cat("TensorScatter", op), {old, rows, updates}, dtype);
     }
     Propagate(InvalidArgument(node, ": it cannot take a variable"));
