@@ -25,6 +25,7 @@ struct Target {
   int64_t l1_bytes;
   int64_t l2_bytes;
 
+  bool IsX86() const { return absl::string_view(triple).substr(0, 3) == "x86"; }
   int Lanes(DType dtype) const { return vector_bytes / SizeOf(dtype); }
 };
 

@@ -21,6 +21,7 @@ void* mmap(void* start, size_t bytes, int protection, int flags, int file, long 
 int munmap(void* start, size_t bytes);
 int open(const char* path, int flags, ...);
 long lseek(int file, long offset, int whence);
+long pread(int file, void* to, size_t bytes, long offset);
 int close(int file);
 int getpid(void);
 int clock_gettime(int clock, system_time* time);

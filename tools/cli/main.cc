@@ -8,6 +8,7 @@ int main(int argc, char** argv) {
   Program program;
   AddRun(program);
   AddBench(program);
+  AddCompile(program);
   AddProfile(program);
   AddInspect(program);
   AddDump(program);

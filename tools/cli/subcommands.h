@@ -7,6 +7,7 @@ namespace tracefuse::cli {
 
 void AddRun(Program& program);
 void AddBench(Program& program);
+void AddCompile(Program& program);
 void AddDump(Program& program);
 void AddInspect(Program& program);
 void AddProfile(Program& program);

@@ -1,0 +1,52 @@
+// What a library shows to its users, and the text files that say so.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/tensor.h"
+
+namespace tracefuse::aot {
+
+// An input, an output or a piece of state.
+struct Port {
+  std::string name;        // The user's text.
+  std::string identifier;  // Valid in C, in lower case, and unique among the ports of its kind.
+  DType dtype = DType::kInvalid;
+  Dims dims;  // For a batch of one.
+  bool is_batched = false;
+  int64_t state_offset = 0;
+
+  int64_t size() const { return ElementCount(dims); }
+  int64_t bytes() const { return size() * SizeOf(dtype); }
+};
+
+struct Interface {
+  std::string name;
+  std::string triple;
+  std::vector<std::string> levels;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Port> state;
+  int64_t state_bytes = 0;
+  bool dynamic_batch = false;
+  std::string weights_file;  // Empty if the weights are in the library.
+
+  // The exported functions, without the library's name: "create", "run" and so on.
+  std::vector<std::string> Functions() const;
+};
+
+// Fills in the identifiers.
+void NamePorts(std::vector<Port>& ports);
+// A C string literal of any bytes, which is also harmless inside a comment.
+std::string Quoted(const std::string& text);
+
+std::string Header(const Interface& library);
+std::string Manifest(const Interface& library);
+std::string CMakeConfig(const Interface& library);
+std::string PkgConfig(const Interface& library);
+// A C program that checks one call against `outputs`, and times more.
+std::string SelfTest(const Interface& library, const std::vector<Tensor>& inputs,
+                     const std::vector<Tensor>& outputs);
+
+}  // namespace tracefuse::aot

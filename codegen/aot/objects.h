@@ -1,0 +1,46 @@
+// The object files of a library besides its kernels, and linking them all.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "codegen/aot/interface.h"
+#include "codegen/cpu/assemble.h"
+
+namespace tracefuse::aot {
+
+struct Variant {
+  cpu::Tables tables;
+  int64_t cpu_level = 0;
+  int64_t batch = 1;
+};
+
+// The rest of a tracefuse_library.
+struct Contents {
+  std::vector<Variant> variants;
+  std::vector<std::string> kernel_symbols;
+  std::string constants_symbol;  // Empty if they are in a file.
+  std::string initial_state;
+  uint64_t constant_bytes = 0;
+  uint64_t checksum = 0;
+};
+
+// runtime/core with the model's tables. Only the API has global symbols.
+absl::StatusOr<std::string> RuntimeObject(const Interface& library, const Contents& contents,
+                                          const plan::Target& target);
+
+// An object that defines `symbol` as `bytes` of read-only data is this many bytes, the data, and a
+// tail. The weights are then packed straight into it, where LLVM would copy them three times.
+inline constexpr size_t kDataObjectHeadBytes = 64;
+std::pair<std::string, std::string> DataObjectHeadAndTail(const std::string& symbol, uint64_t bytes,
+                                                          const plan::Target& target);
+
+// These take the objects' paths, and use `scratch_folder` for more.
+absl::Status WriteStaticLibrary(const std::string& path, const std::vector<std::string>& objects);
+absl::Status WriteSharedLibrary(const std::string& path, const std::vector<std::string>& objects,
+                                const Interface& library, const plan::Target& target,
+                                const std::string& scratch_folder);
+
+}  // namespace tracefuse::aot

@@ -1,0 +1,129 @@
+// Gives the embedded bitcode of runtime/core a model's tables and a model's name.
+#include "absl/strings/str_join.h"
+#include "codegen/aot/objects.h"
+#include "graph/status.h"
+#include "llvm/Bitcode/BitcodeReader.h"
+#include "llvm/IR/Constants.h"
+#include "llvm/IR/Module.h"
+#include "runtime/core/library.h"
+
+// From runtime/core/bitcode.S.
+extern "C" const char tracefuse_bitcode_x86_64[], tracefuse_bitcode_x86_64_end[];
+extern "C" const char tracefuse_bitcode_aarch64[], tracefuse_bitcode_aarch64_end[];
+
+namespace tracefuse::aot {
+namespace {
+
+using llvm::Constant;
+
+// Writes the structs of runtime/core as constants, field by field.
+class TableWriter {
+ public:
+  explicit TableWriter(llvm::Module& module) : module_(module), context_(module.getContext()) {}
+
+  Constant* Library(const Interface& library, const Contents& contents) {
+    std::vector<Constant*> kernels;
+    for (const std::string& symbol : contents.kernel_symbols) kernels.push_back(External(symbol));
+    Constant* kernel_table = Global(Struct(kernels));
+    std::vector<Constant*> variants;
+    for (const Variant& variant : contents.variants) {
+      variants.push_back(Struct(
+          {Program(variant.tables, kernel_table), Word(variant.cpu_level), Word(variant.batch)}));
+    }
+    std::vector<int64_t> ports;
+    for (const std::vector<Port>* side : {&library.inputs, &library.outputs}) {
+      for (const Port& port : *side) ports.push_back(port.is_batched ? port.bytes() : 0);
+      for (const Port& port : library.state) ports.push_back(port.state_offset);
+    }
+    static_assert(sizeof(tracefuse_library) == 13 * sizeof(int64_t));
+    return Struct({Global(Struct(variants)), Array(ports), Text(contents.initial_state),
+                   contents.constants_symbol.empty()
+                       ? Constant::getNullValue(kernel_table->getType())
+                       : External(contents.constants_symbol),
+                   Text(library.weights_file),
+                   Text("this CPU is too old: the library was compiled for " +
+                        absl::StrJoin(library.levels, " or ")),
+                   Word(variants.size()), Word(library.inputs.size()), Word(library.outputs.size()),
+                   Word(library.state.size()), Word(library.state_bytes),
+                   Word(contents.constant_bytes), Word(contents.checksum)});
+  }
+
+ private:
+  Constant* Program(const cpu::Tables& tables, Constant* kernels) {
+    static_assert(sizeof(tracefuse_program) == 9 * sizeof(int64_t));
+    const tracefuse_program& sizes = tables.sizes;
+    return Struct({Array(tables.steps), Array(tables.operands), kernels, Text(tables.messages),
+                   Word(sizes.step_count), Word(sizes.most_operands), Word(sizes.arena_bytes),
+                   Word(sizes.scratch_bytes), Word(sizes.is_parallel)});
+  }
+
+  Constant* Word(uint64_t value) {
+    return llvm::ConstantInt::get(context_, llvm::APInt(64, value));
+  }
+  Constant* Struct(llvm::ArrayRef<Constant*> fields) {
+    return llvm::ConstantStruct::getAnon(context_, fields);
+  }
+  Constant* Global(Constant* value) {
+    auto* global = new llvm::GlobalVariable(module_, value->getType(), /*isConstant=*/true,
+                                            llvm::GlobalValue::PrivateLinkage, value);
+    global->setAlignment(llvm::Align(sizeof(int64_t)));
+    return global;
+  }
+  Constant* Text(llvm::StringRef text) {
+    return Global(llvm::ConstantDataArray::getString(context_, text));
+  }
+  template <typename T>
+  Constant* Array(const std::vector<T>& rows) {
+    return Text({reinterpret_cast<const char*>(rows.data()), rows.size() * sizeof(T)});
+  }
+  // The reference makes the symbol hidden in whatever the object is linked into.
+  Constant* External(const std::string& symbol) {
+    llvm::GlobalVariable* global =
+        module_.getOrInsertGlobal(symbol, llvm::Type::getInt8Ty(context_));
+    global->setVisibility(llvm::GlobalValue::HiddenVisibility);
+    return global;
+  }
+
+  llvm::Module& module_;
+  llvm::LLVMContext& context_;
+};
+
+llvm::StringRef BitcodeFor(const plan::Target& target) {
+  const auto between = [](const char* begin, const char* end) {
+    return llvm::StringRef(begin, end - begin);
+  };
+  return target.IsX86() ? between(tracefuse_bitcode_x86_64, tracefuse_bitcode_x86_64_end)
+                        : between(tracefuse_bitcode_aarch64, tracefuse_bitcode_aarch64_end);
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> RuntimeObject(const Interface& library, const Contents& contents,
+                                          const plan::Target& target) {
+  llvm::LLVMContext context;
+  auto parsed = llvm::parseBitcodeFile({BitcodeFor(target), "runtime"}, context);
+  if (!parsed) return absl::InternalError(llvm::toString(parsed.takeError()));
+  llvm::Module& module = **parsed;
+
+  llvm::GlobalVariable* declared = module.getGlobalVariable("tracefuse_model");
+  Constant* tables = TableWriter(module).Library(library, contents);
+  declared->replaceInitializer(tables);
+  for (llvm::GlobalObject& object : module.global_objects()) {
+    if (object.isDeclaration() || object.hasPrivateLinkage()) continue;
+    object.setLinkage(llvm::GlobalValue::InternalLinkage);
+    object.setName("core." + object.getName().str());
+  }
+  for (const std::string& suffix : library.Functions()) {
+    const std::string name = library.name + "_" + suffix;
+    if (module.getNamedValue(name) != nullptr) {
+      return InvalidArgument("the name '", library.name, "' would hide the C library's ", name);
+    }
+    llvm::Function* function = module.getFunction("core.model_" + suffix);
+    function->setName(name);
+    function->setLinkage(llvm::GlobalValue::ExternalLinkage);
+  }
+  // Each function keeps the oldest instruction set, which it was compiled with.
+  return ir::Compile(module, target, "globaldce", ir::Output::kObject);
+}
+
+}  // namespace tracefuse::aot

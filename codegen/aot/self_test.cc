@@ -1,0 +1,162 @@
+// The source of a library's self-test.
+#include <cstring>
+
+#include "absl/strings/str_replace.h"
+#include "codegen/aot/interface.h"
+#include "graph/status.h"
+
+namespace tracefuse::aot {
+namespace {
+
+constexpr const char* kProgram =
+    R"(/* Checks lib@ against results recorded when it was compiled, and times it.
+ *
+ *   cc -O2 @_self_test.c lib@.a -lm -pthread -o @_self_test && ./@_self_test [THREADS]
+ */
+#define _POSIX_C_SOURCE 200809L
+#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "@.h"
+
+/* The arrays' bytes, in little-endian words. */
+$ARRAYS
+enum kind { EXACT, FLOAT16, BFLOAT16, FLOAT32, FLOAT64 };
+
+static const void* const inputs[] = {$INPUTSNULL};
+static const struct {
+  const char* name;
+  const void* data;
+  size_t bytes;
+  enum kind kind;
+} expected[] = {
+$EXPECTED};
+enum { OUTPUTS = sizeof expected / sizeof *expected };
+
+static const size_t widths[] = {1, 2, 2, 4, 8};
+/* Of the largest element: other processors sum in another order. */
+static const double tolerances[] = {0, 1e-2, 5e-2, 1e-3, 1e-9};
+
+static double element(enum kind kind, const void* data, size_t index) {
+  uint64_t bits = 0;
+  float single;
+  double wide;
+  memcpy(&bits, (const char*)data + index * widths[kind], widths[kind]);
+  if (kind == EXACT) return (double)bits;
+  if (kind == FLOAT16) {
+    const int exponent = (int)(bits >> 10 & 31);
+    wide = ldexp((double)(bits & 1023) + (exponent ? 1024 : 0), (exponent ? exponent : 1) - 25);
+    if (exponent == 31) wide = bits & 1023 ? NAN : INFINITY;
+    return bits >> 15 ? -wide : wide;
+  }
+  if (kind == BFLOAT16) bits <<= 16;
+  memcpy(&single, &bits, sizeof single);
+  memcpy(&wide, &bits, sizeof wide);
+  return kind == FLOAT64 ? wide : single;
+}
+
+static int is_right(int output, const void* result) {
+  const enum kind kind = expected[output].kind;
+  const size_t count = expected[output].bytes / widths[kind];
+  double largest = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const double want = fabs(element(kind, expected[output].data, i));
+    if (isfinite(want) && want > largest) largest = want;
+  }
+  for (size_t i = 0; i < count; ++i) {
+    const double got = element(kind, result, i), want = element(kind, expected[output].data, i);
+    if (got == want || (isnan(got) && isnan(want))) continue;
+    if (fabs(got - want) <= tolerances[kind] * largest) continue;
+    printf("FAILED: %s has %g at %s %zu, and should have %g\n", expected[output].name, got,
+           kind == EXACT ? "byte" : "element", i, want);
+    return 0;
+  }
+  return 1;
+}
+
+static double seconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+int main(int argc, char** argv) {
+  @_context* context = NULL;
+  void* outputs[OUTPUTS];
+  int passed = 1;
+  for (int i = 0; i < OUTPUTS; ++i) passed &= (outputs[i] = malloc(expected[i].bytes + 1)) != NULL;
+  if (!passed || @_create(argc > 1 ? atoi(argv[1]) : 0, &context) != 0 ||
+      @_run(context, inputs, outputs) != 0) {
+    printf("FAILED: %s\n", passed ? @_error(context) : "not enough memory");
+    passed = 0;
+  }
+  for (int i = 0; i < OUTPUTS && passed; ++i) passed = is_right(i, outputs[i]);
+  if (passed) {
+    const double start = seconds();
+    long calls = 0;
+    do {
+      @_run(context, inputs, outputs);
+      ++calls;
+    } while (seconds() - start < 0.5);
+    printf("passed; %.1f us per call\n", (seconds() - start) * 1e6 / (double)calls);
+  }
+  for (int i = 0; i < OUTPUTS; ++i) free(outputs[i]);
+  @_destroy(context);
+  return !passed;
+}
+)";
+
+std::string Array(const std::string& name, const Tensor& tensor) {
+  constexpr int kWordsPerLine = 4;
+  std::vector<uint64_t> words(tensor.bytes() / sizeof(uint64_t) + 1);
+  std::memcpy(words.data(), tensor.data(), tensor.bytes());
+  std::ostringstream out;
+  out << "static const uint64_t " << name << "[] = {" << std::hex;
+  for (size_t i = 0; i < words.size(); ++i) {
+    out << (i % kWordsPerLine == 0 ? "\n    0x" : " 0x") << words[i] << "u,";
+  }
+  return std::move(out).str() + "\n};\n";
+}
+
+const char* KindOf(DType dtype) {
+  switch (RealDType(dtype)) {
+    case DType::kFloat16:
+      return "FLOAT16";
+    case DType::kBFloat16:
+      return "BFLOAT16";
+    case DType::kFloat32:
+      return "FLOAT32";
+    case DType::kFloat64:
+      return "FLOAT64";
+    default:
+      return "EXACT";
+  }
+}
+
+}  // namespace
+
+std::string SelfTest(const Interface& library, const std::vector<Tensor>& inputs,
+                     const std::vector<Tensor>& outputs) {
+  std::string arrays;
+  std::string pointers;
+  std::string expected;
+  for (size_t i = 0; i < library.inputs.size(); ++i) {
+    arrays += Array(Cat("input", i), inputs[i]);
+    pointers += Cat("input", i, ", ");
+  }
+  for (size_t i = 0; i < library.outputs.size(); ++i) {
+    const Port& port = library.outputs[i];
+    arrays += Array(Cat("output", i), outputs[i]);
+    expected += Cat("    {", Quoted(port.name), ", output", i, ", ", port.bytes(), ", ",
+                    KindOf(port.dtype), "},\n");
+  }
+  return absl::StrReplaceAll(
+      kProgram,
+      {{"@", library.name}, {"$ARRAYS", arrays}, {"$INPUTS", pointers}, {"$EXPECTED", expected}});
+}
+
+}  // namespace tracefuse::aot

@@ -1,0 +1,207 @@
+// The C API of an ahead-of-time library; the generated header documents it. The compiler links this
+// file's bitcode into each library, defines tracefuse_model, and renames model_* after the model.
+#include "runtime/core/library.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "runtime/core/cpu_level.h"
+#include "runtime/core/system.h"
+
+extern const tracefuse_library tracefuse_model;
+
+typedef struct {
+  int threads;
+  int verify_weights;
+  void* arena;
+  size_t arena_bytes;
+  const char* weights_path;
+} options;
+
+typedef struct {
+  const tracefuse_variant* variants;  // Those of this machine's level.
+  tracefuse_call call;
+  void* own_workspace;
+  void* mapped_weights;
+  // A call reads `state` and writes `next_state`, and they change places if it succeeds.
+  char* state;
+  char* next_state;
+  void* both_states;
+  char message[TRACEFUSE_MESSAGE_BYTES];
+  void* ports[];  // The program's inputs, then its outputs.
+} context;
+
+static const char* _Atomic creation_error = "";
+
+static const char kNoMemory[] = "not enough memory";
+
+static int64_t program_inputs(void) {
+  return tracefuse_model.input_count + tracefuse_model.state_count;
+}
+
+static int64_t program_ports(void) {
+  return program_inputs() + tracefuse_model.output_count + tracefuse_model.state_count;
+}
+
+static size_t weights_file_bytes(void) {
+  return sizeof(tracefuse_weights_header) + tracefuse_model.constant_bytes;
+}
+
+static bool is_parallel(void) {
+  for (int64_t i = 0; i < tracefuse_model.variant_count; ++i) {
+    if (tracefuse_model.variants[i].program.is_parallel) return true;
+  }
+  return false;
+}
+
+static int threads_for(int wanted) {
+  if (!is_parallel()) return 1;
+  if (wanted > TRACEFUSE_MOST_THREADS) return TRACEFUSE_MOST_THREADS;
+  return wanted > 0 ? wanted : tracefuse_usable_cores();
+}
+
+static size_t workspace_bytes(int threads) {
+  size_t most = 0;
+  for (int64_t i = 0; i < tracefuse_model.variant_count; ++i) {
+    const size_t bytes = tracefuse_workspace_bytes(&tracefuse_model.variants[i].program, threads);
+    if (bytes > most) most = bytes;
+  }
+  return most;
+}
+
+// Returns null, or what is wrong.
+static const char* map_weights(context* self, const options* given) {
+  const char* path = given->weights_path ? given->weights_path : tracefuse_model.weights_file;
+  const int file = open(path, SYSTEM_O_RDONLY_CLOEXEC);
+  if (file < 0) return "cannot open the weights file; give its path as weights_path";
+  const long bytes = lseek(file, 0, SYSTEM_SEEK_END);
+  tracefuse_weights_header header;
+  const bool has_header = pread(file, &header, sizeof header, 0) == sizeof header;
+  void* mapped = mmap(NULL, weights_file_bytes(), SYSTEM_PROT_READ, SYSTEM_MAP_PRIVATE, file, 0);
+  close(file);
+  if ((intptr_t)mapped != -1) self->mapped_weights = mapped;
+
+  if (!has_header || memcmp(header.magic, TRACEFUSE_WEIGHTS_MAGIC, sizeof header.magic) != 0) {
+    return "the weights file is not one that tracefuse wrote";
+  }
+  if (header.version != TRACEFUSE_WEIGHTS_VERSION) {
+    return "the weights file has another format version than this library reads";
+  }
+  if (header.bytes != tracefuse_model.constant_bytes ||
+      header.checksum != tracefuse_model.checksum) {
+    return "the weights file was written for another library";
+  }
+  if ((size_t)bytes != weights_file_bytes()) return "the weights file is cut short, or too long";
+  if (self->mapped_weights == NULL) return "cannot map the weights file";
+  self->call.constants = (const char*)mapped + sizeof header;
+  if (given->verify_weights &&
+      tracefuse_checksum(self->call.constants, header.bytes) != header.checksum) {
+    return "the weights file is damaged";
+  }
+  return NULL;
+}
+
+// Returns null, or what is wrong.
+static const char* set_up(context* self, const options* given) {
+  const int level = tracefuse_cpu_level();
+  for (int64_t i = tracefuse_model.variant_count - 1; i >= 0; --i) {
+    if (tracefuse_model.variants[i].cpu_level <= level)
+      self->variants = &tracefuse_model.variants[i];
+  }
+  if (self->variants == NULL) return tracefuse_model.old_cpu_message;
+  if (given->threads < 0) return "the number of threads is negative";
+
+  self->call.constants = tracefuse_model.constants;
+  const char* problem = self->call.constants ? NULL : map_weights(self, given);
+  if (problem != NULL) return problem;
+
+  const int threads = threads_for(given->threads);
+  const size_t bytes = workspace_bytes(threads);
+  if (given->arena != NULL) {
+    if (given->arena_bytes < bytes + TRACEFUSE_ALIGNMENT) return "the arena is too small";
+    self->call.workspace = (char*)given->arena + -(uintptr_t)given->arena % TRACEFUSE_ALIGNMENT;
+  } else {
+    self->call.workspace = self->own_workspace = tracefuse_allocate(bytes);
+  }
+  self->state = self->both_states = tracefuse_allocate(2 * tracefuse_model.state_bytes);
+  if (self->call.workspace == NULL || self->state == NULL) return kNoMemory;
+  self->next_state = self->state + tracefuse_model.state_bytes;
+  memcpy(self->state, tracefuse_model.initial_state, tracefuse_model.state_bytes);
+
+  if (threads > 1) self->call.pool = tracefuse_pool_create(threads);
+  if (threads > 1 && self->call.pool == NULL) return kNoMemory;
+  self->call.inputs = (const void* const*)self->ports;
+  self->call.outputs = self->ports + program_inputs();
+  self->call.message = self->message;
+  return NULL;
+}
+
+size_t model_arena_bytes(int threads) {
+  return workspace_bytes(threads_for(threads)) + TRACEFUSE_ALIGNMENT;
+}
+
+void model_destroy(context* self) {
+  if (self == NULL) return;
+  tracefuse_pool_destroy(self->call.pool);
+  if (self->mapped_weights != NULL) munmap(self->mapped_weights, weights_file_bytes());
+  free(self->both_states);
+  free(self->own_workspace);
+  free(self);
+}
+
+int model_create_with(const options* given, context** result) {
+  const size_t bytes = sizeof(context) + program_ports() * sizeof(void*);
+  context* self = tracefuse_allocate(bytes);
+  const char* problem = self != NULL ? set_up(memset(self, 0, bytes), given) : kNoMemory;
+  *result = problem == NULL ? self : NULL;
+  if (problem == NULL) return 0;
+  model_destroy(self);
+  atomic_store(&creation_error, problem);
+  return 1;
+}
+
+int model_create(int threads, context** result) {
+  const options given = {.threads = threads};
+  return model_create_with(&given, result);
+}
+
+const char* model_error(const context* self) {
+  return self != NULL ? self->message : atomic_load(&creation_error);
+}
+
+// Points `count` ports from `first` at row `row` of the caller's buffers, and the next at `state`.
+static void connect(context* self, int64_t first, int64_t count, void* const* buffers, size_t row,
+                    char* state) {
+  const int64_t* sizes = tracefuse_model.ports + first;
+  for (int64_t i = 0; i < count + tracefuse_model.state_count; ++i) {
+    self->ports[first + i] = i < count ? (char*)buffers[i] + row * sizes[i] : state + sizes[i];
+  }
+}
+
+int model_run_batch(context* self, size_t batch, const void* const* inputs, void* const* outputs) {
+  const tracefuse_variant* variant = self->variants;
+  for (size_t row = 0; row < batch; row += variant->batch) {
+    while ((size_t)variant->batch > batch - row) ++variant;
+    connect(self, 0, tracefuse_model.input_count, (void* const*)inputs, row, self->state);
+    connect(self, program_inputs(), tracefuse_model.output_count, outputs, row, self->next_state);
+    if (tracefuse_program_run(&variant->program, &self->call) != 0) return 1;
+  }
+  char* const written = self->next_state;
+  self->next_state = self->state;
+  self->state = written;
+  return 0;
+}
+
+int model_run(context* self, const void* const* inputs, void* const* outputs) {
+  return model_run_batch(self, 1, inputs, outputs);
+}
+
+void model_get_state(const context* self, void* state) {
+  memcpy(state, self->state, tracefuse_model.state_bytes);
+}
+
+void model_set_state(context* self, const void* state) {
+  memcpy(self->state, state, tracefuse_model.state_bytes);
+}
+
+void model_reset(context* self) { model_set_state(self, tracefuse_model.initial_state); }

@@ -1,0 +1,53 @@
+// What the compiler tells library.c about one model, and the format of an external weights file.
+//
+// As in program.h, every field is 8 bytes wide.
+#pragma once
+
+#include "runtime/core/program.h"
+
+// The model, compiled for one CPU level and one batch size. Its inputs and outputs are the
+// caller's, followed by the state.
+typedef struct {
+  tracefuse_program program;
+  int64_t cpu_level;
+  int64_t batch;
+} tracefuse_variant;
+
+// A weights file is this header, little-endian, followed by the constants.
+typedef struct {
+  char magic[8];
+  uint64_t version;
+  uint64_t bytes;  // Of the constants.
+  uint64_t checksum;
+  uint64_t unused[4];
+} tracefuse_weights_header;
+
+#define TRACEFUSE_WEIGHTS_MAGIC "TFUSEWT"
+enum { TRACEFUSE_WEIGHTS_VERSION = 1 };
+
+typedef struct {
+  const tracefuse_variant* variants;  // Newest level first, and then largest batch first.
+  // One entry for each of a program's inputs and then outputs. For the caller's: the bytes that one
+  // row of the batch takes, or 0 if all rows share it. For state: its offset in the state.
+  const int64_t* ports;
+  const char* initial_state;
+  const char* constants;     // Null if they are in a file.
+  const char* weights_file;  // That file's default path.
+  const char* old_cpu_message;
+  int64_t variant_count;
+  int64_t input_count;  // The caller's.
+  int64_t output_count;
+  int64_t state_count;
+  int64_t state_bytes;
+  uint64_t constant_bytes;
+  uint64_t checksum;
+} tracefuse_library;
+
+// Finds damage, not tampering. `bytes` is a multiple of 8, and `data` is aligned.
+static inline uint64_t tracefuse_checksum(const void* data, uint64_t bytes) {
+  uint64_t sum = bytes;
+  for (uint64_t i = 0; i < bytes / 8; ++i) {
+    sum = ((sum << 29 | sum >> 35) ^ ((const uint64_t*)data)[i]) * 0x9E3779B97F4A7C15U;
+  }
+  return sum;
+}
