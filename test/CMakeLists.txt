@@ -25,3 +25,12 @@ add_dependencies(cli_test tracefuse_cli)
 target_compile_definitions(cli_test PRIVATE
   TRACEFUSE_PROGRAM_FOLDER="$<TARGET_FILE_DIR:tracefuse_cli>"
   TRACEFUSE_DOCS_FOLDER="${PROJECT_SOURCE_DIR}/docs")
+
+tracefuse_test(layers)
+tracefuse_test(aot tracefuse_codegen tracefuse_io)
+add_dependencies(aot_test tracefuse_cli)
+foreach(test layers_test aot_test)
+  target_compile_definitions(${test} PRIVATE
+    TRACEFUSE_PROGRAM_FOLDER="$<TARGET_FILE_DIR:tracefuse_cli>"
+    TRACEFUSE_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
+endforeach()
