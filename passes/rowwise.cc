@@ -66,6 +66,11 @@ bool StridedSlice(const Node& node) {
          strides->IntAt(0) == 1;
 }
 
+// A vector for a condition picks whole rows.
+bool Select(const Node& node) {
+  return RowsAre(node, 0, 3) || (RowsAre(node, 1, 2) && node.input(0).rank() == 0);
+}
+
 bool Elementwise(const Node& node) {
   const int rank = node.output().rank();
   return std::ranges::all_of(node.inputs(), [&](const Value& input) {
@@ -116,6 +121,7 @@ bool IsRowwise(const Node& node) {
           {"PadV2", Pad},
           {"ConcatV2", Concat},
           {"Pack", Pack},
+          {"Select", Select},
           {"StridedSlice", StridedSlice}};
   const auto is_plain = [](const Value& value) {
     return HasRows(value) || value.shape().is_static();

@@ -13,8 +13,10 @@ namespace {
 constexpr int64_t kMinWorkToCompileOnce = 2'000;
 // Below this, evaluating takes less time than compiling, and the next call's shapes may differ.
 constexpr int64_t kMinWorkToCompilePerShape = 2'000'000;
-// Any count of rows runs as batches of these sizes, so a cluster compiles at most three times.
-constexpr int64_t kBatchSizes[] = {64, 16, 4};
+// Products and convolutions gain far more from being compiled than other ops do.
+constexpr double kContractionWeight = 50;
+// Any count of rows runs as batches of these sizes, so a cluster compiles at most four times.
+constexpr int64_t kBatchSizes[] = {1024, 64, 16, 4};
 
 int64_t Work(const Graph& primitives) {
   double work = 0;
@@ -23,7 +25,9 @@ int64_t Work(const Graph& primitives) {
     if (primitive == Primitive::kWhile) return INT64_MAX;
     if (primitive == Primitive::kCase) work += kMinWorkToCompileOnce;
     if (primitive <= Primitive::kConstant || primitive >= Primitive::kCheck) continue;
-    work += std::max(Flops(*node), static_cast<double>(ElementCount(node->output().dims())));
+    const bool contracts = primitive == Primitive::kDot || primitive == Primitive::kConvolution;
+    work += std::max(Flops(*node) * (contracts ? kContractionWeight : 1),
+                     static_cast<double>(ElementCount(node->output().dims())));
   }
   return static_cast<int64_t>(std::min(work, 1e18));
 }
