@@ -116,7 +116,8 @@ function drawBox(item, mostHeat) {
   shape("text", { x: x + width / 2, y: y + 33, class: "detail" }, clipped(detail, width));
 }
 
-function drawRoute(route, toPage) {
+// Of several edges that leave one item with one shape, only the first is labelled.
+function drawRoute(route, toPage, labelled) {
   const points = [];
   for (let i = 0; i < route.points.length; i += 2) points.push(toPage(route.points[i], route.points[i + 1]));
   const ends = [items[route.from], items[route.to]];
@@ -129,7 +130,8 @@ function drawRoute(route, toPage) {
   const edge = shape("path", { d: `M${start}L${points[0]}C${points.slice(1).join(" ")}${reach}`, class: "edge" });
   edge.classList.toggle("control", !route.label);
   edge.classList.toggle("touched", ends.includes(selected));
-  if (route.label && route.label !== "[*]") {
+  if (route.label && route.label !== "[*]" && !labelled.has(route.from + route.label)) {
+    labelled.add(route.from + route.label);
     const [x, y] = points[Math.min(1, points.length - 1)];
     shape("text", { x: x + 5, y: y + 6, class: "detail start" }, route.label);
   }
@@ -142,7 +144,8 @@ function drawInside(item, mostHeat) {
     const [low, high] = [toPage(x - width / 2, y - height / 2), toPage(x + width / 2, y + height / 2)];
     child.place = [...[0, 1].map((axis) => (low[axis] + high[axis] - child.extent[axis]) / 2), ...child.extent];
   }
-  for (const route of item.routes ?? []) drawRoute(route, toPage);
+  const labelled = new Set();
+  for (const route of item.routes ?? []) drawRoute(route, toPage, labelled);
   for (const child of item.inner) {
     drawBox(child, mostHeat);
     if (child.open) drawInside(child, mostHeat);
