@@ -5,12 +5,12 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(tracefuse_cli ${sources})
 set_target_properties(tracefuse_cli PROPERTIES OUTPUT_NAME tracefuse)
 tracefuse_target_options(tracefuse_cli)
-# Only the timing loop is hot, and the libraries' headers are slow to optimise.
-target_compile_options(tracefuse_cli PRIVATE $<$<CONFIG:Release>:-O0>)
+# CLI11 and JSON are slow to optimise. But not -O0: the linker would give the libraries these files'
+# unoptimised copies of the templates that they share.
+target_compile_options(tracefuse_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 target_compile_definitions(tracefuse_cli PRIVATE TRACEFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tracefuse_cli PRIVATE
   tracefuse_call tracefuse_codegen absl::str_format CLI11::CLI11 nlohmann_json::nlohmann_json)
-set_source_files_properties(timing.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 
 # The viewer's page is compiled in, as a string literal.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS viewer/page.html viewer/style.css viewer/viewer.js)
