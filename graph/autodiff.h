@@ -32,4 +32,12 @@ Values GraphGradient(const Graph& graph, const Values& arguments, const Values& 
 // rule.
 GraphPtr DecomposeToPublicOps(const OpCall& op);
 
+// The attr that bounds a While's iterations, without which it has no gradient.
+inline constexpr char kMaxIterationsAttr[] = "_maximum_iterations";
+
+// The gradient rules of calls, of If and Case, and of While. They run the functions again.
+Values CallGradient(const OpCall& op, const Values& ys, const Values& dys);
+Values BranchGradient(const OpCall& op, const Values& ys, const Values& dys);
+Values LoopGradient(const OpCall& op, const Values& ys, const Values& dys);
+
 }  // namespace tracefuse

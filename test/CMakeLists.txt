@@ -34,3 +34,11 @@ foreach(test layers_test aot_test)
     TRACEFUSE_PROGRAM_FOLDER="$<TARGET_FILE_DIR:tracefuse_cli>"
     TRACEFUSE_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 endforeach()
+
+tracefuse_test(tracing tracefuse_tracing)
+
+tracefuse_test(graph tracefuse_graph)
+tracefuse_test(op_kernels tracefuse_codegen)
+target_sources(op_kernels_test PRIVATE graph/op_table.cc)
+set_source_files_properties(graph/op_table.cc PROPERTIES
+  COMPILE_DEFINITIONS TRACEFUSE_OP_RESULTS="${CMAKE_CURRENT_SOURCE_DIR}/graph/op_results.txt")

@@ -1,6 +1,7 @@
 // Calls, conditionals and loops, and TensorFlow 1's nodes that passes turn into them.
 #include <algorithm>
 
+#include "graph/autodiff.h"
 #include "graph/list_type.h"
 #include "graph/ops/define.h"
 #include "graph/primitive_ops.h"
@@ -88,6 +89,7 @@ void RegisterFunctional(OpLibrary& ops) {
   for (const char* name : {"PartitionedCall", "StatefulPartitionedCall"}) {
     ops.Define(name, "(args: list(Tin)) -> output: list(Tout); f: func")
         .Shape([](Op op) { return ResultTypes(Body(op, "f", op.inputs.size())); })
+        .Gradient(CallGradient)
         .Lower([](Op op) {
           return Builder::Current().Inline(Body(op, "f", op.inputs.size()), op.inputs);
         });
@@ -97,17 +99,20 @@ void RegisterFunctional(OpLibrary& ops) {
                "(cond: Tcond, input: list(Tin)) -> output: list(Tout); "
                "then_branch: func, else_branch: func")
         .Shape(BranchTypes)
+        .Gradient(BranchGradient)
         .Lower([](Op op) { return LowerBranches(op, prim::Convert(Truth(op[0]), DType::kInt32)); });
   }
   for (const char* name : {"Case", "StatelessCase"}) {
     ops.Define(name,
                "(branch_index: int32, input: list(Tin)) -> output: list(Tout); branches: funcs")
         .Shape(BranchTypes)
+        .Gradient(BranchGradient)
         .Lower([](Op op) { return LowerBranches(op, op[0]); });
   }
   for (const char* name : {"While", "StatelessWhile"}) {
     ops.Define(name, "(input: list(T)) -> output: list(T); cond: func, body: func")
         .Shape(LoopTypes)
+        .Gradient(LoopGradient)
         .Lower(LowerLoop);
   }
 }

@@ -1,0 +1,127 @@
+// The gradients of the ops that call functions.
+#include <algorithm>
+
+#include "graph/autodiff.h"
+#include "graph/liveness.h"
+#include "graph/ops/rules.h"
+
+namespace tracefuse {
+namespace {
+
+// Records `body` on parameters like `arguments`. It must read nothing else.
+FunctionAttr Record(const Values& arguments, absl::FunctionRef<Values(const Values&)> body) {
+  absl::StatusOr<GraphPtr> graph;
+  {
+    Builder builder;
+    Values parameters;
+    for (const Value& x : arguments)
+      parameters.push_back(builder.Parameter({x.dtype(), x.shape()}));
+    Values results;
+    builder.Guard([&] { results = body(parameters); });
+    graph = builder.Finish(results);
+  }
+  Builder::Current().Propagate(graph.status());
+  Require(graph.ok());
+  return {"gradient", *graph};
+}
+
+// Integers get zeros for gradients here, so that every list has one entry per value.
+Values Filled(Values gradients, const Values& like) {
+  for (size_t i = 0; i < like.size(); ++i) {
+    Require(IsNumeric(like[i].dtype()), "a function that takes or gives ", like[i].dtype(),
+            " has no gradient");
+    if (!gradients[i]) gradients[i] = ZerosLike(like[i]);
+  }
+  return gradients;
+}
+
+Values Both(Values first, const Values& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+// From a function's arguments, and then its results' gradients, to its arguments' gradients.
+Values Backwards(const Graph& function, const Values& all) {
+  const auto middle = all.begin() + std::ssize(function.parameters);
+  const Values arguments(all.begin(), middle);
+  return Filled(GraphGradient(function, arguments, {middle, all.end()}), arguments);
+}
+
+Values Loop(const Values& state, absl::FunctionRef<Values(const Values&)> cond,
+            absl::FunctionRef<Values(const Values&)> body) {
+  return ApplyMulti("While", state, {{"cond", Record(state, cond)}, {"body", Record(state, body)}});
+}
+
+}  // namespace
+
+Values CallGradient(const OpCall& op, const Values&, const Values& dys) {
+  return GraphGradient(*op.attrs.Get<FunctionAttr>("f").body, op.inputs, dys);
+}
+
+Values BranchGradient(const OpCall& op, const Values& ys, const Values& dys) {
+  const Values operands = Both({op.inputs.begin() + 1, op.inputs.end()}, Filled(dys, ys));
+  const auto backwards = [&](const FunctionAttr& branch) {
+    return Record(operands, [&](const Values& all) { return Backwards(*branch.body, all); });
+  };
+  AttrMap attrs = {{"Tout", *op.attrs.Find("Tin")}};
+  if (op.def.name.ends_with("If")) {
+    for (const char* name : {"then_branch", "else_branch"})
+      attrs.Set(name, backwards(op.attrs.Get<FunctionAttr>(name)));
+  } else {
+    auto branches = op.attrs.Get<std::vector<FunctionAttr>>("branches");
+    std::ranges::transform(branches, branches.begin(), backwards);
+    attrs.Set("branches", branches);
+  }
+  return Both({Value()}, ApplyMulti(op.def.name, Both({op[0]}, operands), attrs));
+}
+
+// Runs the loop again, keeping each iteration's state, and then the body's gradient from the end.
+Values LoopGradient(const OpCall& op, const Values& ys, const Values& dys) {
+  Require(op.attrs.Find(kMaxIterationsAttr) != nullptr,
+          "a loop only has a gradient if its iterations are bounded");
+  const int64_t limit = std::max<int64_t>(op.attrs.Int(kMaxIterationsAttr), 1);
+  const Graph& cond = *op.attrs.Get<FunctionAttr>("cond").body;
+  const Graph& body = *op.attrs.Get<FunctionAttr>("body").body;
+  const int n = static_cast<int>(op.inputs.size());
+  const Values seeds = Filled(dys, ys);
+  const GraphPtr whole =
+      Record(Both(op.inputs, seeds), [&](const Values& all) { return Backwards(body, all); }).body;
+  const GraphPtr step = Extract(*whole, whole->results, {}, whole->parameters);
+
+  // Only the state that changes, and that the gradient reads, is kept.
+  std::vector<int> kept;
+  Values histories;
+  for (int i = 0; i < n; ++i) {
+    if (body.results[i] == body.parameters[i] || step->parameters[i].node()->uses().empty())
+      continue;
+    Require(op[i].shape().is_static(), "its gradient needs static shapes, but an input is ",
+            op[i].type());
+    kept.push_back(i);
+    histories.push_back(Zeros(op[i].dtype(), Joined({limit}, op[i].dims())));
+  }
+  const auto front = [n](const Values& s) { return Values(s.begin(), s.begin() + n); };
+  const Values forward = Loop(
+      Both(Both(op.inputs, histories), {Scalar(0, DType::kInt32)}),
+      [&](const Values& s) { return Builder::Current().Inline(cond, front(s)); },
+      [&](const Values& s) {
+        Values next = Builder::Current().Inline(body, front(s));
+        for (size_t k = 0; k < kept.size(); ++k) {
+          next.push_back(Call("TensorScatterUpdate",
+                              {s[n + k], Reshape(s.back(), {1, 1}), ExpandDims(s[kept[k]], 0)}));
+        }
+        return Both(next, {s.back() + 1});
+      });
+  const Values start = Both(Both(seeds, op.inputs), {forward.begin() + n, forward.end()});
+  return front(Loop(
+      start, [](const Values& s) { return Values{s.back() > 0}; },
+      [&](const Values& s) {
+        const Value i = s.back() - 1;
+        Values state(s.begin() + n, s.begin() + 2L * n);
+        for (size_t k = 0; k < kept.size(); ++k) state[kept[k]] = Gather(s[2L * n + k], i);
+        return Both(Both(Builder::Current().Inline(*step, Both(state, front(s))),
+                         {s.begin() + n, s.end() - 1}),
+                    {i});
+      }));
+}
+
+}  // namespace tracefuse

@@ -1,0 +1,5 @@
+add_executable(tracefuse_demo main.cc)
+tracefuse_target_options(tracefuse_demo)
+target_compile_options(tracefuse_demo PRIVATE $<$<CONFIG:Release>:-O1>)
+target_compile_definitions(tracefuse_demo PRIVATE TRACEFUSE_DEMO_FILE="${PROJECT_BINARY_DIR}/demo.pb")
+target_link_libraries(tracefuse_demo PRIVATE tracefuse_tracing absl::str_format)

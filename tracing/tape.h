@@ -1,0 +1,50 @@
+// The gradient tape, for eager and traced code alike.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "tracing/context.h"
+
+namespace tracefuse {
+
+// While it lives, it records the ops of the current context that depend on a watched value. Tapes
+// nest: an outer one records an inner one's gradient, which gives higher orders.
+class GradientTape {
+ public:
+  enum class Use { kOnce, kPersistent };
+
+  explicit GradientTape(Use use = Use::kOnce);
+  GradientTape(const GradientTape&) = delete;
+  GradientTape& operator=(const GradientTape&) = delete;
+  ~GradientTape();
+
+  void Watch(const Value& value) { watched_.insert(value); }
+  void Unwatch(const Value& value) { watched_.erase(value); }
+
+  // The gradients of the sum of `targets`, each weighted by its seed (ones by default). A source
+  // that no target depends on gets zeros.
+  Values Gradient(const Values& targets, const Values& sources, const Values& seeds = {});
+
+ private:
+  friend class Context;
+  friend Values CustomGradient(const Values&, const Values&,
+                               const std::function<Values(const Values&)>&);
+
+  void Record(const Step& step);
+  static std::vector<GradientTape*>& TapesOf(Context& context) { return context.tapes_; }
+
+  Context* context_;
+  Use use_;
+  bool is_spent_ = false;
+  absl::flat_hash_set<Value> watched_;
+  std::vector<Step> steps_;
+};
+
+// Gives `outputs` again, but for the current tapes they depend on `inputs` only through `gradient`,
+// which maps the outputs' gradients to the inputs'.
+Values CustomGradient(const Values& inputs, const Values& outputs,
+                      const std::function<Values(const Values& dys)>& gradient);
+
+}  // namespace tracefuse

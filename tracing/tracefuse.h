@@ -1,0 +1,14 @@
+// Everything that a program needs to run, trace, differentiate, compile and save functions.
+#pragma once
+
+#include "graph/io/export.h"      // IWYU pragma: export
+#include "graph/ops/functions.h"  // IWYU pragma: export
+#include "tracing/context.h"      // IWYU pragma: export
+#include "tracing/function.h"     // IWYU pragma: export
+#include "tracing/tape.h"         // IWYU pragma: export
+
+namespace tracefuse::internal {
+
+inline const bool kIsEagerByDefault = EnableEagerByDefault();
+
+}  // namespace tracefuse::internal
