@@ -42,3 +42,5 @@ tracefuse_test(op_kernels tracefuse_codegen)
 target_sources(op_kernels_test PRIVATE graph/op_table.cc)
 set_source_files_properties(graph/op_table.cc PROPERTIES
   COMPILE_DEFINITIONS TRACEFUSE_OP_RESULTS="${CMAKE_CURRENT_SOURCE_DIR}/graph/op_results.txt")
+
+add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples examples)

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "tracing/compiled.h"
 #include "tracing/tape.h"
+#include "tracing/variable.h"
 
 namespace tracefuse {
 namespace {
@@ -14,7 +15,36 @@ Values Settled(Values values) {
   return context != nullptr ? context->Settle(std::move(values)) : values;
 }
 
-using Cache = SpecializationCache<Callable>;
+// One trace. The variables that it reads follow its arguments, and those it writes its results.
+struct Compiled {
+  std::unique_ptr<Callable> callable;
+  std::vector<std::shared_ptr<Value>> read;
+  std::vector<std::shared_ptr<Value>> written;
+};
+using Cache = SpecializationCache<Compiled>;
+
+Cache::Result Compile(const Function& function, const JitOptions& options,
+                      absl::Span<const Argument> signature) {
+  const auto compiled = std::make_shared<Compiled>();
+  const Function pure = [&](const Values& arguments) {
+    internal::VariableLifter lifter(dynamic_cast<TracingContext&>(Builder::Current()));
+    Values results = function.Call(arguments);
+    for (const auto& [storage, parameter, latest] : lifter.variables) {
+      compiled->read.push_back(storage);
+      if (latest == parameter) continue;
+      compiled->written.push_back(storage);
+      results.push_back(latest);
+    }
+    return results;
+  };
+  std::vector<Type> types;
+  for (const Argument& argument : signature) types.push_back(argument.type);
+  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, pure.Trace(types));
+  TRACEFUSE_ASSIGN_OR_RETURN(compiled->callable,
+                             MakeCallable(*graph, {.constant_folding = options.constant_folding,
+                                                   .min_cluster_size = options.min_cluster_size}));
+  return compiled;
+}
 
 TensorsOr RunJit(const Function& function, const JitOptions& options, Cache& cache,
                  const Values& arguments) {
@@ -22,18 +52,18 @@ TensorsOr RunJit(const Function& function, const JitOptions& options, Cache& cac
   std::vector<Argument> signature;
   for (const Value& argument : arguments) {
     TRACEFUSE_ASSIGN_OR_RETURN(inputs.emplace_back(), Read(argument));
-    signature.push_back({.type = {inputs.back().dtype(), inputs.back().dims()}});
+    signature.push_back(Argument::ShapeOf(inputs.back()));
   }
-  const auto compile = [&]() -> Cache::Result {
-    std::vector<Type> types;
-    for (const Argument& argument : signature) types.push_back(argument.type);
-    TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, function.Trace(types));
-    return MakeCallable(*graph, {.constant_folding = options.constant_folding,
-                                 .min_cluster_size = options.min_cluster_size});
-  };
-  TRACEFUSE_ASSIGN_OR_RETURN(const std::shared_ptr<Callable> callable,
-                             cache.GetOrMake(signature, compile));
-  return callable->Call(inputs);
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto compiled, cache.GetOrMake(signature, [&] {
+    return Compile(function, options, signature);
+  }));
+  for (const std::shared_ptr<Value>& variable : compiled->read) {
+    TRACEFUSE_ASSIGN_OR_RETURN(inputs.emplace_back(), Read(*variable));
+  }
+  TRACEFUSE_ASSIGN_OR_RETURN(std::vector<Tensor> results, compiled->callable->Call(inputs));
+  for (size_t i = compiled->written.size(); i-- > 0; results.pop_back())
+    *compiled->written[i] = ToValue(results.back());
+  return results;
 }
 
 }  // namespace

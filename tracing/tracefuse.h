@@ -3,9 +3,12 @@
 
 #include "graph/io/export.h"      // IWYU pragma: export
 #include "graph/ops/functions.h"  // IWYU pragma: export
+#include "graph/ops/raw.h"        // IWYU pragma: export
 #include "tracing/context.h"      // IWYU pragma: export
+#include "tracing/custom_op.h"    // IWYU pragma: export
 #include "tracing/function.h"     // IWYU pragma: export
 #include "tracing/tape.h"         // IWYU pragma: export
+#include "tracing/variable.h"     // IWYU pragma: export
 
 namespace tracefuse::internal {
 

@@ -122,6 +122,25 @@ TEST_P(EveryContext, AFaultInTheDataSurfacesWhenItsResultIsRead) {
               HasSubstr("index 7 is out of range"));
 }
 
+TEST_P(EveryContext, VariablesKeepProgramOrderAndSurviveAFailedCall) {
+  const Variable total(Vector({1}));
+  const Function add = [&](const Value& i) {
+    total.Assign(total.Get() + Gather(Vector({10, 20}), i)).IgnoreError();
+    return total.Get() * 2;
+  };
+  Expect(Run(add, Tensor::Scalar(0)), {22});
+  Run(add, Tensor::Scalar(5));
+  Expect(Run(add, Tensor::Scalar(1)), {62});
+  Expect(total.Get(), {31});
+}
+
+TEST(RawOps, AreRegisteredOps) {
+#define TRACEFUSE_NAME(op) raw::op.name,
+  for (const char* name : {TRACEFUSE_FOR_EACH_RAW_OP(TRACEFUSE_NAME)})
+    EXPECT_NE(FindOp(name), nullptr) << name;
+  EXPECT_EQ(*Read(raw::TopKV2({Vector({1, 7, 4}), 2})[0]), Vector({7, 4}));
+}
+
 TEST(Tape, OnlyAPersistentOneAnswersTwice) {
   const Value x = ToValue(Tensor::Scalar(2.0));
   GradientTape once;
