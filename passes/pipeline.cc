@@ -10,6 +10,7 @@
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_padding.h"
 #include "passes/functionalize.h"
+#include "passes/hoist_products.h"
 #include "passes/inline_calls.h"
 #include "passes/merge_common.h"
 #include "passes/prune.h"
@@ -39,6 +40,7 @@ constexpr PassInfo kPasses[] = {
     {"cluster", "Divide the graph between the compiler and the host", false},
     {"lower", "Decompose ops into primitives", false},
     {"simplify-primitives", "Fold constants, join moves, hoist loop invariants", true},
+    {"hoist-products", "Multiply a recurrent loop's inputs before the loop", true},
     {"merge-primitives", "Compute equal primitives once", true},
 };
 
@@ -149,6 +151,7 @@ GraphOr ToPrimitives(const GraphPtr& graph, const PipelineOptions& options) {
   passes.Run("lower", [](const GraphPtr& g) { return Lower(*g); });
   passes.Run("simplify-primitives",
              [&](const GraphPtr& g) { return SimplifyPrimitives(g, options.constant_folding); });
+  passes.Run("hoist-products", HoistProducts);
   passes.Run("merge-primitives", MergeCommonNodes);
   return passes.result();
 }

@@ -11,20 +11,14 @@
 #include "absl/container/flat_hash_set.h"
 #include "codegen/plan/fusion.h"
 #include "graph/status.h"
+#include "graph/walk.h"
 
 namespace tracefuse::aot {
 namespace {
 
-void ForEachNode(const Graph& graph, absl::FunctionRef<void(const Node&)> visit) {
-  for (const Node* node : graph.nodes()) {
-    visit(*node);
-    for (const Graph* inner : plan::InnerGraphs(*node)) ForEachNode(*inner, visit);
-  }
-}
-
 int64_t NextUnusedPrime(const Graph& graph, int64_t after) {
   absl::flat_hash_set<int64_t> dims;
-  ForEachNode(graph, [&](const Node& node) {
+  ForEachNestedNode(graph, [&](const Node& node) {
     for (Value output : node.outputs()) dims.insert(output.dims().begin(), output.dims().end());
   });
   for (int64_t n = after + 1;; ++n) {
@@ -38,10 +32,14 @@ int64_t NextUnusedPrime(const Graph& graph, int64_t after) {
 struct Rows {
   // Element e belongs to row e / stride % batch, and depends on no other. 0 if it has no rows.
   int64_t stride = 0;
-  bool is_uniform = false;      // Whether all its elements are alike, so that any stride holds.
-  const Node* mixer = nullptr;  // If set, neither holds, because of this node.
+  // Whether it is the same all along its batch axis, so that it fits any rows along that.
+  bool is_uniform = false;
+  bool is_splat = false;        // Whether, besides, all its elements are alike.
+  const Node* mixer = nullptr;  // If set, none of that holds, because of this node.
   bool operator==(const Rows&) const = default;
 };
+
+constexpr Rows kSplat{.is_uniform = true, .is_splat = true};
 
 class RowTracer {
  public:
@@ -87,6 +85,7 @@ class RowTracer {
 
   static Rows Join(const Node& node, Rows a, Rows b) {
     if (a.mixer != nullptr || b.mixer != nullptr) return a.mixer != nullptr ? a : b;
+    if (a.is_uniform && b.is_uniform) return a.is_splat ? b : a;
     if (a.is_uniform || b.is_uniform) return a.is_uniform ? b : a;
     return a == b ? a : Rows{.mixer = &node};
   }
@@ -98,7 +97,7 @@ class RowTracer {
     const int axis = BatchAxis(x.dims());
     if (rows.mixer != nullptr) return rows;
     // What has no rows is the same for all of them.
-    if (axis < 0) return {.is_uniform = true};
+    if (axis < 0) return {.is_uniform = true, .is_splat = rows.is_splat};
     const int target = axis_in_result(axis);
     const Dims& dims = node.output().dims();
     const int64_t unit = RowMajorStrides(x.dims())[axis];
@@ -118,11 +117,31 @@ class RowTracer {
       return std::memcmp(value.data() + offset * width, value.data() + (offset + period) * width,
                          (length - period) * width) == 0;
     };
-    if (value.size() == 0 || repeats(0, 1, value.size())) return {.is_uniform = true};
-    for (int64_t at = 0; rows.stride > 0 && at < value.size(); at += rows.stride * batch_) {
+    if (value.size() == 0 || repeats(0, 1, value.size())) return kSplat;
+    if (rows.stride == 0) return rows;
+    const int axis = BatchAxis(value.dims());
+    const int64_t unit = RowMajorStrides(value.dims())[axis];
+    bool is_uniform = true;
+    for (int64_t at = 0; at < value.size(); at += rows.stride * batch_) {
       if (!repeats(at, rows.stride, rows.stride * batch_)) return {.mixer = &node};
+      is_uniform &= repeats(at, unit, rows.stride * batch_);
     }
-    return rows;
+    return is_uniform ? Rows{.is_uniform = true} : rows;
+  }
+
+  Rows OfReshape(const Node& node) const {
+    const Value x = node.input(0);
+    const Rows rows = rows_.at(x);
+    const int from = BatchAxis(x.dims());
+    if (!rows.is_uniform || rows.is_splat || from < 0) return rows;
+    // It stays uniform if the new batch axis is a part of the old one.
+    const Value y = node.output();
+    const int to = BatchAxis(y.dims());
+    const int64_t old_unit = RowMajorStrides(x.dims())[from];
+    const int64_t new_unit = RowMajorStrides(y.dims())[to];
+    const bool is_part =
+        new_unit % old_unit == 0 && old_unit * x.dim(from) % (new_unit * y.dim(to)) == 0;
+    return is_part ? rows : Leading(x);
   }
 
   // The result's axis for an operand's, or -1 where the primitive reads across that axis.
@@ -168,30 +187,32 @@ class RowTracer {
     const Value result = node.output();
     const int axis = BatchAxis(result.dims());
     if (node.primitive() == Primitive::kConstant) return OfConstant(node);
-    if (node.primitive() == Primitive::kReshape) return rows_.at(node.input(0));
+    if (node.primitive() == Primitive::kReshape) return OfReshape(node);
     if (node.primitive() == Primitive::kIota) {
-      return node.attrs().Int("axis") == axis ? Rows{.mixer = &node} : Leading(result);
+      return node.attrs().Int("axis") == axis ? Rows{.mixer = &node} : Rows{.is_uniform = true};
     }
     const auto batched =
         std::ranges::count_if(result.dims(), [&](int64_t d) { return d > 0 && d % batch_ == 0; });
     if (batched > 1) return {.mixer = &node};
+    // Only a broadcast may make a batch axis: padding or slicing to its length tells rows apart.
+    const auto has_rows = [&](Value x) { return BatchAxis(x.dims()) >= 0; };
+    if (axis >= 0 && node.primitive() != Primitive::kBroadcast &&
+        std::ranges::none_of(node.inputs(), has_rows)) {
+      return {.mixer = &node};
+    }
 
-    Rows rows{.is_uniform = true};
-    bool stays_uniform =
-        IsElementwise(node.primitive()) || node.primitive() == Primitive::kBroadcast;
+    Rows rows = kSplat;
     for (int i = 0; i < node.inputs().size(); ++i) {
-      stays_uniform &= rows_.at(node.input(i)).is_uniform;
       rows = Join(node, rows, Carried(node, i, [&](int from) { return MapAxis(node, i, from); }));
     }
-    // A value that is the same all along the batch axis fits any rows along it; these are
-    // likeliest.
-    return rows.is_uniform && !stays_uniform ? Leading(result) : rows;
+    rows.is_splat &= IsElementwise(node.primitive()) || node.primitive() == Primitive::kBroadcast;
+    return rows;
   }
 
   void TraceControlFlow(const Node& node) {
     const std::vector<const Graph*> graphs = plan::InnerGraphs(node);
     std::vector<Rows> operands = All(node.inputs());
-    std::vector<Rows> results(node.output_count(), {.is_uniform = true});
+    std::vector<Rows> results(node.output_count(), kSplat);
     const auto absorb = [&](const std::vector<Rows>& more) {
       for (size_t i = 0; i < results.size(); ++i) results[i] = Join(node, results[i], more[i]);
     };
@@ -267,9 +288,9 @@ absl::StatusOr<std::vector<bool>> ProveRowsIndependent(const LibraryModel& model
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr other, model.for_batch(other_batch));
   const RowTracer other_tracer(other_batch);
   absl::flat_hash_map<std::string, int> unmatched;
-  ForEachNode(*other, [&](const Node& node) { ++unmatched[Signature(node, other_tracer)]; });
+  ForEachNestedNode(*other, [&](const Node& node) { ++unmatched[Signature(node, other_tracer)]; });
   const Node* differing = nullptr;
-  ForEachNode(*graph, [&](const Node& node) {
+  ForEachNestedNode(*graph, [&](const Node& node) {
     const bool carries_values =
         node.primitive() == Primitive::kConstant || node.primitive() == Primitive::kSlice;
     if (carries_values && !node.uses().empty() && --unmatched[Signature(node, tracer)] < 0)

@@ -148,6 +148,9 @@ const char* Fusion::ReasonToStore(const Node& node) const {
     if (site.in_reduction && ExpandsToLoop(node)) return "it is a reduction inside a reduction";
     count += site.count;
   }
+  // Padding only tests an index, and leaves the choice to its operand.
+  if (node.primitive() == Primitive::kPad && state.requests.size() <= kMostUnrolledWindow)
+    return nullptr;
   const auto size = static_cast<double>(SizeOf(node.output()));
   // The margin is for rounding in the counts.
   if (count <= size * 1.001) return nullptr;

@@ -44,6 +44,7 @@ absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options
 
   // Grouping has fixed each kernel's units, so loops can be arranged round them.
   for (Kernel& kernel : program.kernels) ArrangeLoops(kernel, options.target);
+  RearrangeReusedOperands(program, options.target);
   ChooseTiles(program, options.target);
   PlaceBuffers(program);
 

@@ -155,9 +155,13 @@ class Tiler {
     const Stage& stage = kernel_.stages[0];
     const bool is_alone = kernel_.stages.size() == 1;
 
+    // Tiles that suit the usual micro-kernels, or that take a batch's matrices whole.
+    std::vector<int64_t> multiples = {1, 6, 7, 8};
+    if (is_alone && stage.loops.size() > 1) multiples = {stage.extent(stage.contraction.row)};
+    if (multiples[0] * kLeastUnits > kernel_.units && multiples.size() == 1) multiples.push_back(1);
     std::vector<int64_t> tiles;
     for (int64_t tasks = 1; tasks <= kernel_.units * 2; tasks += std::max<int64_t>(1, tasks / 3)) {
-      for (int multiple : {1, 6, 7, 8}) {
+      for (int64_t multiple : multiples) {
         const int64_t even = CeilDiv(kernel_.units, tasks == 1 ? 1 : RoundUp(tasks, 2));
         tiles.push_back(std::min(RoundUp(even, multiple), kernel_.units));
       }

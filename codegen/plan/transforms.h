@@ -18,6 +18,9 @@ void ElideCopies(Program& program);
 // Leaves each map one loop over rows, orders the rest, and picks the one that becomes a vector.
 void ArrangeLoops(Kernel& kernel, const Target& target);
 
+// Adds copies in another layout of small operands that vector loops read with a stride.
+void RearrangeReusedOperands(Program& program, const Target& target);
+
 // Divides kernels into tasks, and contractions into register tiles.
 void ChooseTiles(Program& program, const Target& target);
 
