@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "absl/container/flat_hash_map.h"
 #include "graph/evaluator.h"
 #include "tracing/compiled.h"
 #include "tracing/tape.h"
@@ -63,12 +64,42 @@ bool IsSmallAndPure(const NodeSpec& spec, absl::Span<const Tensor> inputs) {
                                       }));
 }
 
+// Evaluates an op without static inputs through this thread's cache of decompositions.
+Results EvaluateCached(const NodeSpec& spec, absl::Span<const Tensor> inputs) {
+  constexpr size_t kMaxVariantsPerOp = 16;
+  thread_local absl::flat_hash_map<const OpDef*, std::deque<std::pair<AttrMap, GraphPtr>>> cache;
+  auto& variants = cache[spec.def];
+  const auto fits = [](const Value& parameter, const Tensor& input) {
+    return parameter.dtype() == input.dtype() && parameter.dims() == input.dims();
+  };
+  for (const auto& [attrs, graph] : variants) {
+    if (std::ranges::equal(graph->parameters, inputs, fits) && attrs == spec.attrs)
+      return Evaluate(*graph, inputs);
+  }
+  Builder builder(Builder::Mode::kLower);
+  Values parameters;
+  for (const Tensor& input : inputs)
+    parameters.push_back(builder.Parameter({input.dtype(), input.dims()}));
+  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph,
+                             builder.Finish(ApplyMulti(spec.op, parameters, spec.attrs)));
+  if (variants.size() == kMaxVariantsPerOp) variants.pop_back();
+  variants.emplace_front(spec.attrs, graph);
+  return Evaluate(*graph, inputs);
+}
+
 Results Run(const NodeSpec& spec) {
   std::vector<Tensor> inputs;
   for (const Value& input : spec.inputs) {
     TRACEFUSE_ASSIGN_OR_RETURN(inputs.emplace_back(), Read(input));
   }
-  return IsSmallAndPure(spec, inputs) ? EvaluateOp(spec, inputs) : RunCompiledOp(spec, inputs);
+  if (!IsSmallAndPure(spec, inputs)) return RunCompiledOp(spec, inputs);
+  const bool is_cacheable = spec.def->decomposition && !spec.def->has_effect &&
+                            std::ranges::none_of(spec.def->inputs, &ArgDef::is_static);
+  if (is_cacheable) {
+    // A cached graph does not know this call's source line, so a failure is repeated below.
+    if (Results results = EvaluateCached(spec, inputs); results.ok()) return results;
+  }
+  return EvaluateOp(spec, inputs);
 }
 
 // An op without results still gives one entry, to carry its error.
