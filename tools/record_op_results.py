@@ -48,21 +48,36 @@ def elementwise() -> Iterator[Row]:
     yield from each(analytic + " Erfinv Ndtri", positive(3))
     yield from each(analytic + " Acosh Angle ComplexAbs Conj Imag Real Sign", z(3))
     yield from each("Acosh", x(3, low=1.2, high=4))
-    yield from each("""Abs Ceil Digamma Elu Erf Erfc Floor Identity LeakyRelu Lgamma OnesLike
+    yield from each(
+        """Abs Ceil Digamma Elu Erf Erfc Floor Identity LeakyRelu Lgamma OnesLike
         PreventGradient Relu Relu6 Rint Round Selu Sign Snapshot Softplus Softsign StopGradient
-        ZerosLike DebugGradientIdentity""", x(3))
+        ZerosLike DebugGradientIdentity""",
+        x(3),
+    )
     yield from each("IsFinite IsInf IsNan", np.array([1, np.inf, np.nan], np.float32))
     yield from each("CheckNumerics CheckNumericsV2", x(3), message="checked")
     yield from each("EnsureShape PlaceholderWithDefault", x(3), shape=tf.TensorShape([3]))
-    yield from each("""Add AddV2 Atan2 Complex Div DivNoNan Equal FloorDiv FloorMod
+    yield from each(
+        """Add AddV2 Atan2 Complex Div DivNoNan Equal FloorDiv FloorMod
         Greater GreaterEqual Less LessEqual Maximum Minimum Mod Mul MulNoNan NotEqual RealDiv
-        SquaredDifference Sub TruncateDiv TruncateMod Xdivy""", x(2, 1), x(3))
+        SquaredDifference Sub TruncateDiv TruncateMod Xdivy""",
+        x(2, 1),
+        x(3),
+    )
     yield from each("AddV2 Mul Pow RealDiv SquaredDifference", z(2, 1), z(3))
     yield from each("Pow Xlog1py Xlogy", positive(2, 1), positive(3))
-    yield from each("""EluGrad InvGrad LeakyReluGrad ReciprocalGrad Relu6Grad ReluGrad RsqrtGrad
-        SeluGrad SigmoidGrad SoftplusGrad SoftsignGrad SqrtGrad TanhGrad Cross ApproximateEqual""", x(3), x(3))
-    yield from each("""BitwiseAnd BitwiseOr BitwiseXor Div FloorDiv FloorMod LeftShift Mod Pow
-        RightShift""", whole, i(2, 3, 4))
+    yield from each(
+        """EluGrad InvGrad LeakyReluGrad ReciprocalGrad Relu6Grad ReluGrad RsqrtGrad
+        SeluGrad SigmoidGrad SoftplusGrad SoftsignGrad SqrtGrad TanhGrad Cross ApproximateEqual""",
+        x(3),
+        x(3),
+    )
+    yield from each(
+        """BitwiseAnd BitwiseOr BitwiseXor Div FloorDiv FloorMod LeftShift Mod Pow
+        RightShift""",
+        whole,
+        i(2, 3, 4),
+    )
     yield from each("Invert", whole)
     yield from each("LogicalNot Where", truth)
     yield from each("LogicalAnd LogicalOr", truth, truth.reshape(3, 1))
@@ -76,10 +91,14 @@ def elementwise() -> Iterator[Row]:
 def reductions() -> Iterator[Row]:
     yield from each("EuclideanNorm Max Mean Min Prod Sum", x(2, 3, 2), i(0, -1))
     yield from each("All Any", x(2, 3) > 0, i(1))
-    yield from each("ArgMax ArgMin Cumprod Cumsum CumulativeLogsumexp ExpandDims TopKV2", x(2, 3), 1)
+    yield from each(
+        "ArgMax ArgMin Cumprod Cumsum CumulativeLogsumexp ExpandDims TopKV2", x(2, 3), 1
+    )
     yield from each("Cumprod Cumsum", x(2, 3), 1, exclusive=True, reverse=True)
     yield from each("BiasAddGrad L2Loss LogSoftmax Rank Shape Size Softmax", x(2, 3))
-    yield from each("SoftmaxCrossEntropyWithLogits", x(2, 2), np.float32([[0.25, 0.75], [1, 0]]))
+    yield from each(
+        "SoftmaxCrossEntropyWithLogits", x(2, 2), np.array([[0.25, 0.75], [1, 0]], np.float32)
+    )
     yield from each("SparseSoftmaxCrossEntropyWithLogits", x(2, 3), i(2, 0))
     yield from each("TopKV2", x(2, 3), 2)
     yield from each("InTopK", x(2, 3), i(2, 0), k=2)
@@ -165,7 +184,9 @@ def images() -> Iterator[Row]:
     yield from each("ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor", image, i(4, 2))
     yield from each("ResizeBicubicGrad ResizeBilinearGrad", x(1, 4, 2, 1), image)
     yield from each("ResizeNearestNeighborGrad", x(1, 4, 2, 1), i(2, 3))
-    yield from each("CropAndResize", image, np.float32([[0.1, 0.2, 0.8, 0.9]]), i(0), i(2, 2))
+    yield from each(
+        "CropAndResize", image, np.array([[0.1, 0.2, 0.8, 0.9]], np.float32), i(0), i(2, 2)
+    )
     yield from each("HSVToRGB RGBToHSV", positive(2, 3))
     limits = [np.float32(-1), np.float32(1.5)]
     yield from each("FakeQuantWithMinMaxArgs", x(4), min=-1.0, max=1.5)
@@ -176,10 +197,12 @@ def images() -> Iterator[Row]:
     per_channel = [x(2, 2), -positive(2), positive(2)]
     yield from each("FakeQuantWithMinMaxVarsPerChannel", *per_channel)
     yield from each("FakeQuantWithMinMaxVarsPerChannelGradient", x(2, 2), *per_channel)
-    boxes = [np.float32([[0, 0, 1, 1], [0, 0, 1, 0.9], [2, 2, 3, 3]]), positive(3), 3]
+    boxes = [np.array([[0, 0, 1, 1], [0, 0, 1, 0.9], [2, 2, 3, 3]], np.float32), positive(3), 3]
     for count, versions in enumerate([[""], ["V2"], ["V3", "V4"], ["V5"]]):
         for version in versions:
-            yield from each(f"NonMaxSuppression{version}", *boxes, *np.float32([0.5, 0, 1][:count]))
+            yield from each(
+                f"NonMaxSuppression{version}", *boxes, *np.array([0.5, 0, 1][:count], np.float32)
+            )
 
 
 def arrays() -> Iterator[Row]:
@@ -232,7 +255,7 @@ def arrays() -> Iterator[Row]:
 
 
 def random() -> Iterator[Row]:
-    state = [np.uint64([12345]), np.uint64([6, 7]), 1]
+    state = [np.array([12345], np.uint64), np.array([6, 7], np.uint64), 1]
     for suffix, source in [("", [i(3, 4)]), ("V2", state)]:
         for kind in ["Uniform", "Normal"]:
             yield from each(f"StatelessRandom{kind}{suffix}", i(5), *source)
@@ -279,8 +302,13 @@ def main() -> None:
             if name.startswith("FusedBatchNorm"):  # The others are scratch space.
                 outputs = outputs[: 3 if attrs["is_training"] or "Grad" in name else 1]
             settings = [f"{key}={attr_text(value)}" for key, value in attrs.items()]
-            print(name, *settings, *map(tensor_text, flattened(inputs)), "->",
-                  *map(tensor_text, outputs))
+            print(
+                name,
+                *settings,
+                *map(tensor_text, flattened(inputs)),
+                "->",
+                *map(tensor_text, outputs),
+            )
 
 
 if __name__ == "__main__":
