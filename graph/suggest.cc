@@ -36,8 +36,8 @@ std::string DidYouMean(absl::string_view given, absl::Span<const absl::string_vi
   absl::string_view closest;
   for (absl::string_view name : names) {
     const size_t gap = std::max(name.size(), given.size()) - std::min(name.size(), given.size());
-    // Leaving out the scope counts as one slip.
-    const size_t distance = absl::EndsWith(name, scoped) ? 1
+    // Leaving out the scope is the likeliest slip.
+    const size_t distance = absl::EndsWith(name, scoped) ? 0
                             : gap >= best                ? best
                                                          : EditDistance(given, name);
     if (distance < best) std::tie(best, closest) = std::pair(distance, name);
