@@ -6,7 +6,7 @@ tracefuse_library(plan GLOB plan/*.cc PUBLIC tracefuse_graph tracefuse_runtime_c
 tracefuse_library(codegen
   GLOB *.cc ir/*.cc cpu/*.cc aot/*.cc
   PUBLIC tracefuse_plan
-  PRIVATE tracefuse_io tracefuse_runtime_bitcode absl::cleanup absl::str_format
+  PRIVATE tracefuse_io tracefuse_runtime tracefuse_runtime_bitcode absl::cleanup absl::str_format
           lldELF lldCommon MLIR LLVM)
 target_include_directories(tracefuse_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 

@@ -13,6 +13,7 @@
 #include "passes/hoist_products.h"
 #include "passes/inline_calls.h"
 #include "passes/merge_common.h"
+#include "passes/merge_products.h"
 #include "passes/prune.h"
 #include "passes/simplify_algebra.h"
 #include "passes/simplify_primitives.h"
@@ -42,6 +43,7 @@ constexpr PassInfo kPasses[] = {
     {"simplify-primitives", "Fold constants, join moves, hoist loop invariants", true},
     {"hoist-products", "Multiply a recurrent loop's inputs before the loop", true},
     {"merge-primitives", "Compute equal primitives once", true},
+    {"merge-products", "Join products that share their left operand", true},
 };
 
 const PassInfo* FindPass(absl::string_view name) {
@@ -153,6 +155,7 @@ GraphOr ToPrimitives(const GraphPtr& graph, const PipelineOptions& options) {
              [&](const GraphPtr& g) { return SimplifyPrimitives(g, options.constant_folding); });
   passes.Run("hoist-products", HoistProducts);
   passes.Run("merge-primitives", MergeCommonNodes);
+  passes.Run("merge-products", MergeProducts);
   return passes.result();
 }
 

@@ -107,12 +107,13 @@ void Assembler::AddBlock(const plan::Program& program, const plan::Target& targe
 
 void Assembler::Emit(size_t begin, size_t end) const {
   for (size_t i = begin; i < end; ++i) {
-    EmitKernel(*sources_[i].program, *sources_[i].kernel, sources_[i].target, symbols_[i]);
+    EmitKernel(*sources_[i].program, *sources_[i].kernel, symbols_[i]);
   }
 }
 
 std::string Assembler::MlirText() const {
-  const ir::Module module;
+  if (sources_.empty()) return "";
+  const ir::Module module(sources_[0].target);
   Emit(0, sources_.size());
   return module.Text();
 }
@@ -140,9 +141,9 @@ absl::StatusOr<std::vector<std::string>> Assembler::Build(ir::Output output, std
         constants_.Write(job - objects.size(), constants);
         continue;
       }
-      ir::Module module;
+      ir::Module module(sources_[starts[job]].target);
       Emit(starts[job], starts[job + 1]);
-      objects[job] = Compile(module, sources_[starts[job]].target, output);
+      objects[job] = Compile(module, output);
     }
   };
   const size_t useful = constants_.bytes() > kFewConstantBytes ? jobs : objects.size();

@@ -42,6 +42,7 @@ class Assembler {
   // It uses every core, and the result does not depend on how many there are.
   absl::StatusOr<std::vector<std::string>> Build(ir::Output output, std::byte* constants,
                                                  const Progress& progress = {}) const;
+  // For plans of one target.
   std::string MlirText() const;
 
  private:

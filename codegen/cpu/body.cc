@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
-#include <numeric>
 
 #include "codegen/ir/elementwise.h"
 #include "codegen/plan/cost_model.h"
@@ -30,29 +29,10 @@ DType LaneDType(const Index& index) {
   return fits ? DType::kInt32 : DType::kInt64;
 }
 
-// AVX-512 estimates 14 bits in a fraction of the time of a square root and a division. One Newton
-// step gives the rest.
-ir::Value FastRsqrt(ir::Value x) {
-  constexpr int kLanes = 16;
-  if (x.lanes() > kLanes) {
-    const int half = x.lanes() / 2;
-    Dims picks(x.lanes());
-    std::iota(picks.begin(), picks.end(), 0);
-    const ir::Value low = FastRsqrt(SliceLanes(x, 0, half));
-    return Shuffle(low, FastRsqrt(SliceLanes(x, half, half)), picks);
-  }
-  const ir::Value estimate =
-      ir::CallIntrinsic("llvm.x86.avx512.rsqrt14.ps.512", {x, x, ir::Constant(DType::kInt16, -1)});
-  const ir::Value half = estimate * 0.5;
-  const ir::Value error = MulAdd(-x * estimate, estimate, 1);
-  // At zero and infinity the step gives NaN, and the estimate is exact.
-  return Select(IsNan(error), estimate, MulAdd(half, error, estimate));
-}
-
 }  // namespace
 
-Body::Body(const plan::Stage& stage, const Pointers& pointers, const plan::Target& target)
-    : stage_(&stage), pointers_(&pointers), target_(&target) {}
+Body::Body(const plan::Stage& stage, const Pointers& pointers)
+    : stage_(&stage), pointers_(&pointers) {}
 
 Index Body::Counter(ir::Value value, int64_t extent) {
   if (!value.is_emitted()) return value.integer();
@@ -203,6 +183,13 @@ ir::Value Body::Address(plan::BufferId buffer, DType dtype, const Index& index) 
   return Locate(buffer, dtype, index).pointer;
 }
 
+void Body::PrefetchAhead(plan::BufferId buffer, DType dtype, const Access& access) const {
+  if (access.stride != 1 || std::ranges::count(stage_->streamed, buffer) == 0) return;
+  for (int at = 0; at < active_ * SizeOf(dtype); at += plan::kCacheLineBytes) {
+    Prefetch(Offset(access.pointer, DType::kUInt8, plan::kStreamAheadBytes + at), /*soon=*/false);
+  }
+}
+
 ir::Value Body::LanePointers(const Access& access, DType dtype) {
   const ir::Value offsets = EmitIndex(access.offsets, LaneDType(access.offsets));
   return Offset(access.pointer, dtype, Broadcast(offsets, lanes_));
@@ -216,7 +203,7 @@ ir::Value Body::Mask(ir::Value guard) const {
 
 ir::Value Body::LoadFirst(ir::Value pointer, DType dtype, int count, int lanes) const {
   if (count == lanes) return Load(pointer, dtype, lanes);
-  if (target_->has_masks) {
+  if (ir::CurrentTarget().has_masks) {
     return Load(pointer, dtype, lanes, ir::LaneNumbers(DType::kInt32, lanes) < count);
   }
   const ir::Value part = Load(pointer, dtype, count);
@@ -230,6 +217,7 @@ ir::Value Body::EmitLoad(const Expr& load) {
   const DType dtype = load.dtype;
   const ir::Value guard = load.operands.empty() ? ir::Value() : Evaluate(load.operands[0]);
   const Access access = Locate(load.buffer, dtype, load.index);
+  PrefetchAhead(load.buffer, dtype, access);
   const int64_t stride = access.stride.value_or(std::numeric_limits<int64_t>::max());
   if (stride == 1 && guard.is_vector()) return Load(access.pointer, dtype, lanes_, Mask(guard));
   if (guard.is_vector() || stride < -1 || stride > plan::kMostShuffledStride) {
@@ -252,11 +240,12 @@ void Body::EmitStore(const plan::Store& store) {
   const ir::Value value = Broadcast(Evaluate(store.value), lanes_);
   const ir::Value guard = store.guard == kNone ? ir::Value() : Evaluate(store.guard);
   const Access access = Locate(store.buffer, value.dtype(), store.address);
+  PrefetchAhead(store.buffer, value.dtype(), access);
   const ir::Value lane_guard = guard.is_vector() ? guard : ir::Value();
   const auto emit = [&] {
     if (lanes_ > 1 && access.stride != 1) {
       Store(LanePointers(access, value.dtype()), value, Mask(lane_guard));
-    } else if (target_->has_masks || guard.is_vector()) {
+    } else if (ir::CurrentTarget().has_masks || guard.is_vector()) {
       Store(access.pointer, value, Mask(lane_guard));
     } else {
       Store(access.pointer, SliceLanes(value, 0, active_));
@@ -302,10 +291,6 @@ ir::Value Body::EmitOp(const Expr& op) {
   }
   ir::Values operands;
   for (ExprId operand : op.operands) operands.push_back(Evaluate(operand));
-  if (op.op == Primitive::kRsqrt && op.dtype == DType::kFloat32 && target_->vector_bytes == 64 &&
-      operands[0].lanes() >= 16) {
-    return FastRsqrt(operands[0]);
-  }
   return ir::Elementwise(op.op, op.dtype, operands);
 }
 

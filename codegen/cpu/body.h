@@ -6,7 +6,6 @@
 
 #include "codegen/ir/ir.h"
 #include "codegen/plan/stage.h"
-#include "codegen/plan/target.h"
 
 namespace tracefuse::cpu {
 
@@ -24,10 +23,9 @@ struct Range {
 // displacements, and how a vector access is found to be contiguous. Binding gives a copy.
 class Body {
  public:
-  Body(const plan::Stage& stage, const Pointers& pointers, const plan::Target& target);
+  Body(const plan::Stage& stage, const Pointers& pointers);
 
   const plan::Stage& stage() const { return *stage_; }
-  const plan::Target& target() const { return *target_; }
 
   // An index for `value`, which is in [0, extent).
   plan::Index Counter(ir::Value value, int64_t extent);
@@ -65,6 +63,7 @@ class Body {
   bool Varies(const plan::Index& bound);
   ir::Value EmitIndex(const plan::Index& bound, DType dtype);
   Access Locate(plan::BufferId buffer, DType dtype, const plan::Index& index);
+  void PrefetchAhead(plan::BufferId buffer, DType dtype, const Access& access) const;
   ir::Value LanePointers(const Access& access, DType dtype);
   ir::Value Mask(ir::Value guard) const;
   ir::Value LoadFirst(ir::Value pointer, DType dtype, int count, int lanes) const;
@@ -79,7 +78,6 @@ class Body {
 
   const plan::Stage* stage_;
   const Pointers* pointers_;
-  const plan::Target* target_;
   std::map<plan::VarId, plan::Index> bindings_;
   std::vector<ir::Value> counters_;  // Their variables follow lane_var().
   int lanes_ = 1;

@@ -9,8 +9,7 @@
 namespace tracefuse::cpu {
 
 // Defines `name` as a tracefuse_kernel whose operands are plan::OperandsOf the kernel.
-void EmitKernel(const plan::Program& program, const plan::Kernel& kernel,
-                const plan::Target& target, const std::string& name);
+void EmitKernel(const plan::Program& program, const plan::Kernel& kernel, const std::string& name);
 
 // The loops of each kind of stage, over some of its rows and columns.
 void EmitMap(const Body& body, Range rows, Range columns);

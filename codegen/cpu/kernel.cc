@@ -18,8 +18,7 @@ bool HasAllRows(const Kernel& kernel, const Stage& stage) {
 }
 
 // Takes a pointer for each of plan::BuffersOf the stage, and then its rows and columns.
-void DefineStage(const Kernel& kernel, const Stage& stage, const plan::Target& target,
-                 const std::string& name) {
+void DefineStage(const Kernel& kernel, const Stage& stage, const std::string& name) {
   const std::vector<BufferId> buffers = BuffersOf(stage);
   std::vector<DType> parameters(buffers.size(), ir::kPointer);
   parameters.insert(parameters.end(), 4, ir::kIndex);
@@ -33,7 +32,7 @@ void DefineStage(const Kernel& kernel, const Stage& stage, const plan::Target& t
     if (kernel.column_tasks == 1 && stage.column() != plan::kNone) {
       columns = {0, stage.extent(stage.column())};
     }
-    const Body body(stage, pointers, target);
+    const Body body(stage, pointers);
     switch (stage.kind) {
       case Stage::Kind::kMap:
         return EmitMap(body, rows, columns);
@@ -66,11 +65,10 @@ std::pair<Range, Range> TileOf(const Kernel& kernel, ir::Value task) {
 
 }  // namespace
 
-void EmitKernel(const plan::Program& program, const Kernel& kernel, const plan::Target& target,
-                const std::string& name) {
+void EmitKernel(const plan::Program& program, const Kernel& kernel, const std::string& name) {
   const auto stage_name = [&](size_t index) { return Cat(name, ".stage", index); };
   for (size_t i = 0; i < kernel.stages.size(); ++i) {
-    DefineStage(kernel, kernel.stages[i], target, stage_name(i));
+    DefineStage(kernel, kernel.stages[i], stage_name(i));
   }
   const std::vector<DType> parameters = {ir::kPointer, ir::kIndex, ir::kIndex, ir::kPointer};
   ir::Define(name, ir::Linkage::kExported, parameters, [&](const ir::Values& arguments) {

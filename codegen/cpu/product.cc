@@ -15,6 +15,8 @@ using plan::Index;
 // Multiply-adds in one trip of the innermost loop: enough to hide the loop's own instructions.
 constexpr int kMostUnrolledProducts = 48;
 constexpr int kMostUnrolledLevels = 4;
+// Bytes ahead in a panel: eight levels, which outlast a load from L2.
+constexpr int kPrefetchDistance = 512;
 
 class MicroKernel {
  public:
@@ -70,6 +72,16 @@ class MicroKernel {
     ir::Values right;
     for (int v = 0; v < columns_.vectors; ++v)
       right.push_back(readable.At(body, v).Evaluate(c_.right));
+    if (c_.streams_right) {
+      const plan::Expr& panel = stage_.exprs[c_.right];
+      for (int v = 0; v < columns_.vectors;
+           v += plan::kCacheLineBytes / ir::CurrentTarget().vector_bytes) {
+        ir::Prefetch(
+            readable.At(body, v).Address(panel.buffer, panel.dtype,
+                                         panel.index + kPrefetchDistance / SizeOf(panel.dtype)),
+            /*soon=*/true);
+      }
+    }
     for (int row = 0; row < c_.tile_rows; ++row) {
       const ir::Value left =
           Broadcast(body.With(c_.row, first_row_ + row).Evaluate(c_.left), stage_.lanes);
@@ -113,6 +125,7 @@ void EmitMatrix(const Body& body, Range rows, Range all_columns) {
       const ir::Value start = Min(rows.begin + tile * c.tile_rows, rows.end - c.tile_rows);
       Body inner = panel;
       const Index first_row = inner.Counter(start, stage.extent(c.row) - c.tile_rows + 1);
+      if (c.prefetches_epilogue) PrefetchEpilogue(inner, first_row, columns);
       const ir::Value upcoming =
           Offset(next_weights, DType::kUInt8, tile * (depth * c.prefetch_bytes));
       EmitEpilogue(inner, first_row, columns,

@@ -40,6 +40,34 @@ void ForEachColumnTile(const Body& body, Range columns,
   If(columns.end == extent, [&] { emit(body, last); });
 }
 
+void PrefetchEpilogue(const Body& body, const plan::Index& first_row, const ColumnTile& columns) {
+  const plan::Stage& stage = body.stage();
+  const plan::Contraction& c = stage.contraction;
+  const auto prefetch = [&](plan::BufferId buffer, DType dtype, const plan::Index& address) {
+    if (!address.Uses(c.row) || address.Stride(c.column) != 1) return;
+    bool depends_on_data = false;
+    address.ForEachVar(
+        [&](plan::VarId var) { depends_on_data |= stage.vars[var].source != plan::kNone; });
+    if (depends_on_data) return;
+    const int64_t width = int64_t{columns.vectors} * stage.lanes;
+    for (int row = 0; row < c.tile_rows; ++row) {
+      const ir::Value line = body.With(c.row, first_row + row)
+                                 .With(c.column, columns.first)
+                                 .Address(buffer, dtype, address);
+      for (int64_t at = 0; at < width; at += plan::kCacheLineBytes / SizeOf(dtype)) {
+        Prefetch(Offset(line, dtype, at), /*soon=*/false);
+      }
+    }
+  };
+  for (plan::ExprId id = 0; id < stage.exprs.size(); ++id) {
+    const plan::Expr& load = stage.exprs[id];
+    if (load.kind == plan::Expr::Kind::kLoad && id != c.left)
+      prefetch(load.buffer, load.dtype, load.index);
+  }
+  const plan::Store& store = stage.stores[0];
+  prefetch(store.buffer, stage.exprs[store.value].dtype, store.address);
+}
+
 void EmitEpilogue(const Body& body, const plan::Index& first_row, const ColumnTile& columns,
                   const ir::Values& sums) {
   const plan::Stage& stage = body.stage();

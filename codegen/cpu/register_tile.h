@@ -19,6 +19,9 @@ struct ColumnTile {
 void ForEachColumnTile(const Body& body, Range columns,
                        absl::FunctionRef<void(const Body&, const ColumnTile&)> emit);
 
+// Asks for the cache lines that EmitEpilogue will touch and that differ from row to row.
+void PrefetchEpilogue(const Body& body, const plan::Index& first_row, const ColumnTile& columns);
+
 // Finishes and stores the sums, which are in row-major order.
 void EmitEpilogue(const Body& body, const plan::Index& first_row, const ColumnTile& columns,
                   const ir::Values& sums);

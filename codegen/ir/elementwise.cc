@@ -95,13 +95,13 @@ Value Compute(Primitive primitive, DType dtype, Value a, Value b) {
     case Primitive::kCeil: return Ceil(a);
     case Primitive::kRound: return RoundEven(a);
     case Primitive::kSqrt: return Sqrt(a);
-    case Primitive::kRsqrt: return 1 / Sqrt(a);
+    case Primitive::kRsqrt: return Rsqrt(a);
     case Primitive::kExp: return Exp(a);
     case Primitive::kExpm1: return Expm1(a);
     case Primitive::kLog: return Log(a);
     case Primitive::kLog1p: return Log1p(a);
     case Primitive::kTanh: return Tanh(a);
-    case Primitive::kLogistic: return 1 / (1 + Exp(-a));
+    case Primitive::kLogistic: return Logistic(a);
     case Primitive::kErf: return Erf(a);
     case Primitive::kErfc: return Erfc(a);
     case Primitive::kSin: return Sin(a);

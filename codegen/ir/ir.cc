@@ -26,6 +26,7 @@ struct Module::State {
   mlir::OpBuilder builder{&context};
   mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(builder.getUnknownLoc());
   mlir::Block* entry = nullptr;  // Of the function being written.
+  plan::Target target{};
   State* outer = nullptr;
 };
 
@@ -134,11 +135,14 @@ LLVM::LLVMFuncOp Declare(const std::string& name, mlir::Type result,
 
 }  // namespace
 
-Module::Module() : state_(std::make_unique<State>()) {
+Module::Module(const plan::Target& target) : state_(std::make_unique<State>()) {
+  state_->target = target;
   state_->outer = std::exchange(current, state_.get());
 }
 
 Module::~Module() { current = state_->outer; }
+
+const plan::Target& Module::target() const { return state_->target; }
 
 mlir::ModuleOp Module::op() const { return *state_->module; }
 
@@ -147,6 +151,8 @@ std::string Module::Text() const {
   llvm::raw_string_ostream(text) << op() << '\n';
   return text;
 }
+
+const plan::Target& CurrentTarget() { return current->target; }
 
 void Define(const std::string& name, Linkage linkage, const std::vector<DType>& parameters,
             absl::FunctionRef<void(const Values&)> body) {

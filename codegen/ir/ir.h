@@ -12,6 +12,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
+#include "codegen/plan/target.h"
 #include "graph/dtype.h"
 
 namespace mlir {
@@ -55,11 +56,12 @@ using Values = std::vector<Value>;
 
 class Module {
  public:
-  Module();
+  explicit Module(const plan::Target& target);
   ~Module();
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
 
+  const plan::Target& target() const;
   mlir::ModuleOp op() const;
   std::string Text() const;
 
@@ -68,6 +70,8 @@ class Module {
  private:
   std::unique_ptr<State> state_;
 };
+
+const plan::Target& CurrentTarget();
 
 // Functions return nothing. An internal one is never inlined, and its pointers do not alias.
 enum class Linkage : uint8_t { kInternal, kExported };

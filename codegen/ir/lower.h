@@ -19,7 +19,7 @@ enum class Output : uint8_t { kLlvm, kAssembly, kObject };
 
 // Position-independent code in which only exported functions have global symbols. It uses up the
 // module's contents.
-absl::StatusOr<std::string> Compile(Module& module, const plan::Target& target, Output output);
+absl::StatusOr<std::string> Compile(Module& module, Output output);
 
 // The same for LLVM IR, after these passes (in the syntax of `opt -passes`).
 absl::StatusOr<std::string> Compile(llvm::Module& module, const plan::Target& target,

@@ -46,7 +46,8 @@ mlir::LogicalResult ConvertToLlvmDialect(mlir::ModuleOp module) {
 
 }  // namespace
 
-absl::StatusOr<std::string> Compile(Module& module, const plan::Target& target, Output output) {
+absl::StatusOr<std::string> Compile(Module& module, Output output) {
+  const plan::Target& target = module.target();
   mlir::MLIRContext& context = *module.op().getContext();
   std::string errors;
   const mlir::ScopedDiagnosticHandler handler(

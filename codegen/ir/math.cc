@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 #include <numbers>
+#include <numeric>
 
 namespace tracefuse::ir {
 namespace {
@@ -25,6 +26,34 @@ Value Polynomial(Value x, Coefficients coefficients, double factor = 1) {
   return sum;
 }
 
+// AVX-512 estimates 14 bits of a reciprocal in a fraction of a division's time. One Newton step
+// gives the rest.
+constexpr int kEstimateLanes = 16;
+
+bool HasEstimates(Value x) {
+  return x.dtype() == DType::kFloat32 && x.lanes() >= kEstimateLanes && CurrentTarget().IsX86() &&
+         CurrentTarget().Lanes(x.dtype()) == kEstimateLanes;
+}
+
+Value Estimate(const std::string& instruction, Value x) {
+  if (x.lanes() == kEstimateLanes) {
+    return CallIntrinsic("llvm.x86.avx512." + instruction + ".ps.512",
+                         {x, x, Constant(DType::kInt16, -1)});
+  }
+  const int half = x.lanes() / 2;
+  std::vector<int64_t> both(x.lanes());
+  std::iota(both.begin(), both.end(), 0);
+  const Value low = Estimate(instruction, SliceLanes(x, 0, half));
+  return Shuffle(low, Estimate(instruction, SliceLanes(x, half, half)), both);
+}
+
+// For a finite `x` that is not zero.
+Value Reciprocal(Value x) {
+  if (!HasEstimates(x)) return 1 / x;
+  const Value estimate = Estimate("rcp14", x);
+  return MulAdd(estimate, MulAdd(-x, estimate, 1), estimate);
+}
+
 // e^r for |r| <= ln 2 / 2.
 constexpr double kExp[] = {
     1, 1, 0.500000006, 0.166665425, 0.0416662806, 0.00836664394, 0.00139465546};
@@ -35,10 +64,10 @@ struct ReducedExponent {
   Value rest;
 };
 
-ReducedExponent ReduceExponent(Value x) {
+ReducedExponent ReduceExponent(Value x, double highest = 89) {
   // Adding this rounds to an integer, and leaves the biased exponent in the lowest bits.
   constexpr double kShifter = 0x1.8p23 + 126;
-  x = Clamp(x, -87.5, 89);
+  x = Clamp(x, -87.5, highest);
   const Value shifted = MulAdd(x, std::numbers::log2e, kShifter);
   const Value n = shifted - kShifter;
   return {Bitcast(Bitcast(shifted, DType::kUInt32) << 23, DType::kFloat32),
@@ -50,7 +79,8 @@ ReducedExponent ReduceExponent(Value x) {
 Value Sigmoidal(Value x, double limit, Coefficients numerator, Coefficients denominator) {
   const Value square = Min(limit * limit, x * x);
   const Value above = x * Polynomial(square, numerator);
-  return Clamp(above / Polynomial(square, denominator), -1, 1);
+  const Value below = Polynomial(square, denominator);
+  return Clamp(HasEstimates(x) ? above * Reciprocal(below) : above / below, -1, 1);
 }
 
 // sin(x + quarter_turns * pi / 2).
@@ -89,6 +119,22 @@ Value Libm(const std::string& name, const Values& operands) {
     result = Insert(result, lane, CallLibrary(IsDouble(result) ? name : name + "f", scalars));
   }
   return result;
+}
+
+Value Rsqrt(Value x) {
+  if (!HasEstimates(x)) return 1 / Sqrt(x);
+  const Value estimate = Estimate("rsqrt14", x);
+  const Value half = estimate * 0.5;
+  const Value error = MulAdd(-x * estimate, estimate, 1);
+  // At zero and infinity the step gives NaN, and the estimate is exact.
+  return Select(IsNan(error), estimate, MulAdd(half, error, estimate));
+}
+
+Value Logistic(Value x) {
+  if (IsDouble(x)) return 1 / (1 + Exp(-x));
+  // e^88 is finite, and its reciprocal is a denormal, which is flushed.
+  const auto [half_scale, r] = ReduceExponent(-x, 88);
+  return Reciprocal(MulAdd(Polynomial(r, kExp, 2), half_scale, 1));
 }
 
 Value Exp(Value x) {

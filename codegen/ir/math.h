@@ -8,6 +8,8 @@
 
 namespace tracefuse::ir {
 
+Value Rsqrt(Value x);
+Value Logistic(Value x);
 Value Exp(Value x);
 Value Expm1(Value x);
 Value Log(Value x);

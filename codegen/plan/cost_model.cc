@@ -10,6 +10,8 @@ namespace {
 constexpr double kPorts = 2;
 constexpr double kIssueWidth = 4;
 constexpr double kFmaLatency = 4;
+// Loads are never quite hidden, so of two tiles that keep the ports busy the squarer wins.
+constexpr double kExposedLoadCycles = 0.125;
 constexpr double kHorizontalSumCycles = 8;
 // Entering and leaving a micro-kernel, with the mispredicted last branch.
 constexpr double kMicroTileCycles = 30;
@@ -165,8 +167,8 @@ MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, const Target& target
     const double streamed = 1.0 * v * target.vector_bytes + 1.0 * r * SizeOf(left.dtype);
     const double step = std::max({products / kPorts, (r + v) / kPorts, kFmaLatency,
                                   (products + r + v + 2) / kIssueWidth, streamed / kL2Bandwidth});
-    // Loads are never quite hidden, so of two tiles that keep the ports busy the squarer wins.
-    return depth * (step + (r + 2.0 * v) / 16) + r * v * epilogue + kMicroTileCycles;
+    return depth * (step + (r + 2.0 * v) * kExposedLoadCycles) + r * v * epilogue +
+           kMicroTileCycles;
   };
 
   MicroTile best{.cycles = std::numeric_limits<double>::infinity()};

@@ -40,7 +40,9 @@ inline constexpr double kLoopTrips = 32;
 // Memory, in bytes per cycle and core.
 inline constexpr double kL2Bandwidth = 28;
 inline constexpr double kL3Bandwidth = 8;
-inline constexpr double kMemoryBandwidth = 4.5;
+inline constexpr double kMemoryBandwidth = 8;
+// The hardware prefetcher stops at the end of a page, so a map asks for the next one itself.
+inline constexpr int kStreamAheadBytes = 4096;
 
 // Per vector, or per scalar.
 double ExprCycles(const Expr& expr);

@@ -64,9 +64,10 @@ void PrintExpr(std::ostream& out, const Stage& stage, const Expr& expr, BufferNa
 void PrintContraction(std::ostream& out, const Stage& stage) {
   const Contraction& c = stage.contraction;
   out << "    accumulate %" << c.left << " * %" << c.right << (c.right_is_packed ? " packed" : "")
-      << " over " << Loops(stage, c.depth, kNone, 0) << " for "
-      << Loops(stage, {c.batch, c.row, c.column}, c.column, stage.lanes) << " in tiles of "
-      << c.tile_rows << 'x' << c.tile_vectors << ", prefetching " << c.prefetch_bytes << '\n';
+      << (c.streams_right ? " streamed" : "") << " over " << Loops(stage, c.depth, kNone, 0)
+      << " for " << Loops(stage, {c.batch, c.row, c.column}, c.column, stage.lanes)
+      << " in tiles of " << c.tile_rows << 'x' << c.tile_vectors << ", prefetching "
+      << c.prefetch_bytes << (c.prefetches_epilogue ? " and the epilogue\n" : "\n");
   if (stage.kind != Stage::Kind::kDepthwise) return;
   const Window& w = stage.window;
   out << "    window on " << Shape(w.input) << " strides " << Shape(w.strides) << " dilations "
@@ -82,6 +83,7 @@ void PrintStage(std::ostream& out, const Stage& stage, BufferNamer name) {
     out << "; " << Loops(stage, stage.inner_loops, stage.vector_var, stage.lanes);
   }
   out << '\n';
+  for (BufferId buffer : stage.streamed) out << "    prefetching " << name(buffer) << '\n';
   if (stage.is_contraction()) PrintContraction(out, stage);
   for (VarId var = 0; var < stage.vars.size(); ++var) {
     if (stage.vars[var].source == kNone) continue;

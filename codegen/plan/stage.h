@@ -77,6 +77,9 @@ struct Contraction {
   int tile_vectors = 1;
   // How much of the next columns' weights each level of each register tile fetches ahead.
   int64_t prefetch_bytes = 0;
+  bool streams_right = false;  // Whether these columns' weights are too many to stay in L1.
+  // Whether each register tile first asks for the lines that its epilogue will load and store.
+  bool prefetches_epilogue = false;
 };
 
 // What makes a contraction a depthwise convolution. Its batch is then a line of an output image,
@@ -125,6 +128,8 @@ struct Stage {
   VarId vector_var = kNone;
   int lanes = 1;
   RowMap row_map;
+  // Buffers that a map streams from memory, and so fetches ahead.
+  std::vector<BufferId> streamed;
 
   bool takes_epilogue = false;       // Whether a sole elementwise reader should be merged into it.
   std::string label = "map";         // What it does, for people.

@@ -43,7 +43,10 @@ class Tiler {
       TileMaps(cycles);
     }
     kernel_.parallel = parallel_ && kernel_.tasks() > 1;
-    for (Stage& stage : kernel_.stages) FitToTile(stage);
+    for (Stage& stage : kernel_.stages) {
+      FitToTile(stage);
+      PlanPrefetches(stage);
+    }
   }
 
  private:
@@ -234,13 +237,32 @@ class Tiler {
     return CeilDiv(int64_t{c.tile_vectors} * target_.vector_bytes, tiles);
   }
 
+  void PlanPrefetches(Stage& stage) const {
+    const auto is_large = [&](BufferId id, int64_t bytes) {
+      return program_.buffers[id].space != Buffer::Space::kScratch &&
+             TouchedBytes(program_, kernel_, id) > bytes;
+    };
+    if (stage.kind == Stage::Kind::kMap && stage.stores.size() == 1) {
+      for (BufferId id : BuffersOf(stage)) {
+        if (is_large(id, target_.l2_bytes)) stage.streamed.push_back(id);
+      }
+    }
+    if (!stage.is_contraction()) return;
+    Contraction& c = stage.contraction;
+    const int64_t panel_bytes =
+        ElementCount(stage.Extents(c.depth)) * c.tile_vectors * target_.vector_bytes;
+    c.prefetch_bytes = PrefetchBytes(stage);
+    c.streams_right = c.right_is_packed && c.tile_rows > 1 && panel_bytes > target_.l1_bytes / 2;
+    c.prefetches_epilogue = stage.kind == Stage::Kind::kProduct &&
+                            is_large(stage.stores[0].buffer, target_.l2_bytes / 2);
+  }
+
   void FitToTile(Stage& stage) const {
     const RowMap& map = stage.row_map;
     if (stage.is_contraction()) {
       const MicroTile tile = MicroTileFor(stage);
       stage.contraction.tile_rows = tile.rows;
       stage.contraction.tile_vectors = tile.vectors;
-      stage.contraction.prefetch_bytes = PrefetchBytes(stage);
     } else if (RowsAreVectors(stage)) {
       // Every range must start and end on a whole vector, except at the end of the rows.
       int64_t grain = std::gcd(map.low, map.high);

@@ -290,7 +290,7 @@ void AddDiff(Program& program) {
   const ModelFlags& model = AddModelFlags(command);
   auto& flags = command.Keep<DiffFlags>();
   command.Option("OTHER", flags.other_path, "", "The second model")
-      .Choice("--other-device", flags.other_device, kDevices,
+      .Choice("--other-device", flags.other_device, DeviceNames(),
               "Run the second model, or the only one again, on this device")
       .Option("--rtol", flags.rtol, "X", "Relative tolerance for results. Default: 1e-4")
       .Option("--atol", flags.atol, "X", "Absolute tolerance for results. Default: 1e-5")

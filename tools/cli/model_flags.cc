@@ -9,7 +9,6 @@
 #include "graph/io/npy.h"
 #include "graph/limits.h"
 #include "passes/cluster.h"
-#include "runtime/reference_compiler.h"
 #include "tools/cli/terminal.h"
 
 namespace tracefuse::cli {
@@ -70,7 +69,7 @@ ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
       .Option("--shape", flags.shapes, "NAME=1,8,3", "One input's shape, instead of a value")
       .Option("--output", flags.outputs, "NAME",
               "Default: the signature's outputs, or the evident ones")
-      .Choice("--device", flags.device, kDevices, "cpu (the default) or reference")
+      .Choice("--device", flags.device, DeviceNames(), "cpu (the default) or reference")
       .Option("--threads", flags.threads, "N", "Default: the cores that this process may use")
       .Option("--cpu", flags.cpu, "LEVEL", "Such as x86-64-v3. Default: this machine's")
       .Flag("--no-winograd", flags.no_winograd, "Compute convolutions directly, which rounds less")
@@ -84,8 +83,7 @@ ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
 }
 
 absl::StatusOr<std::shared_ptr<Compiler>> MakeCompiler(const ModelFlags& flags) {
-  if (flags.device == "reference") return MakeReferenceCompiler();
-  return MakeCpuCompiler(flags.cpu_options());
+  return tracefuse::MakeCompiler(flags.device, flags.cpu_options());
 }
 
 absl::StatusOr<OpenModel> OpenModel::Open(const ModelFlags& flags) {

@@ -7,15 +7,13 @@
 #include <string>
 #include <vector>
 
-#include "codegen/cpu_compiler.h"
+#include "codegen/devices.h"
 #include "passes/pipeline.h"
 #include "tools/cli/command.h"
 #include "tracing/call/binding.h"
 #include "tracing/call/callable.h"
 
 namespace tracefuse::cli {
-
-inline const std::vector<std::string> kDevices = {"cpu", "reference"};
 
 struct ModelFlags {
   std::string path;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/strings/str_format.h"
+#include "codegen/peaks.h"
 #include "graph/io/file.h"
 #include "tools/cli/graph_html.h"
 #include "tools/cli/json.h"
@@ -19,6 +20,7 @@ struct ProfileFlags {
   std::string trace;
   std::string html;
   int top = 0;
+  bool peaks = false;
 };
 
 struct KernelTime {
@@ -37,6 +39,7 @@ struct Profile {
   double call_seconds = 0;
   size_t runs = 0;
   Timeline last_call;
+  std::optional<Peaks> peaks;
 };
 
 // A kernel's time is its median over the calls, as bench's is.
@@ -95,6 +98,10 @@ void PrintTable(const Profile& profile, size_t count) {
             << profile.kernels.size() << " kernels take " << Duration(profile.kernel_seconds)
             << " of a call's " << Duration(profile.call_seconds) << " (medians of " << profile.runs
             << " calls).\n";
+  if (!profile.peaks) return;
+  std::cout << "This machine's peaks are " << rate(profile.peaks->flops / 1e9)
+            << " GFLOP/s and, from memory, " << rate(profile.peaks->memory_bytes / 1e9)
+            << " GB/s.\n";
 }
 
 void PrintJson(const Profile& profile, size_t count) {
@@ -111,11 +118,15 @@ void PrintJson(const Profile& profile, size_t count) {
                                {"nodes", kernel.origins},
                                {"boundary", kernel.boundary}}));
   }
-  Json::Object({{"call_us", profile.call_seconds * 1e6},
-                {"kernels_us", profile.kernel_seconds * 1e6},
-                {"runs", profile.runs},
-                {"kernels", kernels}})
-      .Print();
+  Json report = Json::Object({{"call_us", profile.call_seconds * 1e6},
+                              {"kernels_us", profile.kernel_seconds * 1e6},
+                              {"runs", profile.runs},
+                              {"kernels", kernels}});
+  if (profile.peaks) {
+    report.Set("peak_gflops", profile.peaks->flops / 1e9);
+    report.Set("peak_gb_per_s", profile.peaks->memory_bytes / 1e9);
+  }
+  report.Print();
 }
 
 // In Chrome's trace event format, which Perfetto opens.
@@ -151,7 +162,10 @@ absl::Status WriteHeatMap(const Profile& profile, const OpenModel& model, const 
 absl::Status RunProfile(const ModelFlags& model_flags, const TimingFlags& timing,
                         const ProfileFlags& flags) {
   TRACEFUSE_ASSIGN_OR_RETURN(TimedModel model, TimedModel::Create(model_flags));
-  TRACEFUSE_ASSIGN_OR_RETURN(const Profile profile, Measure(model, timing));
+  TRACEFUSE_ASSIGN_OR_RETURN(Profile profile, Measure(model, timing));
+  if (flags.peaks) {
+    TRACEFUSE_ASSIGN_OR_RETURN(profile.peaks, MeasurePeaks(model_flags.cpu_options()));
+  }
   if (!flags.trace.empty())
     TRACEFUSE_RETURN_IF_ERROR(WriteFile(flags.trace, TraceJson(profile.last_call)));
   if (!flags.html.empty())
@@ -169,6 +183,7 @@ void AddProfile(Program& program) {
   const TimingFlags& timing = AddTimingFlags(command);
   auto& flags = command.Keep<ProfileFlags>();
   command.Option("--top", flags.top, "N", "Show only the slowest kernels")
+      .Flag("--peaks", flags.peaks, "Also measure this machine's GFLOP/s and GB/s")
       .Option("--trace", flags.trace, "FILE.json", "Write one call as a trace for Perfetto")
       .Option("--html", flags.html, "FILE.html", "Write the viewer, coloured by time")
       .Examples(

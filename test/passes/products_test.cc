@@ -1,11 +1,12 @@
-#include "passes/hoist_products.h"
-
+// The passes that regroup matrix products.
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
 #include "graph/evaluator.h"
 #include "graph/primitive_ops.h"
+#include "passes/hoist_products.h"
+#include "passes/merge_products.h"
 
 namespace tracefuse {
 namespace {
@@ -49,6 +50,28 @@ TEST(HoistProducts, TakesOutAProductOfTheCountedSliceAndFixedWeights) {
 TEST(HoistProducts, LeavesWeightsThatChangeAndIndicesThatDoNotCount) {
   EXPECT_EQ(HoistedFrom([](Value i) { return i; }, [](Value state) { return state; }), 0);
   EXPECT_EQ(HoistedFrom([](Value i) { return prim::Elementwise(kMul, {i, i}); }, Fixed), 0);
+}
+
+// The products left, after merging those of `x` with constants of these widths and with a
+// parameter.
+int LeftAfterMerging(const Dims& widths) {
+  Builder builder;
+  const Value x = builder.Parameter({DType::kFloat32, Dims{3, 5}});
+  Values results = {prim::Dot(x, builder.Parameter({DType::kFloat32, Dims{5, 16}}))};
+  for (int64_t width : widths) results.push_back(prim::Dot(x, Constant(Ramp({5, width}))));
+  const GraphPtr before = builder.Finish(results).value();
+  const GraphPtr after = MergeProducts(before).value();
+  const std::vector<Tensor> arguments = {Ramp({3, 5}), Ramp({5, 16})};
+  EXPECT_EQ(Evaluate(*after, arguments).value(), Evaluate(*before, arguments).value());
+  return static_cast<int>(std::ranges::count(after->nodes(), kDot, &Node::primitive));
+}
+
+TEST(MergeProducts, JoinsTheConstantWeightsOfOneInput) {
+  EXPECT_EQ(LeftAfterMerging({16, 48, 32}), 2);
+}
+
+TEST(MergeProducts, LeavesWidthsThatWouldSplitACacheLine) {
+  EXPECT_EQ(LeftAfterMerging({16, 7}), 3);
 }
 
 }  // namespace

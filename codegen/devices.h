@@ -1,0 +1,19 @@
+// The devices that a graph can be compiled for, by name.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "codegen/cpu_compiler.h"
+
+namespace tracefuse {
+
+// The default comes first.
+std::vector<std::string> DeviceNames();
+
+// An unknown name lists the known ones. A device that this machine lacks says what is missing.
+absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(absl::string_view device,
+                                                       const CpuOptions& options);
+
+}  // namespace tracefuse
