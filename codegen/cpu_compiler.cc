@@ -9,6 +9,7 @@
 #include "codegen/plan/cost_model.h"
 #include "codegen/plan/planner.h"
 #include "codegen/plan/print.h"
+#include "graph/interrupt.h"
 #include "graph/status.h"
 
 namespace tracefuse {
@@ -105,10 +106,12 @@ class CpuExecutable : public Executable {
                               .pool = program_.is_parallel != 0 ? pool_->Acquire() : nullptr,
                               .message = message,
                               .observe = launches != nullptr ? &Observe : nullptr,
-                              .observer = &observer};
+                              .observer = &observer,
+                              .is_interrupted = IsInterrupted};
     const int failed = tracefuse_program_run(&program_, &call);
     if (call.pool != nullptr) pool_->Release();
     workspace.reset(spare_workspace_.exchange(workspace.release(), std::memory_order_acq_rel));
+    if (failed == 2) return Interrupted();
     return failed != 0 ? absl::InvalidArgumentError(message) : absl::OkStatus();
   }
 

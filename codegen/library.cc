@@ -13,6 +13,7 @@
 #include "codegen/aot/objects.h"
 #include "codegen/cpu_compiler.h"
 #include "codegen/plan/planner.h"
+#include "graph/interrupt.h"
 #include "graph/io/file.h"
 #include "graph/status.h"
 #include "runtime/core/library.h"
@@ -261,6 +262,7 @@ absl::StatusOr<LibrarySummary> WriteLibrary(const LibraryModel& model,
   const fs::path folder = fs::absolute(options.folder, error);
   if (!error) fs::create_directories(folder, error);
   if (error) return unwritable(error);
+  const PendingWrite pending;
   std::string staging = folder / ("." + options.name + ".XXXXXX");
   if (mkdtemp(staging.data()) == nullptr) return unwritable({errno, std::generic_category()});
   const absl::Cleanup remove_staging = [&] { fs::remove_all(staging, error); };

@@ -5,6 +5,7 @@
 
 #include "graph/builder.h"
 #include "graph/evaluator/kernels.h"
+#include "graph/interrupt.h"
 #include "graph/op_def.h"
 
 namespace tracefuse {
@@ -28,6 +29,7 @@ Results RunWhile(const NodeSpec& node, Tensors inputs) {
     TRACEFUSE_ASSIGN_OR_RETURN(const auto test,
                                Evaluate(*node.attrs.Get<FunctionAttr>("cond").body, operands));
     if (test[0].IntAt(0) == 0) break;
+    if (IsInterrupted()) return Interrupted();
     TRACEFUSE_ASSIGN_OR_RETURN(auto next,
                                Evaluate(*node.attrs.Get<FunctionAttr>("body").body, operands));
     std::ranges::move(next, operands.begin());

@@ -1,6 +1,7 @@
 #include "runtime/executor.h"
 
 #include "graph/evaluator.h"
+#include "graph/interrupt.h"
 #include "graph/op_def.h"
 #include "graph/status.h"
 #include "graph/walk.h"
@@ -102,6 +103,7 @@ TensorsOr Executor::RunNode(const Node& node, std::vector<Tensor> inputs, Timeli
           const auto test,
           RunGraph(*node.attrs().Get<FunctionAttr>("cond").body, inputs, timeline));
       if (!IsTrue(test[0])) return inputs;
+      if (IsInterrupted()) return Interrupted();
       TRACEFUSE_ASSIGN_OR_RETURN(
           inputs, RunGraph(*node.attrs().Get<FunctionAttr>("body").body, inputs, timeline));
     }

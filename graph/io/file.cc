@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
+#include "graph/interrupt.h"
 #include "graph/status.h"
 
 namespace tracefuse {
@@ -60,10 +61,12 @@ absl::Status WriteFile(const std::string& path, absl::string_view bytes) {
       fs::is_symlink(path, ignored) ? fs::weakly_canonical(path, ignored).string() : path;
   static std::atomic<int> count;
   const std::string temporary = Cat(target, ".", getpid(), "-", count++, ".tmp");
-  if (WriteBytes(temporary, "wbx", bytes) && std::rename(temporary.c_str(), target.c_str()) == 0) {
+  const PendingWrite pending;
+  const bool written = WriteBytes(temporary, "wbx", bytes);
+  const bool stopped = written && IsInterrupted();
+  if (written && !stopped && std::rename(temporary.c_str(), target.c_str()) == 0)
     return absl::OkStatus();
-  }
-  absl::Status error = SystemError("write", path);
+  absl::Status error = stopped ? Interrupted() : SystemError("write", path);
   fs::remove(temporary, ignored);
   return error;
 }

@@ -2,8 +2,6 @@
 // scratch.
 #include "runtime/core/program.h"
 
-#include <stdbool.h>
-
 #include "runtime/core/system.h"
 
 enum { HUGE_PAGE_BYTES = 2 << 20 };
@@ -100,6 +98,7 @@ static int run_steps(const tracefuse_program* program, const tracefuse_call* cal
         if (*(const int32_t*)operands[0] != step->count) next = step->target;
         break;
       default:
+        if (step->target < next && call->is_interrupted && call->is_interrupted()) return 2;
         next = step->target;
     }
   }

@@ -3,6 +3,8 @@
 // Every field of a table is 8 bytes wide, so the compiler can write them as plain words.
 #pragma once
 
+#include <stdbool.h>
+
 #include "runtime/core/pool.h"
 
 #ifdef __cplusplus
@@ -59,6 +61,7 @@ typedef struct {
   // If set, it is told of each launch when that ends. Times are in nanoseconds.
   void (*observe)(void* observer, int64_t step, int64_t start, int64_t end);
   void* observer;
+  bool (*is_interrupted)(void);  // If set, it is asked after each trip of a loop.
 } tracefuse_call;
 
 size_t tracefuse_workspace_bytes(const tracefuse_program* program, int threads);
@@ -66,7 +69,8 @@ size_t tracefuse_workspace_bytes(const tracefuse_program* program, int threads);
 // Aligned memory, in huge pages where that pays. Null if there is none. Release it with free().
 void* tracefuse_allocate(size_t bytes);
 
-// Returns 0, or 1 after a failed check. Allocates nothing, and restores the floating-point mode.
+// Returns 0, 1 after a failed check, or 2 if it was interrupted. Allocates nothing, and restores
+// the floating-point mode.
 int tracefuse_program_run(const tracefuse_program* program, const tracefuse_call* call);
 
 #ifdef __cplusplus

@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "graph/interrupt.h"
 #include "graph/io/file.h"
 #include "test/support/scratch.h"
 #include "test/support/text_graph.h"
@@ -82,6 +83,16 @@ TEST(WriteFile, AFailedWriteLeavesTheOldFileAndNoOther) {
     std::_Exit(WriteFile(path, std::string(4096, 'x')).ok() ? 0 : 1);
   };
   EXPECT_EXIT(write_past_quota(), ::testing::ExitedWithCode(1), "");
+  EXPECT_EQ(ReadText(path), "old");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.Path()), {}), 1);
+}
+
+TEST(WriteFile, AnInterruptedWriteLeavesTheOldFileAndNoOther) {
+  const Scratch scratch;
+  const std::string path = scratch.Write("a.pb", "old");
+  SetInterruptTest(PendingWrite::Exists);
+  EXPECT_EQ(WriteFile(path, "new"), Interrupted());
+  SetInterruptTest(nullptr);
   EXPECT_EQ(ReadText(path), "old");
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.Path()), {}), 1);
 }

@@ -1,10 +1,35 @@
 // The tracefuse program.
+#include <atomic>
+#include <csignal>
 #include <iostream>
 
+#include "graph/interrupt.h"
 #include "tools/cli/subcommands.h"
+
+namespace {
+
+std::atomic<int> deferred_signal = 0;
+
+// A signal ends the program at once, unless it must first remove a half-written file.
+void HandleSignal(int number) {
+  std::signal(number, SIG_DFL);
+  deferred_signal = number;
+  if (!tracefuse::PendingWrite::Exists()) std::raise(number);
+}
+
+void HandleSignals() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    if (std::signal(number, HandleSignal) == SIG_IGN) std::signal(number, SIG_IGN);
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // The write then fails, with a message.
+  tracefuse::SetInterruptTest([] { return deferred_signal != 0; });
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
   using namespace tracefuse::cli;
+  HandleSignals();
   Program program;
   AddRun(program);
   AddBench(program);
@@ -20,5 +45,7 @@ int main(int argc, char** argv) {
     std::cout << program.BashCompletion();
     return absl::OkStatus();
   });
-  return program.Main(argc, argv);
+  const int status = program.Main(argc, argv);
+  if (deferred_signal != 0) std::raise(deferred_signal);
+  return status;
 }

@@ -1,0 +1,29 @@
+// Stopping a loop or a write when the user asks, as with Ctrl-C.
+#pragma once
+
+#include "absl/status/status.h"
+
+namespace tracefuse {
+
+// Names the process's test of whether the calling thread should stop. Every loop of a model asks
+// it once per trip, so it must be quick.
+void SetInterruptTest(bool (*test)());
+
+bool IsInterrupted();
+// The error for that.
+absl::Status Interrupted();
+
+// While one of these lives, there are temporary files, and a signal handler should make the test
+// true rather than end the process.
+class PendingWrite {
+ public:
+  PendingWrite();
+  PendingWrite(const PendingWrite&) = delete;
+  PendingWrite& operator=(const PendingWrite&) = delete;
+  ~PendingWrite();
+
+  // Safe in a signal handler.
+  static bool Exists();
+};
+
+}  // namespace tracefuse
