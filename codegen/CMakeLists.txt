@@ -1,13 +1,23 @@
 find_package(MLIR 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
 find_package(LLD REQUIRED CONFIG HINTS ${LLVM_INSTALL_PREFIX})
 
+option(TRACEFUSE_STATIC_LLVM "Link LLVM, MLIR and lld in, instead of needing them installed" OFF)
+set(llvm_libraries lldELF lldCommon MLIR LLVM)
+if(TRACEFUSE_STATIC_LLVM)
+  # Debian's targets for these archives all pull in the shared libraries, so they go by path. lld
+  # takes the members that it needs, in any order.
+  file(GLOB llvm_libraries ${LLVM_LIBRARY_DIR}/liblld*.a ${LLVM_LIBRARY_DIR}/libMLIR*.a
+       ${LLVM_LIBRARY_DIR}/libLLVM*.a)
+  list(APPEND llvm_libraries z zstd)
+endif()
+
 tracefuse_library(plan GLOB plan/*.cc PUBLIC tracefuse_graph tracefuse_runtime_core absl::hash)
 
 tracefuse_library(codegen
   GLOB *.cc ir/*.cc cpu/*.cc aot/*.cc
   PUBLIC tracefuse_plan
   PRIVATE tracefuse_io tracefuse_runtime tracefuse_runtime_bitcode absl::cleanup absl::str_format
-          lldELF lldCommon MLIR LLVM)
+          ${llvm_libraries})
 target_include_directories(tracefuse_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 
 # These only call into LLVM's libraries, and optimising the headers' templates doubles their time.
