@@ -35,6 +35,27 @@ Values Differentiate(const Step& step, Values dys) {
   return gradients;
 }
 
+// Whether the step picks whole rows of its first input.
+bool GathersRows(const Step& step) {
+  const NodeSpec& spec = step.spec;
+  const auto is_index = [](DType dtype) {
+    return dtype == DType::kInt32 || dtype == DType::kInt64;
+  };
+  return spec.op == "GatherV2" && !step.gradient && spec.attrs.Int("batch_dims") == 0 &&
+         KnownInt(spec.inputs[2]) == 0 && is_index(spec.inputs[1].dtype()) &&
+         spec.inputs[1].shape().is_static() && step.outputs[0].shape().is_static();
+}
+
+// Adds the gradient of such a step to `sum`, touching only its rows. A loop that reads one row per
+// iteration would otherwise make and add a whole tensor each time.
+Value AddRows(const Value& sum, const Step& step, const Value& dy) {
+  const Value& indices = step.spec.inputs[1];
+  const int64_t count = ElementCount(indices.dims());
+  return Call("TensorScatterAdd",
+              {sum, Reshape(indices, {count, 1}),
+               Reshape(dy, Joined({count}, Part(step.outputs[0].dims(), indices.rank())))});
+}
+
 }  // namespace
 
 Values Backpropagate(absl::Span<const Step> steps, const Values& targets, const Values& seeds,
@@ -75,6 +96,11 @@ Values Backpropagate(absl::Span<const Step> steps, const Values& targets, const 
     const auto rule = [&] {
       Values dys(outputs.size());
       std::ranges::transform(outputs, dys.begin(), total);
+      if (const auto sum = sums.find((*step)->spec.inputs[0]);
+          sum != sums.end() && GathersRows(**step)) {
+        sum->second = AddRows(sum->second, **step, dys[0]);
+        return;
+      }
       const Values gradients = Differentiate(**step, std::move(dys));
       for (size_t i = 0; i < gradients.size(); ++i) add((*step)->spec.inputs[i], gradients[i]);
     };

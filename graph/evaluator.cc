@@ -94,36 +94,42 @@ Results Evaluate(const Graph& primitives, Tensors arguments) {
                            arguments.size());
   }
   const std::vector<Node*>& nodes = primitives.nodes();
-  std::vector<std::vector<Tensor>> outputs(nodes.size());
+  struct Slot {
+    Tensors outputs;
+    std::vector<Tensor> storage;  // Freed after the last reader. Empty for a parameter.
+    size_t readers = 0;
+  };
+  absl::InlinedVector<Slot, 8> slots(nodes.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Value& parameter = primitives.parameters[i];
-    const Type found{arguments[i].dtype(), arguments[i].dims()};
-    if (found.dtype != parameter.dtype() || found.shape != parameter.shape()) {
-      return InvalidArgument("input '", parameter.name(), "' must be ", parameter.type(),
-                             ", but is ", found);
+    const Type& type = parameter.type();
+    if (arguments[i].dtype() != type.dtype || arguments[i].dims() != type.shape.dims() ||
+        !type.shape.has_rank()) {
+      return InvalidArgument("input '", parameter.name(), "' must be ", type, ", but is ",
+                             Type{arguments[i].dtype(), arguments[i].dims()});
     }
-    outputs[parameter.node()->id()] = {arguments[i]};
+    slots[parameter.node()->id()].outputs = arguments.subspan(i, 1);
   }
+  for (const Node* node : nodes) slots[node->id()].readers = node->uses().size();
+  for (const Value& result : primitives.results) ++slots[result.node()->id()].readers;
 
-  // A node's outputs are freed after their last reader.
-  std::vector<size_t> readers(nodes.size());
-  for (const Node* node : nodes) readers[node->id()] = node->uses().size();
-  for (const Value& result : primitives.results) ++readers[result.node()->id()];
-
-  std::vector<Tensor> inputs;
+  absl::InlinedVector<Tensor, 4> inputs;
   for (const Node* node : nodes) {
-    if (!outputs[node->id()].empty()) continue;
-    inputs.clear();
+    Slot& slot = slots[node->id()];
+    if (!slot.outputs.empty()) continue;
     for (const Value& input : node->inputs()) {
-      const int id = input.node()->id();
-      inputs.push_back(outputs[id][input.index()]);
-      if (--readers[id] == 0) outputs[id].clear();
+      Slot& source = slots[input.node()->id()];
+      inputs.push_back(source.outputs[input.index()]);
+      if (--source.readers == 0) source.storage.clear();
     }
-    TRACEFUSE_ASSIGN_OR_RETURN(outputs[node->id()], RunPrimitive(node->spec(), inputs));
+    TRACEFUSE_ASSIGN_OR_RETURN(slot.storage, RunPrimitive(node->spec(), inputs));
+    slot.outputs = slot.storage;
+    inputs.clear();
   }
   std::vector<Tensor> results;
+  results.reserve(primitives.results.size());
   for (const Value& result : primitives.results)
-    results.push_back(outputs[result.node()->id()][result.index()]);
+    results.push_back(slots[result.node()->id()].outputs[result.index()]);
   return results;
 }
 

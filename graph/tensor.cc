@@ -14,6 +14,8 @@ namespace tracefuse {
 namespace {
 
 constexpr size_t kAlignment = 64;
+// Up to this, the elements and their reference count take one allocation.
+constexpr size_t kMaxSmallBytes = 512;
 constexpr int64_t kPrintedElements = 8;
 
 template <typename T>
@@ -49,6 +51,11 @@ To ElementAs(const Tensor& tensor, int64_t index) {
 // calloc leaves fresh pages untouched, so a tensor that is about to be filled is written once.
 std::shared_ptr<void> AllocateZeros(size_t bytes) {
   size_t space = bytes + kAlignment;
+  if (bytes <= kMaxSmallBytes) {
+    std::shared_ptr<std::byte[]> owner = std::make_shared_for_overwrite<std::byte[]>(space);
+    void* start = owner.get();
+    return {std::move(owner), std::memset(std::align(kAlignment, bytes, start, space), 0, bytes)};
+  }
   void* start = std::calloc(space, 1);
   if (start == nullptr) return nullptr;
   const std::shared_ptr<void> owner(start, &std::free);
@@ -85,7 +92,7 @@ Tensor::Tensor(DType dtype, Dims dims) {
 }
 
 absl::StatusOr<Tensor> Tensor::Allocate(DType dtype, Dims dims) {
-  if (!Shape(dims).is_static()) {
+  if (std::ranges::any_of(dims, [](int64_t dim) { return dim < 0; })) {
     return InvalidArgument("a tensor cannot have the negative dims ", ToString(dims));
   }
   const int64_t count = ElementCount(dims);

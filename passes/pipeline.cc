@@ -15,6 +15,7 @@
 #include "passes/merge_common.h"
 #include "passes/merge_products.h"
 #include "passes/prune.h"
+#include "passes/registry.h"
 #include "passes/simplify_algebra.h"
 #include "passes/simplify_primitives.h"
 #include "passes/specialize.h"
@@ -23,33 +24,6 @@
 
 namespace tracefuse {
 namespace {
-
-constexpr PassInfo kPasses[] = {
-    {"prune", "Keep what the outputs need", false},
-    {"convert-arrays", "Turn TensorFlow 1's tensor arrays into lists", false},
-    {"functionalize", "Turn Switch, Merge, Enter and Exit into If and While", false},
-    {"inline-calls", "Replace calls by their functions' nodes", false},
-    {"trim-control-flow", "Drop the unread results of loops and branches", true},
-    {"resolve-state", "Make variables constants, and what changes explicit", false},
-    {"specialize", "Infer shapes from the inputs', and fold constants", false},
-    {"densify-lists", "Store lists of known shape as plain tensors", true},
-    {"simplify-algebra", "Remove ops that change nothing", true},
-    {"dilate-convolutions", "Turn SpaceToBatchND round a convolution into dilation", true},
-    {"fold-padding", "Fold zero padding into convolutions", true},
-    {"fold-batch-norm", "Fold constant scales and shifts into weights", true},
-    {"merge-common", "Compute equal nodes once", true},
-    {"cluster", "Divide the graph between the compiler and the host", false},
-    {"lower", "Decompose ops into primitives", false},
-    {"simplify-primitives", "Fold constants, join moves, hoist loop invariants", true},
-    {"hoist-products", "Multiply a recurrent loop's inputs before the loop", true},
-    {"merge-primitives", "Compute equal primitives once", true},
-    {"merge-products", "Join products that share their left operand", true},
-};
-
-const PassInfo* FindPass(absl::string_view name) {
-  const auto* pass = std::ranges::find(kPasses, name, &PassInfo::name);
-  return pass == std::end(kPasses) ? nullptr : pass;
-}
 
 // Carries a graph, or the first error, from pass to pass.
 class Passes {
@@ -62,14 +36,21 @@ class Passes {
     const auto start = std::chrono::steady_clock::now();
     graph_ = pass(*graph_);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    const PassInfo* info = FindPass(name);
+    if (info == nullptr) return;  // Another thread has unregistered it.
     if (graph_.ok() && options_.verify) {
       Check(VerifyStructure);
-      if (GivesTypes(*FindPass(name))) Check(VerifyTypes);
+      if (GivesTypes(*info)) Check(VerifyTypes);
       if (!graph_.ok())
         graph_ = WithContext(graph_.status(), "the pass '", name, "' left a faulty graph");
     }
-    if (graph_.ok() && options_.observer)
-      options_.observer(*FindPass(name), *graph_, elapsed.count());
+    if (graph_.ok() && options_.observer) options_.observer(*info, *graph_, elapsed.count());
+  }
+
+  void Run(Phase phase) {
+    if (!options_.custom_passes) return;
+    for (const CustomPass& pass : CustomPassesOf(phase))
+      Run(pass.name.c_str(), [&](const GraphPtr& graph) { return RunCustomPass(pass, graph); });
   }
 
   void Check(absl::Status (*check)(const Graph&)) {
@@ -86,17 +67,13 @@ class Passes {
 
 }  // namespace
 
-absl::Span<const PassInfo> AllPasses() { return kPasses; }
-
-bool GivesTypes(const PassInfo& pass) { return &pass >= FindPass("specialize"); }
-
 absl::Status CheckOptions(const PipelineOptions& options) {
   for (const std::string& name : options.disabled_passes) {
     const PassInfo* pass = FindPass(name);
     if (pass != nullptr && pass->is_optional) continue;
     if (pass != nullptr) return InvalidArgument("the pass '", name, "' cannot be disabled");
     std::vector<absl::string_view> names;
-    for (const PassInfo& each : kPasses) names.emplace_back(each.name);
+    for (const PassInfo& each : AllPasses()) names.emplace_back(each.name);
     return InvalidArgument("there is no pass '", name, "'", DidYouMean(name, names));
   }
   return absl::OkStatus();
@@ -131,6 +108,7 @@ GraphOr Optimize(const GraphPtr& graph, absl::Span<const Argument> arguments,
   passes.Run("specialize", [&](const GraphPtr& g) {
     return Specialize(*g, arguments, options.constant_folding);
   });
+  passes.Run(Phase::kSpecialized);
   passes.Run("densify-lists", DensifyLists);
   passes.Run("simplify-algebra", SimplifyAlgebra);
   // A batch norm meets its convolution only once BatchToSpaceND is out of the way.
@@ -139,6 +117,7 @@ GraphOr Optimize(const GraphPtr& graph, absl::Span<const Argument> arguments,
   // Before merging, which would give a convolution a second reader.
   passes.Run("fold-batch-norm", FoldBatchNorm);
   passes.Run("merge-common", MergeCommonNodes);
+  passes.Run(Phase::kOptimized);
   return passes.result();
 }
 
@@ -156,6 +135,7 @@ GraphOr ToPrimitives(const GraphPtr& graph, const PipelineOptions& options) {
   passes.Run("hoist-products", HoistProducts);
   passes.Run("merge-primitives", MergeCommonNodes);
   passes.Run("merge-products", MergeProducts);
+  passes.Run(Phase::kLowered);
   return passes.result();
 }
 

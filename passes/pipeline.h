@@ -31,6 +31,8 @@ struct PipelineOptions {
   bool keep_random_ops = false;
   // Whether to check the graph after each pass, for a fault of our own.
   bool verify = false;
+  // Whether the passes of passes/custom_passes.h run.
+  bool custom_passes = true;
   // Sees the graph after each pass that runs.
   std::function<void(const PassInfo& pass, const GraphPtr& graph, double seconds)> observer;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/autodiff.h"
 #include "graph/liveness.h"
 
 namespace tracefuse {
@@ -94,6 +95,9 @@ void Rewriter::Adopt(NodeSpec& spec) {
 
 Values Rewriter::Emit(NodeSpec spec) {
   Adopt(spec);
+  for (Value& input : spec.inputs) {
+    if (input.handle() != nullptr) input = Capture(input);  // A custom pass may use eager values.
+  }
   return status().ok() && Infer(spec) ? Append(std::move(spec)) : Failed(spec);
 }
 
@@ -145,6 +149,8 @@ NodeSpec WhileSpec(const Node& like, Values operands, GraphPtr cond, GraphPtr bo
   spec.attrs = {{"T", DTypesOf(spec.inputs)},
                 {"cond", FunctionAttr{"cond", std::move(cond)}},
                 {"body", FunctionAttr{"body", std::move(body)}}};
+  if (const Attr* limit = like.attrs().Find(kMaxIterationsAttr))
+    spec.attrs.Set(kMaxIterationsAttr, *limit);
   return spec;
 }
 

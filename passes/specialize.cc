@@ -21,11 +21,11 @@ constexpr size_t kMaxUnrolledNodes = 50'000;
 // Nodes visited in all. A loop's body is visited until its types settle, so nesting multiplies.
 constexpr int64_t kMaxVisits = 4 * kMaxNodes;
 
-bool PassesInputOn(const Node& node) {
+bool PassesInputOn(const Node& node, bool keeps_gradients) {
   static const auto* const kOps = new absl::flat_hash_set<absl::string_view>{
-      "Identity",     "RefIdentity",     "Snapshot",
-      "StopGradient", "PreventGradient", "PlaceholderWithDefault"};
-  return kOps->contains(node.op());
+      "Identity", "RefIdentity", "Snapshot", "PlaceholderWithDefault"};
+  return kOps->contains(node.op()) ||
+         (!keeps_gradients && (node.op() == "StopGradient" || node.op() == "PreventGradient"));
 }
 
 // By node id: whether a shape, a branch taken or a trip count may depend on the node's value.
@@ -78,6 +78,7 @@ bool IsFixed(const Type& type) {
 
 struct Context {
   bool fold_all = true;
+  bool keeps_gradients = false;
   int64_t visits = 0;
 };
 
@@ -110,7 +111,7 @@ class Specializer : public Rewriter {
     }
     const std::vector<bool> decides = ShapeDeciders(old, is_nested);
     return Walk(old, arguments, [&](const Node& node, const Values& inputs) -> Values {
-      if (PassesInputOn(node)) return inputs;
+      if (PassesInputOn(node, context_.keeps_gradients)) return inputs;
       if (IsWhile(node)) return Loop(node, inputs);
       if (IsIf(node) || IsCase(node)) return Branch(node, inputs);
       if (node.op() == "TensorListPopBack" && inputs[0].node()->op() == "TensorListPushBack") {
@@ -332,6 +333,12 @@ class Specializer : public Rewriter {
 
 GraphOr Specialize(const Graph& graph, absl::Span<const Argument> arguments, bool fold_all) {
   Context context{fold_all};
+  Specializer specializer(context);
+  return specializer.Finish(specializer.Enter(graph, arguments, false));
+}
+
+GraphOr SpecializeForGradients(const Graph& graph, absl::Span<const Argument> arguments) {
+  Context context{.fold_all = false, .keeps_gradients = true};
   Specializer specializer(context);
   return specializer.Finish(specializer.Enter(graph, arguments, false));
 }

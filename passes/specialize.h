@@ -13,4 +13,7 @@ namespace tracefuse {
 // if its trip count is constant. Without `fold_all`, only what a shape may depend on is folded.
 GraphOr Specialize(const Graph& graph, absl::Span<const Argument> arguments, bool fold_all);
 
+// The same without `fold_all`, keeping the nodes that stop a gradient.
+GraphOr SpecializeForGradients(const Graph& graph, absl::Span<const Argument> arguments);
+
 }  // namespace tracefuse

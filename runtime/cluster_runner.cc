@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/status.h"
+#include "runtime/buffers.h"
 #include "runtime/reference_compiler.h"
 #include "runtime/work.h"
 
@@ -95,9 +96,8 @@ absl::StatusOr<std::shared_ptr<Executable>> ClusterRunner::Prepare() {
   std::vector<Argument> arguments;
   for (const Value& parameter : body_->parameters)
     arguments.push_back({{parameter.dtype(), parameter.shape()}});
-  TRACEFUSE_ASSIGN_OR_RETURN(const std::shared_ptr<Compiled> compiled,
-                             Specialize(arguments, kind_));
-  return std::shared_ptr<Executable>(compiled, compiled->executable.get());
+  TRACEFUSE_ASSIGN_OR_RETURN(prepared_, Specialize(arguments, kind_));
+  return std::shared_ptr<Executable>(prepared_, prepared_->executable.get());
 }
 
 TensorsOr ClusterRunner::Run(absl::Span<const Tensor> inputs, Timeline* timeline) {
@@ -106,7 +106,9 @@ TensorsOr ClusterRunner::Run(absl::Span<const Tensor> inputs, Timeline* timeline
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Value& parameter = body_->parameters[i];
     // Compiled code trusts these, so a shape rule's mistake must not reach it.
-    if (inputs[i].dtype() != parameter.dtype() || !Refine(parameter.shape(), inputs[i].dims())) {
+    const Type& type = parameter.type();
+    const bool is_exact = type.shape.has_rank() && type.shape.dims() == inputs[i].dims();
+    if (inputs[i].dtype() != type.dtype || !(is_exact || Refine(type.shape, inputs[i].dims()))) {
       return InvalidArgument("'", parameter.name(), "' must be ", parameter.type(), ", but is ",
                              Type{inputs[i].dtype(), inputs[i].dims()});
     }
@@ -114,6 +116,7 @@ TensorsOr ClusterRunner::Run(absl::Span<const Tensor> inputs, Timeline* timeline
     rows_agree = rows_agree && rows.value_or(inputs[i].dims()[0]) == inputs[i].dims()[0];
     rows = inputs[i].dims()[0];
   }
+  if (prepared_ != nullptr) return Launch(prepared_, inputs, timeline);
   if (kind_ != ClusterKind::kRows) return RunWhole(inputs, kind_, timeline);
   if (!rows_agree || rows.value_or(0) == 0)
     return RunWhole(inputs, ClusterKind::kDynamic, timeline);
@@ -123,11 +126,9 @@ TensorsOr ClusterRunner::Run(absl::Span<const Tensor> inputs, Timeline* timeline
 TensorsOr ClusterRunner::RunWhole(absl::Span<const Tensor> inputs, ClusterKind as,
                                   Timeline* timeline) {
   std::vector<Argument> arguments;
-  std::vector<const void*> input_buffers;
   for (const Tensor& input : inputs) {
     const Type& known = body_->parameters[arguments.size()].type();
     arguments.push_back({{input.dtype(), input.dims(), known.elements}});
-    input_buffers.push_back(input.data());
   }
   for (int64_t position : by_value_) {
     // The cache outlives the call, and the caller may reuse its buffer.
@@ -136,12 +137,19 @@ TensorsOr ClusterRunner::RunWhole(absl::Span<const Tensor> inputs, ClusterKind a
     std::copy_n(inputs[position].data(), copy.bytes(), copy.mutable_data());
   }
   TRACEFUSE_ASSIGN_OR_RETURN(const std::shared_ptr<Compiled> compiled, Specialize(arguments, as));
+  return Launch(compiled, inputs, timeline);
+}
 
+TensorsOr ClusterRunner::Launch(const std::shared_ptr<Compiled>& compiled,
+                                absl::Span<const Tensor> inputs, Timeline* timeline) {
+  absl::InlinedVector<const void*, 16> input_buffers;
+  for (const Tensor& input : inputs) input_buffers.push_back(input.data());
   std::vector<Tensor> results;
-  std::vector<void*> output_buffers;
+  results.reserve(compiled->results.size());
+  absl::InlinedVector<void*, 16> output_buffers;
   for (const Type& type : compiled->results) {
     TRACEFUSE_ASSIGN_OR_RETURN(results.emplace_back(),
-                               Tensor::Allocate(type.dtype, type.shape.dims()));
+                               AllocateResult(type.dtype, type.shape.dims()));
     output_buffers.push_back(results.back().mutable_data());
   }
   std::vector<KernelLaunch> launches;

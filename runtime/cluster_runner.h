@@ -44,7 +44,7 @@ class ClusterRunner {
   ClusterRunner(const Node& cluster, const Backend& backend, bool is_alone);
 
   ClusterKind kind() const { return kind_; }
-  // For a cluster whose inputs' shapes are all known.
+  // For a cluster whose inputs' shapes are all known. It must come before any Run.
   absl::StatusOr<std::shared_ptr<Executable>> Prepare();
   TensorsOr Run(absl::Span<const Tensor> inputs, Timeline* timeline);
 
@@ -57,6 +57,8 @@ class ClusterRunner {
   absl::StatusOr<std::shared_ptr<Compiled>> Specialize(absl::Span<const Argument> arguments,
                                                        ClusterKind as);
   TensorsOr RunWhole(absl::Span<const Tensor> inputs, ClusterKind as, Timeline* timeline);
+  TensorsOr Launch(const std::shared_ptr<Compiled>& compiled, absl::Span<const Tensor> inputs,
+                   Timeline* timeline);
   TensorsOr RunInBatches(absl::Span<const Tensor> inputs, int64_t rows, Timeline* timeline);
 
   GraphPtr body_;
@@ -66,6 +68,7 @@ class ClusterRunner {
   Dims by_value_;
   std::shared_ptr<KernelInfo> evaluated_;
   SpecializationCache<Compiled> cache_;
+  std::shared_ptr<Compiled> prepared_;
 };
 
 }  // namespace tracefuse

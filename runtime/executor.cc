@@ -42,6 +42,11 @@ Executor::Executor(GraphPtr clustered, Backend backend)
 
 absl::StatusOr<std::shared_ptr<Executor>> Executor::Create(GraphPtr clustered, Backend backend) {
   const std::shared_ptr<Executor> executor(new Executor(std::move(clustered), std::move(backend)));
+  for (const auto& [node, info] : executor->host_kernels_) {
+    if (!node->def()->host_kernel) continue;
+    TRACEFUSE_ASSIGN_OR_RETURN(BoundKernel kernel, CreateKernel(node->spec()));
+    if (kernel) executor->custom_kernels_[node] = std::move(kernel);
+  }
   for (const Node* node : executor->graph_->nodes()) {
     if (!IsCluster(*node) || executor->clusters_[node]->kind() != ClusterKind::kStatic) continue;
     TRACEFUSE_ASSIGN_OR_RETURN(executor->executables_.emplace_back(),
@@ -55,6 +60,7 @@ TensorsOr Executor::Run(absl::Span<const Tensor> arguments, Timeline* timeline) 
     return InvalidArgument("the graph takes ", graph_->parameters.size(), " inputs, but gets ",
                            arguments.size());
   }
+  if (is_whole_) return clusters_.begin()->second->Run(arguments, timeline);
   return RunGraph(*graph_, arguments, timeline);
 }
 
@@ -109,7 +115,9 @@ TensorsOr Executor::RunNode(const Node& node, std::vector<Tensor> inputs, Timeli
     }
   }
   const int64_t start = timeline != nullptr ? timeline->Now() : 0;
-  TensorsOr outputs = EvaluateOp(node.spec(), inputs);
+  const auto custom = custom_kernels_.find(&node);
+  TensorsOr outputs =
+      custom != custom_kernels_.end() ? custom->second(inputs) : EvaluateOp(node.spec(), inputs);
   if (timeline != nullptr)
     timeline->events.push_back({host_kernels_.at(&node), start, timeline->Now()});
   return outputs;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/cluster_runner.h"
+#include "runtime/kernels.h"
 
 namespace tracefuse {
 
@@ -34,6 +35,7 @@ class Executor {
   bool is_whole_ = false;
   std::unordered_map<const Node*, std::unique_ptr<ClusterRunner>> clusters_;
   std::unordered_map<const Node*, std::shared_ptr<const KernelInfo>> host_kernels_;
+  std::unordered_map<const Node*, BoundKernel> custom_kernels_;
   std::vector<std::shared_ptr<Executable>> executables_;
 };
 

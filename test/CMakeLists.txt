@@ -35,7 +35,8 @@ foreach(test layers_test aot_test)
     TRACEFUSE_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 endforeach()
 
-tracefuse_test(tracing tracefuse_tracing)
+tracefuse_test(tracing tracefuse::tracefuse)
+target_sources(tracing_test PRIVATE graph/op_table.cc)
 
 tracefuse_test(graph tracefuse_graph)
 tracefuse_test(op_kernels tracefuse_codegen)

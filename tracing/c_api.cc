@@ -190,7 +190,6 @@ void tracefuse_save(const tracefuse_function* function, tracefuse_value* const* 
     TRACEFUSE_ASSIGN_OR_RETURN(const Values values, Unwrap(arguments, count));
     std::vector<Type> types;
     for (const Value& value : values) types.push_back(value.type());
-    TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, function->function.Trace(types));
-    return SaveGraph(*graph, path);
+    return function->function.Trace(types)->Save(path);
   });
 }

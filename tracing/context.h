@@ -2,18 +2,47 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <optional>
 #include <vector>
 
-#include "graph/autodiff.h"
+#include "graph/builder.h"
 
 namespace tracefuse {
 
 class GradientTape;
 
+// Whatever is in `internal` serves the library itself, and may change.
+namespace internal {
+
+// The parallel device that a context computes on, or traces for.
+struct Replicas {
+  uint64_t device = 0;  // 0 for none.
+  int count = 1;
+  Value ids;
+};
+
+// Where one replica's share of some work runs.
+struct Site {
+  absl::string_view device;              // Empty for the one that the work's own options name.
+  std::optional<int64_t> random_stream;  // Nothing for the process's next.
+};
+
+// What besides its inputs the results of some work depend on.
+enum class Reach : uint8_t { kInputs, kRandomState, kOtherReplicas };
+
+using Work =
+    absl::FunctionRef<absl::StatusOr<std::vector<Tensor>>(const Site&, absl::Span<const Tensor>)>;
+
+// Makes op functions run eagerly on a thread that has no context.
+bool EnableEagerByDefault();
+
+}  // namespace internal
+
 // A context is current on the thread that made it, for as long as it lives.
 class Context : public Builder {
  public:
+  ~Context() override;
+
   // The innermost context, or this thread's own eager one. Null inside a plain Builder.
   static Context* Current();
 
@@ -25,12 +54,19 @@ class Context : public Builder {
   // context is sound again afterwards.
   virtual Values Settle(Values values) { return values; }
 
+  const internal::Replicas& replicas() const { return replicas_; }
+
  protected:
-  Context() { RecordLocations(); }
+  Context();
   virtual Values Execute(NodeSpec spec) = 0;
+  bool IsWatched(const Value& value) const;
+
+  internal::Replicas replicas_;
 
  private:
   friend class GradientTape;
+  friend class TracingContext;
+  Context* enclosing_;
   std::vector<GradientTape*> tapes_;
 };
 
@@ -43,40 +79,25 @@ class EagerContext : public Context {
   explicit EagerContext(Timing timing = Timing::kSynchronous);
   ~EagerContext() override;
 
-  bool is_eager() const override { return true; }
-  Values Settle(Values values) override;
+  bool is_eager() const final { return true; }
+  Values Settle(Values values) final;
+
+  // Internal: runs `work` on the elements of `inputs`, wherever this context computes.
+  virtual absl::StatusOr<Values> Compute(absl::Span<const Value> inputs, internal::Reach reach,
+                                         internal::Work work);
 
  private:
-  struct Worker;
-  Values Execute(NodeSpec spec) override;
-  Values Failures(const NodeSpec& spec);
+  class Worker;
+  Values Execute(NodeSpec spec) final;
 
   std::unique_ptr<Worker> worker_;
-};
-
-// Records each op as a node. Its values keep the graph alive, and no other trace takes them.
-class TracingContext : public Context {
- public:
-  TracingContext();
-
-  bool is_eager() const override { return false; }
-  // A parameter of the traced function. Its shape may be partly unknown.
-  Value Argument(Type type, std::string name = "");
-
- private:
-  Values Execute(NodeSpec spec) override;
-
-  GraphPtr owner_;
 };
 
 // An eager value, whatever the context.
 Value ToValue(absl::StatusOr<Tensor> tensor);
 // Waits for an eager value, and gives its elements or the error that it carries.
 absl::StatusOr<Tensor> Read(const Value& value);
-
-namespace internal {
-// Makes op functions run eagerly on a thread that has no context.
-bool EnableEagerByDefault();
-}  // namespace internal
+// False while an asynchronous op is still to compute it.
+bool IsReady(const Value& value);
 
 }  // namespace tracefuse

@@ -1,123 +1,118 @@
 #include "tracing/function.h"
 
-#include <algorithm>
-
-#include "absl/strings/str_cat.h"
-#include "tracing/compiled.h"
+#include "graph/autodiff.h"
+#include "runtime/cache.h"
+#include "tracing/handles.h"
 #include "tracing/tape.h"
-#include "tracing/variable.h"
+#include "tracing/traced_parts.h"
+#include "tracing/tracing_context.h"
 
 namespace tracefuse {
 namespace {
 
-Values Settled(Values values) {
-  Context* context = Context::Current();
-  return context != nullptr ? context->Settle(std::move(values)) : values;
-}
+using TraceCache = SpecializationCache<const TracedFunction>;
 
-// One trace. The variables that it reads follow its arguments, and those it writes its results.
-struct Compiled {
-  std::unique_ptr<Callable> callable;
-  std::vector<std::shared_ptr<Value>> read;
-  std::vector<std::shared_ptr<Value>> written;
-};
-using Cache = SpecializationCache<Compiled>;
+Values CallCompiled(const Function& function, TraceCache& cache, const EagerContext& context,
+                    const Values& arguments) {
+  absl::InlinedVector<Argument, 4> signature;
+  for (const Value& argument : arguments)
+    signature.push_back({{argument.dtype(), argument.shape()}});
+  // A trace with collectives is for one parallel device.
+  if (const uint64_t device = context.replicas().device; device != 0)
+    signature.push_back({{.shape = Dims{static_cast<int64_t>(device)}}});
 
-Cache::Result Compile(const Function& function, const JitOptions& options,
-                      absl::Span<const Argument> signature) {
-  const auto compiled = std::make_shared<Compiled>();
-  const Function pure = [&](const Values& arguments) {
-    internal::VariableLifter lifter(dynamic_cast<TracingContext&>(Builder::Current()));
-    Values results = function.Call(arguments);
-    for (const auto& [storage, parameter, latest] : lifter.variables) {
-      compiled->read.push_back(storage);
-      if (latest == parameter) continue;
-      compiled->written.push_back(storage);
-      results.push_back(latest);
-    }
-    return results;
-  };
-  std::vector<Type> types;
-  for (const Argument& argument : signature) types.push_back(argument.type);
-  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, pure.Trace(types));
-  TRACEFUSE_ASSIGN_OR_RETURN(compiled->callable,
-                             MakeCallable(*graph, {.constant_folding = options.constant_folding,
-                                                   .min_cluster_size = options.min_cluster_size}));
-  return compiled;
-}
-
-TensorsOr RunJit(const Function& function, const JitOptions& options, Cache& cache,
-                 const Values& arguments) {
-  std::vector<Tensor> inputs;
-  std::vector<Argument> signature;
-  for (const Value& argument : arguments) {
-    TRACEFUSE_ASSIGN_OR_RETURN(inputs.emplace_back(), Read(argument));
-    signature.push_back(Argument::ShapeOf(inputs.back()));
-  }
-  TRACEFUSE_ASSIGN_OR_RETURN(const auto compiled, cache.GetOrMake(signature, [&] {
-    return Compile(function, options, signature);
-  }));
-  for (const std::shared_ptr<Value>& variable : compiled->read) {
-    TRACEFUSE_ASSIGN_OR_RETURN(inputs.emplace_back(), Read(*variable));
-  }
-  TRACEFUSE_ASSIGN_OR_RETURN(std::vector<Tensor> results, compiled->callable->Call(inputs));
-  for (size_t i = compiled->written.size(); i-- > 0; results.pop_back())
-    *compiled->written[i] = ToValue(results.back());
-  return results;
+  TracedFunctionPtr failed;  // It is not kept, but knows how many results there would have been.
+  const TraceCache::Result traced = cache.GetOrMake(signature, [&]() -> TraceCache::Result {
+    TracedFunctionPtr made = function.Trace(internal::TypesOf(arguments));
+    if (made->status().ok()) return made;
+    failed = std::move(made);
+    return failed->status();
+  });
+  return (traced.ok() ? *traced : failed)->Call(arguments);
 }
 
 }  // namespace
 
+struct Function::Settings {
+  std::vector<std::string> input_names;
+  std::vector<std::string> output_names;
+  std::optional<JitOptions> options;
+};
+
+Function::Function(TracedFunctionPtr traced)
+    : body_([traced](const Values& arguments) { return traced->Call(arguments); }),
+      settings_(std::make_shared<Settings>(traced->input_names(), traced->output_names(),
+                                           traced->parts().options)) {}
+
+const Function::Settings& Function::settings() const {
+  static const auto* const kNone = new Settings;
+  return settings_ != nullptr ? *settings_ : *kNone;
+}
+
+const std::vector<std::string>& Function::input_names() const { return settings().input_names; }
+const std::vector<std::string>& Function::output_names() const { return settings().output_names; }
+JitOptions Function::options() const {
+  const std::optional<JitOptions>& own = settings().options;
+  return own ? *own : DefaultJitOptions();
+}
+
+Function Function::Named(std::vector<std::string> inputs, std::vector<std::string> outputs) const {
+  Function named = *this;
+  named.settings_ =
+      std::make_shared<Settings>(std::move(inputs), std::move(outputs), settings().options);
+  return named;
+}
+
+Function Function::WithOptions(JitOptions options) const {
+  Function changed = *this;
+  changed.settings_ = std::make_shared<Settings>(input_names(), output_names(), std::move(options));
+  return changed;
+}
+
 Values Function::WrongArity(size_t takes, size_t gets) {
-  return Settled({Fail("the function takes ", takes, " arguments, but gets ", gets)});
+  return internal::Failures(
+      1, InvalidArgument("the function takes ", takes, " arguments, but gets ", gets));
 }
 
-absl::StatusOr<GraphPtr> Function::Trace(const std::vector<Type>& types) const {
-  TracingContext context;
+TracedFunctionPtr Function::Trace(const std::vector<Type>& types) const {
+  Context::Current();  // A thread's own eager context must come before the trace.
+  const absl::StatusOr<std::unique_ptr<TracingContext>> context = MakeTracingContext();
+  if (!context.ok()) return internal::FailedFunction(context.status());
+  const std::vector<std::string>& names = input_names();
   Values arguments;
-  for (const Type& type : types)
-    arguments.push_back(
-        context.Argument({type.dtype, type.shape}, absl::StrCat("arg", arguments.size())));
-  Values results = Call(arguments);
-  const std::vector<Node*> effects = context.graph().effects;
-  for (size_t i = 0; i < results.size(); ++i) {
-    results[i] = context.Emit({.name = absl::StrCat("result", i),
-                               .op = "Identity",
-                               .inputs = {results[i]},
-                               .control_inputs = effects})[0];
-  }
-  if (!context.captures().empty())
-    Fail("the function reads '", context.captures()[0].name(), "' from another trace");
-  return context.Finish(results);
+  for (size_t i = 0; i < types.size(); ++i)
+    arguments.push_back((*context)->Argument(types[i], i < names.size() ? names[i] : ""));
+  return (*context)->Finalize(Call(arguments), output_names(), options());
 }
 
-Function Jit(Function function, JitOptions options) {
-  return [function = std::move(function), options,
-          cache = std::make_shared<Cache>()](const Values& arguments) {
-    const Context* context = Context::Current();
-    if (context == nullptr || !context->is_eager() || context->is_taping())
-      return function.Call(arguments);
-    const TensorsOr results = RunJit(function, options, *cache, arguments);
-    if (!results.ok()) return Values{ToValue(results.status())};
-    Values values;
-    for (const Tensor& result : *results) values.push_back(ToValue(result));
-    return values;
+Function Jit(const Function& function) {
+  const auto call = [function, cache = std::make_shared<TraceCache>()](const Values& arguments) {
+    const EagerContext* context = internal::CurrentEagerContext();
+    if (context == nullptr || context->is_taping()) return function.Call(arguments);
+    return CallCompiled(function, *cache, *context, arguments);
   };
+  return Function(call)
+      .Named(function.input_names(), function.output_names())
+      .WithOptions(function.options());
 }
 
-Function ValueAndGrad(Function function, std::vector<int> positions) {
-  return [function = std::move(function), positions = std::move(positions)](const Values& given) {
+Function Jit(const Function& function, JitOptions options) {
+  return Jit(function.WithOptions(std::move(options)));
+}
+
+Function ValueAndGrad(const Function& function, std::vector<int> positions) {
+  const auto call = [function, positions = std::move(positions)](const Values& given) {
     const auto fail = [&](const auto&... why) {
-      return Settled(Values(positions.size() + 1, Fail(why...)));
+      return internal::Failures(positions.size() + 1, InvalidArgument("Grad: ", why...));
     };
     Values arguments = given;
     Values sources;
     for (const int position : positions) {
       if (position < 0 || position >= std::ssize(given))
-        return fail("Grad: there is no argument ", position);
+        return fail("there is no argument ", position);
       const DType dtype = given[position].dtype();
       if (dtype != DType::kInvalid && !IsDifferentiable(dtype))
-        return fail("Grad: argument ", position, " is ", dtype, ", which has no gradient");
+        return fail("argument ", position, " is ", dtype, ", which has no gradient");
       // A value of its own, in case the same one is passed twice or captured.
       if (arguments[position] == given[position]) arguments[position] = Identity(given[position]);
       sources.push_back(arguments[position]);
@@ -125,24 +120,18 @@ Function ValueAndGrad(Function function, std::vector<int> positions) {
     GradientTape tape;
     for (const Value& source : sources) tape.Watch(source);
     const Values results = function.Call(arguments);
-    if (results.empty()) return fail("Grad: the function has no result");
-    Values gradients = tape.Gradient({results[0]}, sources);
-    gradients.insert(gradients.begin(), results[0]);
-    return gradients;
+    if (results.empty()) return fail("the function has no result");
+    return internal::Both({results[0]}, tape.Gradient({results[0]}, sources));
   };
+  return Function(call).Named(function.input_names());
 }
 
-Function Grad(Function function, std::vector<int> positions) {
-  return [both = ValueAndGrad(std::move(function), std::move(positions))](const Values& arguments) {
+Function Grad(const Function& function, std::vector<int> positions) {
+  const auto call = [both = ValueAndGrad(function, std::move(positions))](const Values& arguments) {
     const Values results = both.Call(arguments);
-    return Values(results.begin() + 1, results.end());
+    return internal::Some(results, 1, results.size());
   };
-}
-
-Function FromGraph(GraphPtr graph) {
-  return [graph = std::move(graph)](const Values& arguments) {
-    return Settled(Builder::Current().Inline(*graph, arguments));
-  };
+  return Function(call).Named(function.input_names());
 }
 
 }  // namespace tracefuse

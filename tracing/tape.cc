@@ -2,11 +2,57 @@
 
 #include <algorithm>
 
-#include "graph/ops/functions.h"
+#include "absl/cleanup/cleanup.h"
+#include "absl/container/flat_hash_set.h"
+#include "graph/autodiff.h"
+#include "graph/carried_gradient.h"
+#include "tracing/function.h"
+#include "tracing/handles.h"
+#include "tracing/traced_parts.h"
 
 namespace tracefuse {
+namespace {
 
-GradientTape::GradientTape(Use use) : context_(Context::Current()), use_(use) {
+using internal::Both;
+
+// A custom gradient may call its own function, as exp's would, so tracing it must end somewhere.
+constexpr int kMaxTracedCustomOrder = 4;
+
+Values TraceCustomGradient(const Values& inputs, const Values& outputs,
+                           const std::function<Values(const Values&)>& gradient) {
+  thread_local int order = 0;
+  if (order == kMaxTracedCustomOrder) {
+    Values sealed;
+    for (const Value& output : outputs) {
+      sealed.push_back(Apply("PreventGradient", {output},
+                             {{"message", Cat("custom gradients are traced to order ", order)}}));
+    }
+    return sealed;
+  }
+  ++order;
+  const absl::Cleanup restore = [] { --order; };
+  const TracedFunctionPtr rule = Function([&](const Values& dys) {
+                                   return WithZeros(gradient(dys), inputs);
+                                 }).Trace(internal::TypesOf(outputs));
+  const internal::TracedParts& parts = rule->parts();
+  absl::Status status = parts.status;
+  if (!parts.written.empty()) status.Update(InvalidArgument("it cannot assign a variable"));
+  if (!status.ok())
+    return internal::Failures(outputs.size(), WithContext(status, "the custom gradient"));
+  return CarryGradient(outputs, inputs, internal::OperandsOf(parts, {}), parts.graph);
+}
+
+}  // namespace
+
+struct GradientTape::State {
+  Use use;
+  bool is_spent = false;
+  absl::flat_hash_set<Value> watched;
+  std::vector<Step> steps;
+};
+
+GradientTape::GradientTape(Use use)
+    : context_(Context::Current()), state_(std::make_unique<State>(use)) {
   if (context_ != nullptr) context_->tapes_.push_back(this);
 }
 
@@ -14,48 +60,64 @@ GradientTape::~GradientTape() {
   if (context_ != nullptr) std::erase(context_->tapes_, this);
 }
 
+void GradientTape::Watch(const Value& value) { state_->watched.insert(value); }
+void GradientTape::Unwatch(const Value& value) { state_->watched.erase(value); }
+
+bool GradientTape::Sees(const Value& value) const {
+  return IsDifferentiable(value.dtype()) && state_->watched.contains(value);
+}
+
 void GradientTape::Record(const Step& step) {
-  if (is_spent_ ||
-      std::ranges::none_of(step.spec.inputs, [&](const Value& x) { return watched_.contains(x); }))
-    return;
-  watched_.insert(step.outputs.begin(), step.outputs.end());
-  steps_.push_back(step);
+  if (std::ranges::none_of(step.spec.inputs, [&](const Value& x) { return Sees(x); })) return;
+  state_->watched.insert(step.outputs.begin(), step.outputs.end());
+  state_->steps.push_back(step);
 }
 
 Values GradientTape::Gradient(const Values& targets, const Values& sources, const Values& seeds) {
   Builder& builder = Builder::Current();
+  if (state_->is_spent)
+    Fail("this tape has given a gradient already: make it persistent to ask again");
   if (&builder != context_) Fail("a tape only works in the context in which it was made");
-  if (is_spent_) Fail("this tape has given a gradient already: make it persistent to ask again");
-  for (const Value& target : targets) {
-    if (target.dtype() == DType::kInvalid) builder.Propagate(Read(target).status());
-  }
+  builder.Propagate(internal::FirstFailure(Both(targets, sources)));
+  if (seeds.size() > targets.size())
+    Fail("there are ", seeds.size(), " seeds for ", targets.size(), " targets");
   for (size_t i = 0; i < std::min(seeds.size(), targets.size()); ++i) {
     if (seeds[i] &&
         (seeds[i].dtype() != targets[i].dtype() || !Refine(seeds[i].shape(), targets[i].shape()))) {
       Fail("the seed ", seeds[i].type(), " does not fit its target ", targets[i].type());
     }
   }
-  Values gradients(sources.size());
-  if (builder.status().ok()) {
-    // A persistent tape goes on recording meanwhile, so this works on a copy.
-    is_spent_ = use_ == Use::kOnce;
-    const std::vector<Step> steps = is_spent_ ? std::move(steps_) : steps_;
-    gradients = Backpropagate(steps, targets, seeds, sources);
+  if (!builder.status().ok()) return internal::Failures(sources.size());
+
+  // A persistent tape goes on recording meanwhile, so this works on a copy.
+  const std::vector<Step> steps =
+      state_->use == Use::kOnce ? std::move(state_->steps) : state_->steps;
+  if (state_->use == Use::kOnce) {
+    state_->is_spent = true;
+    state_->watched.clear();
+    // So that compiled functions run compiled again.
+    std::erase(std::exchange(context_, nullptr)->tapes_, this);
   }
-  Context* current = Context::Current();
-  return current != nullptr ? current->Settle(std::move(gradients)) : gradients;
+  Values gradients = internal::Settled(Backpropagate(steps, targets, seeds, sources));
+  // An asynchronous target may fail though nothing on the way back reads it.
+  for (const Value& target : targets) {
+    if (target.handle() == nullptr || internal::ReplicatedHandle::Of(target) != nullptr) continue;
+    if (const absl::Status status = Read(target).status(); !status.ok())
+      return internal::Failures(sources.size(), status);
+  }
+  return gradients;
 }
 
 Values CustomGradient(const Values& inputs, const Values& outputs,
                       const std::function<Values(const Values&)>& gradient) {
+  EagerContext* context = internal::CurrentEagerContext();
+  if (context == nullptr) return TraceCustomGradient(inputs, outputs, gradient);
   Step step{.spec = {.op = "IdentityN", .def = FindOp("IdentityN"), .inputs = inputs}};
   for (const Value& output : outputs) step.outputs.push_back(StopGradient(output));
   step.gradient = [gradient](const OpCall&, const Values&, const Values& dys) {
     return gradient(dys);
   };
-  if (Context* context = Context::Current()) {
-    for (GradientTape* tape : GradientTape::TapesOf(*context)) tape->Record(step);
-  }
+  for (GradientTape* tape : GradientTape::TapesOf(*context)) tape->Record(step);
   return step.outputs;
 }
 

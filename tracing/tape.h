@@ -2,12 +2,13 @@
 #pragma once
 
 #include <functional>
-#include <vector>
+#include <memory>
 
-#include "absl/container/flat_hash_set.h"
 #include "tracing/context.h"
 
 namespace tracefuse {
+
+struct Step;
 
 // While it lives, it records the ops of the current context that depend on a watched value. Tapes
 // nest: an outer one records an inner one's gradient, which gives higher orders.
@@ -20,8 +21,9 @@ class GradientTape {
   GradientTape& operator=(const GradientTape&) = delete;
   ~GradientTape();
 
-  void Watch(const Value& value) { watched_.insert(value); }
-  void Unwatch(const Value& value) { watched_.erase(value); }
+  void Watch(const Value& value);
+  // Later ops on `value` are not recorded for its sake.
+  void Unwatch(const Value& value);
 
   // The gradients of the sum of `targets`, each weighted by its seed (ones by default). A source
   // that no target depends on gets zeros.
@@ -31,19 +33,19 @@ class GradientTape {
   friend class Context;
   friend Values CustomGradient(const Values&, const Values&,
                                const std::function<Values(const Values&)>&);
+  struct State;
 
+  bool Sees(const Value& value) const;
   void Record(const Step& step);
   static std::vector<GradientTape*>& TapesOf(Context& context) { return context.tapes_; }
 
   Context* context_;
-  Use use_;
-  bool is_spent_ = false;
-  absl::flat_hash_set<Value> watched_;
-  std::vector<Step> steps_;
+  std::unique_ptr<State> state_;
 };
 
-// Gives `outputs` again, but for the current tapes they depend on `inputs` only through `gradient`,
-// which maps the outputs' gradients to the inputs'.
+// Gives `outputs` again, but they depend on `inputs` only through `gradient`, which maps the
+// outputs' gradients to the inputs'. In a trace `gradient` is traced at once, and stays in the
+// graph.
 Values CustomGradient(const Values& inputs, const Values& outputs,
                       const std::function<Values(const Values& dys)>& gradient);
 

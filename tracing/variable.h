@@ -2,48 +2,52 @@
 #pragma once
 
 #include <memory>
-#include <utility>
+#include <string>
 #include <vector>
 
 #include "tracing/context.h"
 
 namespace tracefuse {
 
-// Copies share one value, whose dtype and shape are fixed. Reads and writes keep program order, and
-// a Jit function's writes take effect only if its call succeeds. For one thread at a time.
+// A resource whose dtype and shape are fixed. Copies share it. In a trace, reads and writes keep
+// program order, and the writes of a compiled call take effect only if it succeeds.
 class Variable {
  public:
-  explicit Variable(const Tensor& initial) : value_(std::make_shared<Value>(ToValue(initial))) {}
+  // The name is for saved files. Without one it is "variable_N", by its place in the file.
+  explicit Variable(const Tensor& initial, std::string name = "");
+  explicit Variable(const Value& initial, std::string name = "");
+
+  const std::string& name() const;
+  const Type& type() const;
 
   // The same Value until the next Assign, so a tape can watch it.
   Value Get() const;
-  // Works eagerly and directly inside Jit, but not in the body of traced control flow.
+  // In a trace, an error also fails that trace.
   absl::Status Assign(const Value& value) const;
 
+  // A value of dtype resource, whose type's `content` is type(). TensorFlow's ops on variables take
+  // it, such as ReadVariableOp and AssignAddVariableOp.
+  Value handle() const;
+
+  bool operator==(const Variable&) const = default;
+
  private:
-  std::shared_ptr<Value> value_;
+  friend class TracedFunction;
+  friend class TracingContext;
+  friend struct VariableAccess;
+  class State;
+
+  explicit Variable(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  // The value outside every trace.
+  Value Stored() const;
+  void Store(Value value) const;
+
+  std::shared_ptr<State> state_;
 };
 
-namespace internal {
+// Writes the values to one .npz file, keyed by the variables' names.
+absl::Status SaveVariables(const std::vector<Variable>& variables, const std::string& path);
+// Changes them all, or none.
+absl::Status RestoreVariables(const std::vector<Variable>& variables, const std::string& path);
 
-// While it lives, each variable that a trace uses becomes a further parameter of that trace.
-struct VariableLifter {
-  explicit VariableLifter(TracingContext& context);
-  VariableLifter(const VariableLifter&) = delete;
-  VariableLifter& operator=(const VariableLifter&) = delete;
-  ~VariableLifter();
-
-  struct Lifted {
-    std::shared_ptr<Value> storage;
-    Value parameter;
-    Value latest;
-  };
-  Lifted& Lift(const std::shared_ptr<Value>& storage);
-
-  TracingContext& context;
-  VariableLifter* outer;
-  std::vector<Lifted> variables;
-};
-
-}  // namespace internal
 }  // namespace tracefuse

@@ -26,9 +26,8 @@ bool CheckAndSave(const Function& function, const std::string& path) {
   const Function with_example = [&](const Values& arguments) {
     return Values{function.Call(arguments)[0], eager, w, x};
   };
-  const absl::StatusOr<GraphPtr> graph = with_example.Trace({w.type(), x.type()});
   absl::Status status = gap.status();
-  status.Update(graph.ok() ? SaveGraph(**graph, path) : graph.status());
+  status.Update(with_example.Trace(w, x)->Save(path));
   std::cout << path << ": " << status << '\n';
   return status.ok() && gap->DoubleAt(0) < 1e-5;
 }

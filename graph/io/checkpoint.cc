@@ -5,6 +5,7 @@
 #include <leveldb/iterator.h>
 #include <leveldb/options.h>
 #include <leveldb/table.h>
+#include <leveldb/table_builder.h>
 
 #include <algorithm>
 #include <bit>
@@ -37,8 +38,24 @@ class BytesAsFile : public leveldb::RandomAccessFile {
   absl::string_view bytes_;
 };
 
+class StringAsFile : public leveldb::WritableFile {
+ public:
+  explicit StringAsFile(std::string& bytes) : bytes_(bytes) {}
+
+  leveldb::Status Append(const leveldb::Slice& data) override {
+    bytes_.append(data.data(), data.size());
+    return leveldb::Status::OK();
+  }
+  leveldb::Status Close() override { return leveldb::Status::OK(); }
+  leveldb::Status Flush() override { return leveldb::Status::OK(); }
+  leveldb::Status Sync() override { return leveldb::Status::OK(); }
+
+ private:
+  std::string& bytes_;
+};
+
 // CRC-32C, rotated and offset as LevelDB and TensorFlow store it.
-uint32_t MaskedChecksum(Tensor& tensor) {
+uint32_t MaskedChecksum(Tensor tensor) {
   constexpr int64_t kChunk = 1 << 30;  // The library takes an int.
   auto* data = reinterpret_cast<unsigned char*>(tensor.mutable_data());
   uint32_t crc = ~0U;
@@ -150,6 +167,30 @@ absl::StatusOr<Tensor> Checkpoint::Read(const std::string& name, const std::stri
                            "' does not match");
   }
   return tensor;
+}
+
+CheckpointFiles SerializeCheckpoint(const std::map<std::string, Tensor>& tensors) {
+  CheckpointFiles files;
+  StringAsFile index(files.index);
+  leveldb::Options options;
+  options.compression = leveldb::kNoCompression;
+  leveldb::TableBuilder table(options, &index);
+  proto::BundleHeaderProto header;
+  header.set_num_shards(1);
+  table.Add("", header.SerializeAsString());
+  for (const auto& [name, tensor] : tensors) {
+    proto::BundleEntryProto entry;
+    entry.set_dtype(static_cast<proto::DataType>(tensor.dtype()));
+    proto::TensorShapeProto& shape = *entry.mutable_shape();
+    for (const int64_t dim : tensor.dims()) shape.add_dim()->set_size(dim);
+    entry.set_offset(std::ssize(files.shard));
+    entry.set_size(tensor.bytes());
+    entry.set_crc32c(MaskedChecksum(tensor));
+    table.Add(name, entry.SerializeAsString());
+    files.shard.append(reinterpret_cast<const char*>(tensor.data()), tensor.bytes());
+  }
+  table.Finish();  // Writing to a string does not fail.
+  return files;
 }
 
 }  // namespace tracefuse

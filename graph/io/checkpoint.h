@@ -25,4 +25,13 @@ class Checkpoint {
   std::map<std::string, std::string> entries_;  // Serialised.
 };
 
+// The two files of a checkpoint with one shard.
+struct CheckpointFiles {
+  std::string index;
+  std::string shard;
+};
+
+// The tensors must be numeric, and their names not empty.
+CheckpointFiles SerializeCheckpoint(const std::map<std::string, Tensor>& tensors);
+
 }  // namespace tracefuse

@@ -1,4 +1,5 @@
 // Inputs, constants, and the ops that pass their inputs on.
+#include "graph/carried_gradient.h"
 #include "graph/ops/shape_rules.h"
 
 namespace tracefuse {
@@ -68,7 +69,7 @@ void RegisterBasicOps(OpLibrary& ops) {
         return types;
       })
       .Lower([](Op op) { return op.inputs; })
-      .Gradient([](Op, const Values&, const Values& dys) { return dys; });
+      .Gradient(IdentityNGradient);
 }
 
 }  // namespace tracefuse

@@ -2,8 +2,10 @@
 #include <algorithm>
 
 #include "graph/autodiff.h"
+#include "graph/carried_gradient.h"
 #include "graph/liveness.h"
 #include "graph/ops/rules.h"
+#include "graph/walk.h"
 
 namespace tracefuse {
 namespace {
@@ -47,9 +49,42 @@ Values Backwards(const Graph& function, const Values& all) {
   return Filled(GraphGradient(function, arguments, {middle, all.end()}), arguments);
 }
 
-Values Loop(const Values& state, absl::FunctionRef<Values(const Values&)> cond,
+Values Loop(const Values& state, int64_t limit, absl::FunctionRef<Values(const Values&)> cond,
             absl::FunctionRef<Values(const Values&)> body) {
-  return ApplyMulti("While", state, {{"cond", Record(state, cond)}, {"body", Record(state, body)}});
+  return ApplyMulti(
+      "While", state,
+      {{"cond", Record(state, cond)}, {"body", Record(state, body)}, {kMaxIterationsAttr, limit}});
+}
+
+// The most iterations that the loop's condition allows, if one of the tests that it joins compares
+// a counter with a constant, as in exported recurrent layers.
+std::optional<int64_t> CountedIterations(const OpCall& loop, const Graph& cond, const Graph& body) {
+  const auto number = [](const Value& x) {
+    return IsInteger(x.dtype()) && x.shape() == Shape::Scalar() ? KnownInt(x) : std::nullopt;
+  };
+  std::vector<bool> must_hold(cond.nodes().size());
+  must_hold[cond.results[0].node()->id()] = true;
+  int64_t least = INT64_MAX;
+  for (auto each = cond.nodes().rbegin(); each != cond.nodes().rend(); ++each) {
+    const Node& test = **each;
+    if (!must_hold[test.id()]) continue;
+    if (test.op() == "LogicalAnd" || test.op() == "Identity") {
+      for (const Value& part : test.inputs()) must_hold[part.node()->id()] = true;
+    }
+    if (test.op() != "Less") continue;
+    const size_t state =
+        std::ranges::find(cond.parameters, SkipIdentities(test.input(0))) - cond.parameters.begin();
+    if (state == cond.parameters.size()) continue;
+    const Node& next = *SkipIdentities(body.results[state]).node();
+    const bool counts = (next.op() == "AddV2" || next.op() == "Add") &&
+                        SkipIdentities(next.input(0)) == body.parameters[state] &&
+                        number(next.input(1)).value_or(0) > 0;
+    const std::optional<int64_t> first = number(loop.inputs[state]);
+    const std::optional<int64_t> end = number(test.input(1));
+    if (counts && first && end && *first >= 0)
+      least = std::min(least, std::max(*end, *first) - *first);
+  }
+  return least < INT64_MAX ? std::optional(least) : std::nullopt;
 }
 
 }  // namespace
@@ -77,11 +112,13 @@ Values BranchGradient(const OpCall& op, const Values& ys, const Values& dys) {
 
 // Runs the loop again, keeping each iteration's state, and then the body's gradient from the end.
 Values LoopGradient(const OpCall& op, const Values& ys, const Values& dys) {
-  Require(op.attrs.Find(kMaxIterationsAttr) != nullptr,
-          "a loop only has a gradient if its iterations are bounded");
-  const int64_t limit = std::max<int64_t>(op.attrs.Int(kMaxIterationsAttr), 1);
   const Graph& cond = *op.attrs.Get<FunctionAttr>("cond").body;
   const Graph& body = *op.attrs.Get<FunctionAttr>("body").body;
+  const std::optional<int64_t> bound = op.attrs.Find(kMaxIterationsAttr) != nullptr
+                                           ? op.attrs.Int(kMaxIterationsAttr)
+                                           : CountedIterations(op, cond, body);
+  Require(bound.has_value(), "a loop only has a gradient if its iterations are bounded");
+  const int64_t limit = std::max<int64_t>(bound.value_or(0), 1);
   const int n = static_cast<int>(op.inputs.size());
   const Values seeds = Filled(dys, ys);
   const GraphPtr whole =
@@ -101,19 +138,17 @@ Values LoopGradient(const OpCall& op, const Values& ys, const Values& dys) {
   }
   const auto front = [n](const Values& s) { return Values(s.begin(), s.begin() + n); };
   const Values forward = Loop(
-      Both(Both(op.inputs, histories), {Scalar(0, DType::kInt32)}),
+      Both(Both(op.inputs, histories), {Scalar(0, DType::kInt32)}), limit,
       [&](const Values& s) { return Builder::Current().Inline(cond, front(s)); },
       [&](const Values& s) {
         Values next = Builder::Current().Inline(body, front(s));
-        for (size_t k = 0; k < kept.size(); ++k) {
-          next.push_back(Call("TensorScatterUpdate",
-                              {s[n + k], Reshape(s.back(), {1, 1}), ExpandDims(s[kept[k]], 0)}));
-        }
+        for (size_t k = 0; k < kept.size(); ++k)
+          next.push_back(FillRow(s[n + k], s.back(), s[kept[k]]));
         return Both(next, {s.back() + 1});
       });
   const Values start = Both(Both(seeds, op.inputs), {forward.begin() + n, forward.end()});
   return front(Loop(
-      start, [](const Values& s) { return Values{s.back() > 0}; },
+      start, limit, [](const Values& s) { return Values{s.back() > 0}; },
       [&](const Values& s) {
         const Value i = s.back() - 1;
         Values state(s.begin() + n, s.begin() + 2L * n);

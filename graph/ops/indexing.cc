@@ -1,6 +1,7 @@
 // Ops that take indices as data: gathers, scatters and segments.
 #include <algorithm>
 
+#include "graph/carried_gradient.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -123,9 +124,10 @@ void DefineScatters(OpLibrary& ops) {
         return Values{dy, {}, -GatherNd(dy, IndexVectors(op[1]))};
       });
   define("TensorScatterUpdate", Combiner::kReplace).Gradient([](Op op, Value, Value dy) {
-    return Values{Call("TensorScatterUpdate", {dy, op[1], ZerosLike(op[2])}),
-                  {},
-                  GatherNd(dy, IndexVectors(op[1]))};
+    const Value rest = op.attrs.Bool(kFillsZerosAttr)
+                           ? dy
+                           : Call("TensorScatterUpdate", {dy, op[1], ZerosLike(op[2])});
+    return Values{rest, {}, GatherNd(dy, IndexVectors(op[1]))};
   });
   for (const auto& [name, combiner] :
        {std::pair("TensorScatterMax", Combiner::kMax), {"TensorScatterMin", Combiner::kMin}}) {

@@ -1,21 +1,13 @@
 // The same function bodies in the eager, asynchronous and tracing contexts.
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
+#include <atomic>
 #include <cmath>
+#include <set>
 
-#include "tracing/tracefuse.h"
+#include "test/graph/op_table.h"
+#include "test/tracing/values.h"
 
-namespace tracefuse {
+namespace tracefuse::testing {
 namespace {
-
-using ::testing::DoubleNear;
-using ::testing::HasSubstr;
-using ::testing::Pointwise;
-using Numbers = std::vector<double>;
-
-Tensor Vector(const Numbers& numbers) { return Tensor::Of({std::ssize(numbers)}, numbers); }
-std::string ErrorOf(const Value& value) { return std::string(Read(value).status().message()); }
 
 enum class Way { kEager, kAsynchronous, kTraced };
 
@@ -24,13 +16,6 @@ class EveryContext : public ::testing::TestWithParam<Way> {
   template <typename... Arguments>
   Value Run(const Function& function, const Arguments&... arguments) {
     return (GetParam() == Way::kTraced ? Jit(function) : function)(arguments...);
-  }
-  static void Expect(const Value& value, const Numbers& expected) {
-    const absl::StatusOr<Tensor> tensor = Read(value);
-    ASSERT_EQ(tensor.status(), absl::OkStatus());
-    Numbers found;
-    for (int64_t i = 0; i < tensor->size(); ++i) found.push_back(tensor->DoubleAt(i));
-    EXPECT_THAT(found, Pointwise(DoubleNear(1e-9), expected));
   }
 
  private:
@@ -134,6 +119,216 @@ TEST_P(EveryContext, VariablesKeepProgramOrderAndSurviveAFailedCall) {
   Expect(total.Get(), {31});
 }
 
+TEST_P(EveryContext, VariablesChangeInsideLoopsAndBranches) {
+  const Variable total(Tensor::Scalar(1.0));
+  const Variable scale(Tensor::Scalar(10.0));
+  const Function add_positive = [&](const Value& xs) {
+    const auto step = [&](const Value& x) {
+      Cond(x > 0, [&] { EXPECT_TRUE(total.Assign(total.Get() + x * scale.Get()).ok()); }, [] {});
+      return total.Get();
+    };
+    return Scan(step, {}, {xs});
+  };
+  Expect(Run(add_positive, Vector({1, -5, 2})), {11, 11, 31});
+  Expect(total.Get(), {31});
+}
+
+TEST_P(EveryContext, AResourceHandleCarriesItsTypeAndTakesTensorFlowsOps) {
+  const Variable v(Vector({1, 2}));
+  EXPECT_EQ(Cat(v.handle().dtype(), " ", *v.handle().type().content), "resource float64[2]");
+  const Function add = [&](const Value& x) {
+    ApplyMulti("AssignAddVariableOp", {v.handle(), x});
+    return Apply("ReadVariableOp", {v.handle()});
+  };
+  Expect(Run(add, Vector({10, 20})), {11, 22});
+  const Function wrong = [&](const Value& x) {
+    return ApplyMulti("AssignVariableOp", {v.handle(), x});
+  };
+  EXPECT_THAT(ErrorOf(Run(wrong, Vector({1}))), HasSubstr("float64[2] cannot take float64[1]"));
+}
+
+TEST_P(EveryContext, ACustomGradientSurvivesLoopsVmapAndTracing) {
+  const Function scaled = [](const Value& x) {
+    return CustomGradient({x}, {x + 1}, [x](const Values& dy) { return Values{dy[0] * x * x}; });
+  };
+  const Function looped = [&](const Value& xs) { return Scan(scaled, {}, {xs}); };
+  const Function traced = scaled.Trace(Vector({0, 0}));
+  for (const Function& function : {looped, Vmap(scaled), traced})
+    Expect(Run(Grad(function), Vector({3, 4})), {9, 16});
+  Expect(Run(Grad(Grad(scaled)), Vector({3, 4})), {6, 8});
+}
+
+TEST_P(EveryContext, ScanHasASecondDerivativeAndTakesNoRows) {
+  const Function power = [](const Value& x) {
+    return Scan([&](const Value& y) { return y * x; }, {x}, {}, 3);
+  };
+  Expect(Run(Grad(Grad(power)), Tensor::Scalar(2.0)), {4 * 3 * 4});
+  const Function nothing = [](const Value& xs) { return ShapeOf(Scan(Cube, {}, {xs})[0]); };
+  Expect(Run(nothing, Tensor(DType::kFloat64, {0, 3})), {0, 3});
+}
+
+TEST_P(EveryContext, VmapTakesAxesAndSharedArguments) {
+  const Tensor matrix = Tensor::Of<double>({2, 3}, {1, 2, 3, 4, 5, 6});
+  const Function weigh = [](const Value& w, const Value& column) { return w * column; };
+  Expect(Run(Vmap(weigh, {.in = {std::nullopt, -1}}), Vector({1, 10}), matrix),
+         {1, 40, 2, 50, 3, 60});
+  Expect(Run(Vmap(weigh, {.in = {std::nullopt, 1}, .out = {1}}), Vector({1, 10}), matrix),
+         {1, 2, 3, 40, 50, 60});
+  Expect(Run(Grad(Vmap(weigh, {.in = {std::nullopt, 1}})), Vector({1, 10}), matrix), {6, 15});
+  Expect(Run(Vmap(Vmap(Cube)), matrix), {1, 8, 27, 64, 125, 216});
+  EXPECT_THAT(ErrorOf(Run(Vmap(weigh), Vector({1, 2, 3}), matrix)),
+              HasSubstr("argument 0 has 3 rows, but argument 1 has 2"));
+  EXPECT_THAT(ErrorOf(Run(Vmap(Cube, {.in = {2}}), matrix)), HasSubstr("has no axis 2"));
+}
+
+TEST_P(EveryContext, VmapLetsEachRowTakeItsOwnPath) {
+  const Function root = [](const Value& x) {
+    return Cond(x > 0, [&] { return Sqrt(x); }, [&] { return -x; });
+  };
+  Expect(Run(Vmap(root), Vector({4, -3})), {2, 3});
+  Expect(Run(Grad(Vmap(root)), Vector({4, -3})), {0.25, -1});
+  const Function power = [](const Value& x) {
+    return While([](const Value& y) { return y < 20; }, [&](const Value& y) { return y * x; }, {x},
+                 9);
+  };
+  Expect(Run(Vmap(power), Vector({2, 3, 30})), {32, 27, 30});
+  Expect(Run(Grad(Vmap(power)), Vector({2, 3, 30})), {80, 27, 1});
+  const Function guarded = [](const Value& i) {
+    return Cond(
+        i < 2, [&] { return Gather(Vector({5, 6}), i); },
+        [] { return Scalar(0, DType::kFloat64); });
+  };
+  Expect(Run(Vmap(guarded), Tensor::Of<int32_t>({2}, {1, 7})), {6, 0});
+  const Function sums = [](const Value& xs) {
+    return Scan([](const Value& sum, const Value& x) { return Values(2, sum + x); },
+                {Scalar(0, DType::kFloat64)}, {xs})
+        .back();
+  };
+  Expect(Run(Vmap(sums), Tensor::Of<double>({2, 2}, {1, 2, 3, 4})), {1, 3, 3, 7});
+}
+
+TEST_P(EveryContext, VmapDrawsNumbersForEachRow) {
+  const Function noisy = [](const Value& x) {
+    return x + raw::RandomUniform({Dims{}}, {{"dtype", DType::kFloat64}})[0];
+  };
+  const Reals drawn = RealsOf(Run(Vmap(noisy), Vector({0, 0, 0})));
+  EXPECT_EQ(std::set(drawn.begin(), drawn.end()).size(), 3);
+}
+
+TEST_P(EveryContext, ARegisteredFunctionIsCalledAndDifferentiated) {
+  const Variable scale(Tensor::Scalar(2.0));
+  TracedFunctionPtr cube;
+  {
+    TracingContext trace;
+    const Value x = trace.Argument({DType::kFloat64, Shape::OfRank(1)}, "x");
+    cube = trace.Finalize({Cube(x) * scale.Get()}, {"y"});
+  }
+  ASSERT_EQ(RegisterFunction("cube", cube), absl::OkStatus());
+  EXPECT_EQ(RegisterFunction("cube", cube).code(), absl::StatusCode::kAlreadyExists);
+  const Function call = [](const Value& x) { return CallFunction("cube", {x}); };
+  Expect(Run(call, Vector({1, 2, 3})), {2, 16, 54});
+  Expect(Run(Grad(call), Vector({1, 2})), {6, 24});
+  EXPECT_THAT(ErrorOf(Run(call, 1.0F)), HasSubstr("input 'x' must be float64[?]"));
+  ASSERT_EQ(UnregisterFunction("cube"), absl::OkStatus());
+  EXPECT_THAT(ErrorOf(Run(call, Vector({1}))), HasSubstr("there is no function 'cube'"));
+}
+
+TEST_P(EveryContext, ATapeTakesSeedsAndForgetsWhatIsUnwatched) {
+  const Function slopes = [](const Value& x, const Value& y) {
+    GradientTape tape;
+    tape.Watch(x);
+    tape.Watch(y);
+    tape.Unwatch(y);
+    const Value z = Cube(x) + Cube(y);
+    return Concat(tape.Gradient({z}, {x, y}, {ToValue(Vector({10}))}), 0);
+  };
+  Expect(Run(slopes, Vector({2}), Vector({3})), {120, 0});
+}
+
+// Other numbers in the same domain for floats, and the same for integers, which are often indices.
+Tensor SecondRow(const Tensor& x) {
+  if (!IsFloat(RealDType(x.dtype()))) return x;
+  Reals numbers = Numbers(x);
+  for (double& number : numbers) number *= 1.03;
+  return FromNumbers(x.dtype(), x.dims(), numbers);
+}
+
+TEST(Vmap, AgreesWithALoopForEveryOpAndChoiceOfMappedInputs) {
+  int compared = 0;
+  for (const OpRow& row : OpRows()) {
+    std::vector<int> fixed;
+    {
+      Builder builder;
+      Values inputs;
+      for (const Tensor& x : row.inputs) inputs.push_back(builder.Parameter({x.dtype(), x.dims()}));
+      fixed = StaticInputs(*ApplyMulti(row.op, inputs, row.attrs)[0].node());
+    }
+    // Each input alone, and then all together.
+    for (int alone = -1; alone < std::ssize(row.inputs); ++alone) {
+      Values first;
+      Values second;
+      Values both;
+      VmapAxes axes{.in = {}};
+      for (int i = 0; i < std::ssize(row.inputs); ++i) {
+        const bool is_mapped = (alone < 0 || alone == i) && std::ranges::count(fixed, i) == 0;
+        first.push_back(ToValue(row.inputs[i]));
+        second.push_back(is_mapped ? ToValue(SecondRow(row.inputs[i])) : first.back());
+        both.push_back(is_mapped ? Stack({first.back(), second.back(), first.back()})
+                                 : first.back());
+        axes.in.push_back(is_mapped ? std::optional(0) : std::nullopt);
+      }
+      if (both == first) continue;
+      SCOPED_TRACE(Cat(row.op, " with input ", alone));
+      const Function op = [&](const Values& inputs) {
+        Values outputs = ApplyMulti(row.op, inputs, row.attrs);
+        outputs.resize(row.expected.size());
+        return outputs;
+      };
+      const Values found = Vmap(op, axes).Call(both);
+      const Values of_first = op.Call(first);
+      const Values of_second = op.Call(second);
+      for (size_t i = 0; i < of_first.size(); ++i, ++compared) {
+        const absl::StatusOr<Tensor> batched = Read(found[std::min(i, found.size() - 1)]);
+        EXPECT_EQ(batched.status(), absl::OkStatus());
+        if (batched.ok())
+          ExpectClose(*batched, *Read(Stack({of_first[i], of_second[i], of_first[i]})));
+      }
+    }
+  }
+  EXPECT_GT(compared, 700);
+}
+
+TEST(Vmap, MakesOneProductOfManyAndNoLoop) {
+  const Function layer = [](const Value& w, const Value& x) {
+    return Softmax(Tanh(MatMul(w, ExpandDims(x, 1))) + 1);
+  };
+  const TracedFunctionPtr traced =
+      Vmap(layer, {.in = {std::nullopt, 0}})
+          .Trace(Type{DType::kFloat32, Dims{5, 4}}, Type{DType::kFloat32, Dims{100, 4}});
+  std::multiset<std::string> ops;
+  for (const Node* node : traced->graph().nodes()) ops.insert(node->op());
+  EXPECT_EQ(ops.count("MatMul"), 1);
+  EXPECT_EQ(ops.count("While") + ops.count("BatchMatMulV2"), 0);
+}
+
+TEST(Asynchronous, AnOpReturnsBeforeItsResultIsReady) {
+  static std::atomic<bool> released;
+  ASSERT_EQ(RegisterCustomOp({.signature = "Wait(x: T) -> y: T",
+                              .shape = [](const OpCall& op) { return std::vector{op[0].type()}; },
+                              .kernel =
+                                  [](const AttrMap&, absl::Span<const Tensor> inputs) {
+                                    released.wait(false);
+                                    return std::vector{inputs[0]};
+                                  }}),
+            absl::OkStatus());
+  const EagerContext context(EagerContext::Timing::kAsynchronous);
+  const Value y = Call("Wait", {Vector({1})}) + 1;
+  EXPECT_FALSE(IsReady(y));
+  released = true;
+  released.notify_one();
+  Expect(y, {2});
+}
+
 TEST(RawOps, AreRegisteredOps) {
 #define TRACEFUSE_NAME(op) raw::op.name,
   for (const char* name : {TRACEFUSE_FOR_EACH_RAW_OP(TRACEFUSE_NAME)})
@@ -156,7 +351,7 @@ TEST(Tape, OnlyAPersistentOneAnswersTwice) {
 TEST(Jit, TracesOncePerSignature) {
   int traces = 0;
   const Function function = Jit([&](const Value& x) { return x + ++traces; });
-  for (const Numbers& x : {Numbers{1}, Numbers{2}, Numbers{1, 2}})
+  for (const Reals& x : {Reals{1}, Reals{2}, Reals{1, 2}})
     ASSERT_TRUE(Read(function(Vector(x))).ok());
   EXPECT_EQ(traces, 2);
 }
@@ -164,11 +359,11 @@ TEST(Jit, TracesOncePerSignature) {
 TEST(Trace, RefusesAValueOfAnotherTrace) {
   Value leaked;
   const Type type{DType::kFloat32, Shape::OfRank(1)};
-  ASSERT_TRUE(Function([&](const Value& x) { return leaked = Exp(x); }).Trace({type}).ok());
-  const auto graph = Function([&](const Value& x) { return x + leaked; }).Trace({type});
-  EXPECT_THAT(std::string(graph.status().message()), HasSubstr("another trace"));
+  ASSERT_TRUE(Function([&](const Value& x) { return leaked = Exp(x); }).Trace(type)->status().ok());
+  const auto graph = Function([&](const Value& x) { return x + leaked; }).Trace(type);
+  EXPECT_THAT(std::string(graph->status().message()), HasSubstr("another trace"));
   EXPECT_THAT(ErrorOf(leaked + 1), HasSubstr("belongs to a trace"));
 }
 
 }  // namespace
-}  // namespace tracefuse
+}  // namespace tracefuse::testing

@@ -28,7 +28,7 @@ bool Run() {
       for (int i = 0; i < count; ++i) y = y + y;
       return y;
     };
-    Report("traced ops", count, [&] { sound &= chain.Trace({x.type()}).ok(); });
+    Report("traced ops", count, [&] { sound &= chain.Trace(x)->status().ok(); });
     Report("eager ops on 16 floats", count, [&] { sound &= Read(chain(x)).ok(); });
   }
   constexpr int kCalls = 100000;

@@ -50,8 +50,8 @@ double Fastest(int runs, absl::FunctionRef<void()> work) {
   return best;
 }
 
-absl::StatusOr<GraphPtr> SaveAndLoad(const Graph& traced, const std::string& path) {
-  TRACEFUSE_RETURN_IF_ERROR(SaveGraph(traced, path));
+absl::StatusOr<GraphPtr> SaveAndLoad(const TracedFunction& traced, const std::string& path) {
+  TRACEFUSE_RETURN_IF_ERROR(traced.Save(path));
   TRACEFUSE_ASSIGN_OR_RETURN(const Model model, LoadModel(path));
   TRACEFUSE_ASSIGN_OR_RETURN(const Binding binding,
                              Bind(model, {.inputs = {"arg0"}, .outputs = {"result0"}}));
@@ -60,10 +60,10 @@ absl::StatusOr<GraphPtr> SaveAndLoad(const Graph& traced, const std::string& pat
 
 absl::Status Demonstrate(const std::string& path) {
   const std::vector<Tensor> inputs = {Random({4, 32, 32, 3}, 1)};
-  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr traced,
-                             Function(Network).Trace({{DType::kFloat32, inputs[0].dims()}}));
+  const TracedFunctionPtr traced = Function(Network).Trace(inputs[0]);
+  TRACEFUSE_RETURN_IF_ERROR(traced->status());
   std::cout << "Traced ops:\n";
-  for (const Node* node : traced->nodes()) {
+  for (const Node* node : traced->graph().nodes()) {
     if (node->op() != "Const")
       std::cout << absl::StrFormat("  %-14s %s\n", node->name(), Cat(node->output().type()));
   }
@@ -73,7 +73,7 @@ absl::Status Demonstrate(const std::string& path) {
   TRACEFUSE_ASSIGN_OR_RETURN(const std::shared_ptr<Compiler> compiler, MakeCpuCompiler({}));
   TRACEFUSE_ASSIGN_OR_RETURN(const auto compiled, Callable::Create(*graph, compiler));
   TRACEFUSE_ASSIGN_OR_RETURN(const auto reference,
-                             Callable::Create(*traced, MakeReferenceCompiler()));
+                             Callable::Create(traced->graph(), MakeReferenceCompiler()));
   absl::StatusOr<std::shared_ptr<Executor>> executor;
   const double compile_us = Fastest(1, [&] { executor = compiled->Prepare(inputs); });
   TRACEFUSE_RETURN_IF_ERROR(executor.status());

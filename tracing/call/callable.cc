@@ -18,8 +18,20 @@ absl::StatusOr<std::unique_ptr<Callable>> Callable::Create(const Graph& graph,
 
 absl::StatusOr<std::shared_ptr<Executor>> Callable::Specialize(
     absl::Span<const Tensor> inputs_and_state) {
+  const auto fits = [&](absl::Span<const Argument> key) {
+    return std::ranges::equal(
+        key, inputs_and_state, [](const Argument& known, const Tensor& input) {
+          return known.type.dtype == input.dtype() && known.type.shape.dims() == input.dims();
+        });
+  };
+  if (std::shared_ptr<Executor> executor = executors_.Find(fits)) return executor;
   std::vector<Argument> arguments;
   for (const Tensor& input : inputs_and_state) arguments.push_back(Argument::ShapeOf(input));
+  return executors_.GetOrMake(arguments, [&] { return MakeExecutor(arguments); });
+}
+
+absl::StatusOr<std::shared_ptr<Executor>> Callable::MakeExecutor(
+    absl::Span<const Argument> arguments) const {
   const auto lower = [options = options_](const GraphPtr& cluster,
                                           absl::Span<const Argument> given) -> GraphOr {
     const auto is_known = [](const Value& parameter, const Argument& argument) {
@@ -30,12 +42,9 @@ absl::StatusOr<std::shared_ptr<Executor>> Callable::Specialize(
     TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr specialized, Optimize(cluster, given, options));
     return ToPrimitives(specialized, options);
   };
-  return executors_.GetOrMake(arguments, [&]() -> absl::StatusOr<std::shared_ptr<Executor>> {
-    TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr optimized,
-                               Optimize(pure_.graph, arguments, options_));
-    TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr clustered, Partition(optimized, options_));
-    return Executor::Create(std::move(clustered), {lower, compiler_});
-  });
+  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr optimized, Optimize(pure_.graph, arguments, options_));
+  TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr clustered, Partition(optimized, options_));
+  return Executor::Create(std::move(clustered), {lower, compiler_});
 }
 
 absl::StatusOr<std::shared_ptr<Executor>> Callable::Prepare(absl::Span<const Tensor> inputs) {
@@ -46,8 +55,11 @@ absl::StatusOr<std::shared_ptr<Executor>> Callable::Prepare(absl::Span<const Ten
 }
 
 TensorsOr Callable::Call(absl::Span<const Tensor> inputs, Timeline* timeline) {
-  std::unique_lock lock(state_mutex_, std::defer_lock);
-  if (has_state()) lock.lock();
+  if (!has_state()) {
+    TRACEFUSE_ASSIGN_OR_RETURN(const std::shared_ptr<Executor> executor, Specialize(inputs));
+    return executor->Run(inputs, timeline);
+  }
+  const std::lock_guard lock(state_mutex_);
   std::vector<Tensor> all(inputs.begin(), inputs.end());
   all.insert(all.end(), state_.begin(), state_.end());
   TRACEFUSE_ASSIGN_OR_RETURN(const std::shared_ptr<Executor> executor, Specialize(all));

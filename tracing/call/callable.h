@@ -24,12 +24,15 @@ class Callable {
 
   // Compiles ahead of a call. The executor takes and gives the state after the graph's own values.
   absl::StatusOr<std::shared_ptr<Executor>> Prepare(absl::Span<const Tensor> inputs);
+  // The same, for a caller that keeps the state itself.
+  absl::StatusOr<std::shared_ptr<Executor>> Specialize(absl::Span<const Tensor> inputs_and_state);
 
   bool has_state() const { return !pure_.state.empty(); }
 
  private:
   Callable() = default;
-  absl::StatusOr<std::shared_ptr<Executor>> Specialize(absl::Span<const Tensor> inputs_and_state);
+  absl::StatusOr<std::shared_ptr<Executor>> MakeExecutor(
+      absl::Span<const Argument> arguments) const;
 
   PureGraph pure_;
   PipelineOptions options_;

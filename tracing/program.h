@@ -1,0 +1,37 @@
+// A graph that compiles itself for the devices and shapes that it is run on. Internal.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "tracing/call/callable.h"
+#include "tracing/traced_function.h"
+
+namespace tracefuse::internal {
+
+// It keeps no state between calls, so any number of threads may run it at once.
+class Program {
+ public:
+  Program(GraphPtr graph, JitOptions options)
+      : graph_(std::move(graph)), options_(std::move(options)) {}
+  // For an eager op, which neither the default options nor custom passes change.
+  explicit Program(GraphPtr graph) : graph_(std::move(graph)), custom_passes_(false) {}
+
+  TensorsOr Run(const Site& site, absl::Span<const Tensor> inputs);
+
+ private:
+  absl::StatusOr<Callable*> ForDevice(absl::string_view device);
+
+  GraphPtr graph_;
+  JitOptions options_;
+  bool custom_passes_ = true;
+  std::mutex mutex_;
+  std::map<std::string, std::unique_ptr<Callable>, std::less<>> by_device_;
+};
+
+PipelineOptions ToPipelineOptions(const JitOptions& options);
+
+// The first of `count` streams of random numbers that nothing in this process has used.
+int64_t TakeRandomStreams(int count);
+
+}  // namespace tracefuse::internal

@@ -1,0 +1,156 @@
+#include "tracing/traced_function.h"
+
+#include <mutex>
+
+#include "passes/densify_lists.h"
+#include "passes/specialize.h"
+#include "tracing/eager_op.h"
+#include "tracing/handles.h"
+#include "tracing/program.h"
+#include "tracing/traced_parts.h"
+
+namespace tracefuse {
+namespace {
+
+using internal::TracedParts;
+
+std::mutex defaults_mutex;
+
+JitOptions& Defaults() {
+  static auto* const defaults = new JitOptions;
+  return *defaults;
+}
+
+// Gradients and batching need types inside loops and branches too, and tensors instead of lists.
+GraphOr CheckedGraph(const TracedParts& function, const Values& operands) {
+  if (function.is_checked) return function.graph;
+  std::vector<Argument> arguments;
+  for (Type& type : internal::TypesOf(operands)) arguments.push_back({std::move(type)});
+  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr specialized,
+                             SpecializeForGradients(*function.graph, arguments));
+  return DensifyLists(specialized);
+}
+
+Values ApplyOps(const TracedParts& function, const Values& arguments) {
+  const size_t count = function.output_names.size();
+  const Values operands = internal::OperandsOf(function, arguments);
+  const GraphOr graph = CheckedGraph(function, operands);
+  if (!graph.ok()) return internal::Failures(count, graph.status());
+  Builder& builder = Builder::Current();
+  // Under a guard, an eager op that fails ends the function, even if nothing reads its results.
+  Values results;
+  if (!builder.Guard([&] { results = builder.Inline(**graph, operands); }))
+    return internal::Failures(count);
+  return internal::TakeOutputs(function, std::move(results));
+}
+
+}  // namespace
+
+JitOptions DefaultJitOptions() {
+  const std::lock_guard lock(defaults_mutex);
+  return Defaults();
+}
+
+void SetDefaultJitOptions(JitOptions options) {
+  const std::lock_guard lock(defaults_mutex);
+  Defaults() = std::move(options);
+}
+
+struct TracedFunction::Compiled {
+  std::once_flag made;
+  std::optional<internal::Program> program;
+  internal::Reach reach = internal::Reach::kInputs;
+};
+
+TracedFunction::TracedFunction(TracedParts parts)
+    : parts_(std::make_unique<TracedParts>(std::move(parts))),
+      compiled_(std::make_unique<Compiled>()) {}
+TracedFunction::~TracedFunction() = default;
+
+const absl::Status& TracedFunction::status() const { return parts_->status; }
+const std::vector<std::string>& TracedFunction::input_names() const { return parts_->input_names; }
+const std::vector<std::string>& TracedFunction::output_names() const {
+  return parts_->output_names;
+}
+const std::vector<Type>& TracedFunction::input_types() const { return parts_->input_types; }
+const std::vector<Variable>& TracedFunction::variables() const { return parts_->variables; }
+const Graph& TracedFunction::graph() const { return *parts_->graph; }
+
+TracedFunction::Compiled& TracedFunction::compiled() const {
+  std::call_once(compiled_->made, [&] {
+    compiled_->program.emplace(parts_->graph, parts_->options);
+    compiled_->reach = internal::ReachOf(*parts_->graph);
+  });
+  return *compiled_;
+}
+
+Values TracedFunction::Call(const Values& arguments) const {
+  const TracedParts& function = *parts_;
+  const size_t count = function.output_names.size();
+  if (absl::Status fits = CheckArguments(function, arguments); !fits.ok())
+    return internal::Failures(count, fits);
+  EagerContext* context = internal::CurrentEagerContext();
+  if (context == nullptr || context->is_taping()) return ApplyOps(function, arguments);
+
+  Values operands;
+  if (!function.variables.empty() || !function.captures.empty()) {
+    operands = arguments;
+    for (const Variable& variable : function.variables) operands.push_back(variable.Stored());
+    operands = internal::Both(std::move(operands), function.captures);
+  }
+  Compiled& code = compiled();
+  absl::StatusOr<Values> results =
+      context->Compute(operands.empty() ? arguments : operands, code.reach,
+                       [&](const internal::Site& site, absl::Span<const Tensor> inputs) {
+                         return code.program->Run(site, inputs);
+                       });
+  if (!results.ok()) return internal::Failures(count, results.status());
+  for (size_t i = 0; i < function.written.size(); ++i)
+    function.variables[function.written[i]].Store(std::move((*results)[count + i]));
+  results->resize(count);
+  return *std::move(results);
+}
+
+namespace internal {
+
+TracedFunctionPtr FailedFunction(absl::Status error) {
+  return std::make_shared<TracedFunction>(TracedParts{.status = std::move(error)});
+}
+
+absl::Status CheckArguments(const TracedParts& function, const Values& arguments) {
+  TRACEFUSE_RETURN_IF_ERROR(FirstFailure(arguments));
+  TRACEFUSE_RETURN_IF_ERROR(function.status);
+  if (arguments.size() != function.input_types.size()) {
+    return InvalidArgument("the function takes ", function.input_types.size(),
+                           " arguments, but gets ", arguments.size());
+  }
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Type& expected = function.input_types[i];
+    const Type& found = arguments[i].type();
+    if (found.dtype == expected.dtype &&
+        (found.shape == expected.shape || Refine(found.shape, expected.shape)))
+      continue;
+    return InvalidArgument("input '", function.input_names[i], "' must be ", expected, ", but is ",
+                           found);
+  }
+  return absl::OkStatus();
+}
+
+Values OperandsOf(const TracedParts& function, const Values& arguments) {
+  Values operands = arguments;
+  for (const Variable& variable : function.variables) operands.push_back(variable.Get());
+  return Both(std::move(operands), function.captures);
+}
+
+Values TakeOutputs(const TracedParts& function, Values results) {
+  const size_t count = function.output_names.size();
+  absl::Status status = FirstFailure(results);
+  for (size_t i = 0; i < function.written.size() && status.ok(); ++i)
+    status = function.variables[function.written[i]].Assign(results[count + i]);
+  if (!status.ok()) return Failures(count, status);
+  results.resize(count);
+  return results;
+}
+
+}  // namespace internal
+}  // namespace tracefuse
