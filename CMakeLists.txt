@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tracefuse VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TRACEFUSE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TRACEFUSE_BUILD_PYTHON "Build the Python package" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -16,13 +16,14 @@ absl::StatusOr<std::shared_ptr<Compiler>> SharedCompiler(absl::string_view devic
                                                          const JitOptions& options) {
   static std::mutex mutex;
   static auto* const compilers =
-      new std::map<std::tuple<std::string, int, bool>, std::shared_ptr<Compiler>>;
+      new std::map<std::tuple<std::string, std::string, int, bool>, std::shared_ptr<Compiler>>;
   const std::lock_guard lock(mutex);
   std::shared_ptr<Compiler>& compiler =
-      (*compilers)[{std::string(device), options.threads, options.winograd}];
+      (*compilers)[{std::string(device), options.cpu_level, options.threads, options.winograd}];
   if (compiler == nullptr) {
-    TRACEFUSE_ASSIGN_OR_RETURN(
-        compiler, MakeCompiler(device, {.threads = options.threads, .winograd = options.winograd}));
+    TRACEFUSE_ASSIGN_OR_RETURN(compiler, MakeCompiler(device, {.level = options.cpu_level,
+                                                               .threads = options.threads,
+                                                               .winograd = options.winograd}));
   }
   return compiler;
 }
@@ -61,7 +62,8 @@ TensorsOr Program::Run(const Site& site, absl::Span<const Tensor> inputs) {
 PipelineOptions ToPipelineOptions(const JitOptions& options) {
   return {.constant_folding = options.constant_folding,
           .min_cluster_size = options.min_cluster_size,
-          .disabled_passes = options.disabled_passes};
+          .disabled_passes = options.disabled_passes,
+          .verify = options.verify};
 }
 
 int64_t TakeRandomStreams(int count) {

@@ -16,6 +16,8 @@ struct JitOptions {
   int min_cluster_size = 1;  // Smaller clusters of ops are evaluated instead of compiled.
   bool winograd = true;
   std::vector<std::string> disabled_passes;
+  std::string cpu_level;  // Such as "x86-64-v2"; empty for the best that this machine runs.
+  bool verify = false;    // Whether to check the graph after each pass, for a fault of our own.
 };
 
 // What functions get that are made without options of their own.

@@ -1,0 +1,166 @@
+"""Tracing, caching, variables, errors, and the exchange of arrays."""
+
+import collections
+import pickle
+import warnings
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tracefuse
+import tracefuse.numpy as tnp
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+def test_it_traces_once_for_each_kind_of_arguments():
+    traced = []
+
+    @tracefuse.function(static_argnames="power")
+    def f(x, scale=1.0, power=1):
+        traced.append(power)
+        return scale * x**power
+
+    x = np.float32([1, 2])
+    assert [f(x, 2.0, 2).tolist(), f(x + 1, 3.0, 2).tolist()] == [[2, 8], [12, 27]]
+    assert [f(x, power=3).tolist(), f(x[:1], power=3).tolist()] == [[1, 8], [1]]
+    assert f(x, 1.0, 2).dtype == np.float32
+    assert traced == [2, 3, 3]
+
+
+def test_nested_arguments_and_results_keep_their_structure(same):
+    swap = tracefuse.function(lambda p, *, k: Pair([p.second["b"], None], {"z": p.first, "a": k}))
+    for n in (1.0, 2.0):
+        found = swap(Pair(n, {"b": (np.ones(2) * n,)}), k=np.int8(3))
+        same(found, Pair([(np.ones(2) * n,), None], {"z": n, "a": np.int8(3)}))
+
+
+def test_a_method_is_traced_for_each_object():
+    class Scaler:
+        def __init__(self, factor):
+            self.factor = factor
+
+        @tracefuse.function
+        def scale(self, x):
+            return x * self.factor
+
+    assert [int(Scaler(k).scale(5)) for k in (2, 3)] == [10, 15]
+    assert list(Scaler(2).scale.trace(5).inputs) == ["x"]
+
+
+def test_repeated_tracing_warns_once_with_the_cause():
+    f = tracefuse.function(lambda batch: batch["x"].sum(), device="reference")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for size in range(1, 12):
+            f({"x": np.ones(size)})
+    (warning,) = caught
+    assert "batch['x'] changed from float64[4] to float64[5]" in str(warning.message)
+    assert warning.filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("f", "advice"),
+    [
+        (lambda x: x if x > 0 else -x, "tracefuse.cond"),
+        (lambda x: range(x), "static_argnames"),
+        (lambda x: np.sin(x), "tracefuse.numpy"),
+        (lambda x: tnp.ones(3)[tnp.arange(3) < x].size, "tracefuse.numpy.where"),
+    ],
+)
+def test_using_a_traced_value_in_python_says_what_to_write(f, advice):
+    with pytest.raises(tracefuse.TracedValueError, match=advice):
+        tracefuse.function(f)(1)
+
+
+def test_errors_name_the_users_line_and_leave_the_library_sound():
+    def f(x):
+        return x @ x
+
+    for g in (f, tracefuse.function(f), tracefuse.grad(f)):
+        with pytest.raises(
+            tracefuse.Error, match=f"test_function.py:{f.__code__.co_firstlineno + 1}"
+        ):
+            g(tnp.ones((2, 3)))
+    with pytest.raises(TypeError, match=r"argument x\[0\].*static_argnames"):
+        tracefuse.function(f)([object()])
+    with pytest.raises(ZeroDivisionError):
+        tracefuse.function(lambda x: tracefuse.cond(x, lambda: 1 // 0, lambda: 0))(True)
+    assert f(tnp.ones(2)) == 2
+
+
+def test_a_value_that_outlives_its_trace_is_refused():
+    kept = []
+    tracefuse.function(kept.append)(1.0)
+    with pytest.raises(tracefuse.Error, match="trace"):
+        kept[0] + 1
+
+
+def test_variables_change_only_if_the_call_succeeds(tmp_path):
+    total = tracefuse.Variable(np.float32([0, 0]), name="total")
+
+    @tracefuse.function
+    def add(table, row):
+        total.assign_add(1)
+        total.assign(total + table[row])
+        return total
+
+    table = np.float32([[1, 2]])
+    assert [add(table, 0).tolist() for _ in range(2)] == [[2, 3], [4, 6]]
+    tracefuse.save_variables({"t": total}, tmp_path / "saved.npz")
+    with pytest.raises(tracefuse.Error):
+        add(table, 5)
+    assert total.tolist() == [4, 6]
+    total -= 4
+    tracefuse.restore_variables([total], tmp_path / "saved.npz")
+    assert total.tolist() == [4, 6]
+
+
+def test_variables_and_traces_keep_no_memory_of_the_callers():
+    x = np.ones(3)
+    first, second = tracefuse.Variable(x), tracefuse.Variable(x * 0)
+    tracefuse.function(second.assign)(x)
+    captured = tracefuse.function(lambda: x)
+    captured()
+    x[:] = 5
+    assert first.tolist() == second.tolist() == captured().tolist() == [1, 1, 1]
+
+
+def test_dense_arrays_pass_without_a_copy():
+    class OnlyDlpack:
+        __dlpack__ = (x := np.arange(6.0)).__dlpack__
+        __dlpack_device__ = x.__dlpack_device__
+
+    x = OnlyDlpack.x
+    for given in (x, memoryview(x), OnlyDlpack()):
+        ours = tnp.asarray(given)
+        assert np.shares_memory(np.asarray(ours), x)
+        assert np.shares_memory(np.from_dlpack(ours), x)
+    assert not np.asarray(ours).flags.writeable
+
+
+def test_any_layout_gives_the_same_result(same):
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    unaligned = np.frombuffer(b"?" + x.tobytes(), np.float32, offset=1).reshape(3, 4)
+    double = tracefuse.function(lambda x: x * 2)
+    for given in (x.T, x[::-1, ::2], np.broadcast_to(x[0], (3, 4)), x.astype(">f4"), unaligned):
+        for _ in range(2):
+            same(double(given), given * 2)
+
+
+def test_bfloat16_passes_both_ways():
+    x = np.array([[1.5, -2]], ml_dtypes.bfloat16)
+    y = np.asarray(tracefuse.function(lambda x: x * 2)(x.T))
+    assert (y.dtype, y.tolist()) == (x.dtype, [[3], [-4]])
+
+
+def test_results_behave_like_numpys():
+    x = tnp.asarray([1.0, 2.5])
+    assert (repr(x), f"{x[1]:.2f}", np.mean(x)) == (
+        "Array([1. , 2.5], dtype=float64)",
+        "2.50",
+        1.75,
+    )
+    assert isinstance(np.ones(2) @ x, tracefuse.Array)
+    assert pickle.loads(pickle.dumps(x)).tolist() == [1, 2.5]

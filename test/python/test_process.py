@@ -1,0 +1,96 @@
+"""Threads, fork, signals and symbols."""
+
+import concurrent.futures
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import tracefuse
+import tracefuse.numpy as tnp
+from tracefuse import _command, _core
+
+
+def endless(x):
+    return tracefuse.while_loop(lambda y: y[0] < 2, tnp.sin, x)
+
+
+def endless_on_the_host(x):
+    return tracefuse.while_loop(lambda y: y[y < 2].sum() < 9, tnp.sin, x)
+
+
+def test_threads_share_a_function(same):
+    f = tracefuse.function(lambda x: x @ x)
+    inputs = [np.full((100 + i % 2, 100 + i % 2), i, np.float32) for i in range(40)]
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        same(list(threads.map(f, inputs)), [x @ x for x in inputs])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_child_can_call_and_compile_while_its_parent_was_compiling():
+    x, f = np.ones((300, 300), np.float32), tracefuse.function(lambda x: (x @ x).max())
+    f(x)
+    busy = threading.Thread(target=lambda: [f(x[:n, :n]) for n in range(200, 206)])
+    busy.start()
+    while busy.is_alive():
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(0 if f(x) == 300 and f(x[:9, :9]) == 9 else 1)
+        assert os.waitpid(child, 0)[1] == 0
+    busy.join()
+
+
+@pytest.mark.parametrize(
+    ("f", "device"), [(endless, "cpu"), (endless, "reference"), (endless_on_the_host, "cpu")]
+)
+def test_ctrl_c_stops_an_endless_loop(f, device):
+    compiled = tracefuse.function(f, device=device)
+    assert compiled(np.full(9, 1.5) if f is endless_on_the_host else np.full(9, 3.0))[0] > 1
+    # The timer can fire only because the call has released the interpreter.
+    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        compiled(np.zeros(9))
+    assert tnp.add(1, 2) == 3
+
+
+def test_ctrl_c_stops_the_command_line(tmp_path):
+    tracefuse.function(endless).trace(np.zeros(1)).save(tmp_path / "loop.pb")
+    command = [_command.PROGRAM, "bench", tmp_path / "loop.pb"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        time.sleep(0.5)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == -signal.SIGINT
+
+
+def test_a_write_past_the_quota_leaves_an_earlier_library_whole(tmp_path):
+    weights = np.arange(1e5)
+    tracefuse.function(lambda x: x * weights).trace(weights).save(tmp_path / "net.pb")
+    command = [_command.PROGRAM, "compile", tmp_path / "net.pb", "-o", tmp_path / "out"]
+    subprocess.run(command, check=True, capture_output=True)
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    failed = subprocess.run(["prlimit", "--fsize=100000", *command], capture_output=True, text=True)
+    assert failed.returncode == 1 and "File too large" in failed.stderr
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
+
+
+def test_python_can_exit_while_a_daemon_thread_calls():
+    script = """if True:
+        import threading, time, tracefuse
+        f = tracefuse.function(lambda x: x + 1)
+        f(1)
+        def call():
+            while True: f(1)
+        threading.Thread(target=call, daemon=True).start()
+        time.sleep(0.05)"""
+    package = os.path.dirname(tracefuse.__path__[0])
+    subprocess.run([sys.executable, "-c", script], cwd=package, check=True, timeout=60)
+
+
+def test_the_module_exports_only_its_entry_point():
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", _core.__file__])
+    assert symbols.split() == [b"PyInit__core"]

@@ -1,0 +1,50 @@
+# The extension module, for the Python that Python_EXECUTABLE names. In the build tree the package
+# is importable with PYTHONPATH=build/python. The component "wheel" installs it with all it needs.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind REQUIRED CONFIG)
+
+nanobind_add_module(tracefuse_python NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP
+  arrays.cc dispatcher.cc functions.cc interpreter.cc)
+tracefuse_target_options(tracefuse_python)
+set_source_files_properties(functions.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(interpreter.cc PROPERTIES
+  COMPILE_DEFINITIONS TRACEFUSE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tracefuse_python PRIVATE tracefuse_tracing)
+# TensorFlow and JAX have their own LLVM, protobuf and abseil, which must never meet ours.
+target_link_options(tracefuse_python PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+set(package ${PROJECT_BINARY_DIR}/python/tracefuse)
+set_target_properties(tracefuse_python PROPERTIES
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+add_dependencies(tracefuse_python tracefuse_cli)
+file(MAKE_DIRECTORY ${package})
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tracefuse tracefuse/*.py)
+foreach(entry ${entries} numpy)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tracefuse/${entry} ${package}/${entry} SYMBOLIC)
+endforeach()
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
+
+if(SKBUILD)
+  # Unlike a RUNPATH, an RPATH also finds the libraries that the bundled ones need.
+  foreach(target tracefuse_python tracefuse_cli)
+    target_link_options(${target} PRIVATE LINKER:--disable-new-dtags,--gc-sections,--as-needed)
+  endforeach()
+  set_target_properties(tracefuse_python PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+  set_target_properties(tracefuse_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+  install(TARGETS tracefuse_python DESTINATION tracefuse COMPONENT wheel)
+  install(TARGETS tracefuse_cli DESTINATION tracefuse/bin COMPONENT wheel)
+  # A wheel holds no links, so each library is copied under the name that is asked for.
+  install(COMPONENT wheel CODE [[
+    file(GET_RUNTIME_DEPENDENCIES RESOLVED_DEPENDENCIES_VAR libraries
+      MODULES $<TARGET_FILE:tracefuse_python> EXECUTABLES $<TARGET_FILE:tracefuse_cli>
+      PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|z)\\.so")
+    file(MAKE_DIRECTORY ${CMAKE_INSTALL_PREFIX}/tracefuse/lib)
+    foreach(library ${libraries})
+      cmake_path(GET library FILENAME name)
+      file(COPY_FILE ${library} ${CMAKE_INSTALL_PREFIX}/tracefuse/lib/${name})
+    endforeach()
+  ]])
+endif()

@@ -1,0 +1,79 @@
+// What the files of the extension module share.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+
+#include "tracing/function.h"
+
+namespace tracefuse::python {
+
+namespace nb = nanobind;
+
+// The contents of a tracefuse.Array.
+struct Array {
+  Value value;
+  // Whether it stands for a Python number, whose dtype yields to that of any array that it meets.
+  bool is_weak = false;
+};
+
+// arrays.cc
+
+// Shares a dense array's memory.
+Array ToArray(nb::handle object);
+// The same, except in a trace, whose constants must not change later.
+Array ToOperand(nb::handle object);
+Values ToOperands(nb::handle objects);
+// Null for anything but a tracefuse.Array.
+const Array* AsArray(nb::handle object);
+nb::object Wrap(Array array);
+nb::list WrapAll(const Values& values);
+Tensor CopyOf(const Tensor& tensor);
+DType ToDType(nb::handle dtype);
+nb::object FromDType(DType dtype);
+// "file:line" of the innermost Python frame outside the package.
+std::string UserLocation();
+void BindArrays(nb::module_& module);
+
+// interpreter.cc
+
+// Raises tracefuse.Error, or what a signal's handler raised meanwhile.
+void Check(const absl::Status& status);
+template <typename T>
+T Checked(absl::StatusOr<T> result) {
+  Check(result.status());
+  return *std::move(result);
+}
+// The same if the current trace, or one of the values, has failed.
+Values Checked(Values values);
+
+// While it lives, other Python threads run, Ctrl-C stops loops, and fork() waits.
+class WithoutInterpreter {
+ public:
+  WithoutInterpreter();
+  WithoutInterpreter(const WithoutInterpreter&) = delete;
+  WithoutInterpreter& operator=(const WithoutInterpreter&) = delete;
+  ~WithoutInterpreter();
+};
+
+template <typename Work>
+auto Unlocked(Work work) {
+  const WithoutInterpreter unlocked;
+  return work();
+}
+
+// A Python function from a list of arrays to another, for use inside Unlocked(). It is borrowed.
+Function Callback(nb::handle function);
+void BindInterpreter(nb::module_& module);
+
+// functions.cc
+
+// Calls `function`, which must not keep the caller's memory in its variables.
+Values CallTraced(const TracedFunction& function, const Values& arguments);
+void BindFunctions(nb::module_& module);
+
+// dispatcher.cc
+void BindDispatcher(nb::module_& module);
+
+}  // namespace tracefuse::python

@@ -1,0 +1,190 @@
+// The quick path of a call to a tracefuse.function: finding the trace that fits the arguments.
+#include <nanobind/stl/shared_ptr.h>
+
+#include <algorithm>
+
+#include "tools/python/binding.h"
+#include "tracing/handles.h"
+
+namespace tracefuse::python {
+namespace {
+
+// Enough for a set of batch sizes or sequence lengths, and few enough to search in order.
+constexpr size_t kMostTraces = 32;
+
+// Nested tuples, lists and dicts, whose leaves are arrays of one type each, or fixed objects.
+class Pattern {
+ public:
+  explicit Pattern(nb::handle example) : object_(nb::borrow(example.type())) {
+    if (const Array* array = AsArray(example)) {
+      kind_ = Kind::kArray;
+      type_ = {array->value.dtype(), array->value.shape()};
+      is_weak_ = array->is_weak;
+    } else if (PyDict_CheckExact(example.ptr())) {
+      kind_ = Kind::kDict;
+      for (const auto [key, value] : nb::borrow<nb::dict>(example)) {
+        keys_.push_back(nb::borrow(key));
+        children_.emplace_back(value);
+      }
+    } else if (IsSequence(example)) {
+      kind_ = Kind::kSequence;
+      for (const nb::handle item : example) children_.emplace_back(item);
+    } else {
+      object_ = nb::borrow(example);
+    }
+  }
+
+  // Adds the arrays of `given` to `arrays`, if it fits.
+  bool Match(nb::handle given, Values& arrays) const {
+    switch (kind_) {
+      case Kind::kArray:
+        return MatchArray(given, arrays);
+      case Kind::kDict:
+        return MatchDict(given, arrays);
+      case Kind::kSequence:
+        if (!given.type().is(object_) || Py_SIZE(given.ptr()) != children_.size()) return false;
+        for (size_t i = 0; i < children_.size(); ++i) {
+          if (!children_[i].Match(PySequence_Fast_GET_ITEM(given.ptr(), i), arrays)) return false;
+        }
+        return true;
+      default:
+        return IsSame(given, object_);
+    }
+  }
+
+  // The example again, with the next values as its arrays.
+  nb::object Fill(Values::iterator& next) const {
+    if (kind_ == Kind::kFixed) return object_;
+    if (kind_ == Kind::kArray) return Wrap({std::move(*next++), is_weak_});
+    if (kind_ == Kind::kDict) {
+      nb::dict dict;
+      for (size_t i = 0; i < keys_.size(); ++i) dict[keys_[i]] = children_[i].Fill(next);
+      return dict;
+    }
+    nb::list list;
+    for (const Pattern& child : children_) list.append(child.Fill(next));
+    if (object_.is(&PyList_Type)) return list;
+    return object_.is(&PyTuple_Type) ? nb::object(nb::tuple(list)) : object_(*list);
+  }
+
+ private:
+  enum class Kind : uint8_t { kFixed, kArray, kSequence, kDict };
+
+  static bool IsSequence(nb::handle object) {
+    return PyList_CheckExact(object.ptr()) || PyTuple_CheckExact(object.ptr()) ||
+           (PyTuple_Check(object.ptr()) && nb::hasattr(object, "_fields"));
+  }
+
+  // 1, 1.0 and True trace differently. What cannot be hashed can change, so it must be the same.
+  static bool IsSame(nb::handle a, nb::handle b) {
+    return a.is(b) || (a.type().is(b.type()) &&
+                       Py_TYPE(a.ptr())->tp_hash != PyObject_HashNotImplemented && a.equal(b));
+  }
+
+  bool MatchArray(nb::handle given, Values& arrays) const {
+    if (IsSequence(given) || PyDict_CheckExact(given.ptr())) return false;
+    try {
+      Array array = ToArray(given);
+      const Type& type = array.value.type();
+      if (type.dtype != type_.dtype || type.shape != type_.shape || array.is_weak != is_weak_)
+        return false;
+      arrays.push_back(std::move(array.value));
+      return true;
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_TypeError)) throw;
+      return false;
+    }
+  }
+
+  // Null stands for a call without keywords.
+  bool MatchDict(nb::handle given, Values& arrays) const {
+    if (!given) return keys_.empty();
+    if (!PyDict_CheckExact(given.ptr()) || PyDict_GET_SIZE(given.ptr()) != keys_.size())
+      return false;
+    size_t i = 0;
+    for (const auto [key, value] : nb::borrow<nb::dict>(given)) {
+      if (i == keys_.size() || !IsSame(key, keys_[i]) || !children_[i++].Match(value, arrays))
+        return false;
+    }
+    return true;
+  }
+
+  Kind kind_ = Kind::kFixed;
+  nb::object object_;  // A fixed object, or a sequence's class.
+  Type type_;
+  bool is_weak_ = false;
+  std::vector<nb::object> keys_;
+  std::vector<Pattern> children_;
+};
+
+struct Trace {
+  Pattern arguments;
+  Pattern keywords;
+  Pattern results;
+  TracedFunctionPtr function;
+};
+
+// The interpreter's lock guards it.
+class Dispatcher {
+ public:
+  void Remember(nb::handle arguments, nb::handle keywords, nb::handle results,
+                const TracedFunctionPtr& function) {
+    traces_.insert(traces_.begin(), std::make_shared<Trace>(Pattern(arguments), Pattern(keywords),
+                                                            Pattern(results), function));
+    if (traces_.size() > kMostTraces) traces_.pop_back();
+  }
+
+  // Nothing if no trace fits, or if the ops are to be recorded instead.
+  nb::object TryCall(nb::handle arguments, nb::handle keywords) {
+    const EagerContext* context = internal::CurrentEagerContext();
+    if (context == nullptr || context->is_taping()) return {};
+    Values arrays;
+    arrays.reserve(Py_SIZE(arguments.ptr()));
+    for (size_t i = 0; i < traces_.size(); ++i, arrays.clear()) {
+      // Matching can run Python code, and so let another thread change the list.
+      const std::shared_ptr<const Trace> trace = traces_[i];
+      if (!trace->arguments.Match(arguments, arrays) || !trace->keywords.Match(keywords, arrays))
+        continue;
+      if (const auto found = std::ranges::find(traces_, trace); found != traces_.end())
+        std::rotate(traces_.begin(), found, found + 1);
+      Values results = CallTraced(*trace->function, arrays);
+      auto next = results.begin();
+      return trace->results.Fill(next);
+    }
+    return {};
+  }
+
+ private:
+  std::vector<std::shared_ptr<const Trace>> traces_;  // The most recently used comes first.
+};
+
+// As a slot, a call that finds its trace runs no Python code at all.
+PyObject* CallSlot(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  try {
+    nb::object result = nb::inst_ptr<Dispatcher>(self)->TryCall(arguments, keywords);
+    if (result) return result.release().ptr();
+    return PyObject_Call(nb::getattr(self, "_call_slowly").ptr(), arguments, keywords);
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void BindDispatcher(nb::module_& module) {
+  static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(CallSlot)}, {0, nullptr}};
+  nb::class_<Dispatcher>(module, "Dispatcher", nb::type_slots(slots))
+      .def(nb::init<>())
+      .def("_remember", &Dispatcher::Remember, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("runs_compiled", [] {
+    const EagerContext* context = internal::CurrentEagerContext();
+    return context != nullptr && !context->is_taping();
+  });
+}
+
+}  // namespace tracefuse::python

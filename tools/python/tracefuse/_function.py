@@ -1,0 +1,214 @@
+"""Tracing a Python function once for each kind of arguments."""
+
+import functools
+import inspect
+import re
+import warnings
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, overload
+
+import numpy as np
+
+from tracefuse import _core, _tree
+from tracefuse._array import Array
+from tracefuse._model import Model, Spec, make_options
+
+TRACES_BEFORE_WARNING = 5
+
+
+def is_fixed(leaf: Any) -> bool:
+    """Whether a leaf is plainly no array, and so is part of what is traced."""
+    return isinstance(leaf, str | bytes | np.dtype | _core.Variable) or callable(leaf)
+
+
+class _Placeholder:
+    """An argument's leaf that becomes a parameter of the graph."""
+
+    def __init__(self, path: _tree.Path, leaf: Any) -> None:
+        self.path = path
+        self.example: Any = leaf if isinstance(leaf, Spec) else _core.to_array(leaf)
+        self.spec = Spec(self.example.shape, self.example.dtype)
+        self.is_weak = getattr(self.example, "_weak", False)
+
+    def __repr__(self) -> str:
+        return (
+            f"a Python {self.example.item().__class__.__name__}" if self.is_weak else str(self.spec)
+        )
+
+
+def _node_names(paths: Iterable[_tree.Path], taken: Iterable[str] = ()) -> list[str]:
+    """Distinct names that TensorFlow and C accept."""
+    names, used = [], set(taken)
+    for path in paths:
+        stem = name = re.sub(r"[^A-Za-z0-9]", "_", "_".join(map(str, path))).lstrip("_") or "x"
+        while name in used:
+            name = f"{stem}_{len(used) + len(name)}"
+        used.add(name)
+        names.append(name)
+    return names
+
+
+class Function(_core.Dispatcher):
+    """A function that is traced once for each kind of arguments, and then runs compiled."""
+
+    def __init__(
+        self, body: Callable[..., Any], static_argnames: Iterable[str], options: dict[str, Any]
+    ) -> None:
+        super().__init__()
+        functools.update_wrapper(self, body, updated=())
+        self._body, self._options = body, options
+        self._signature = inspect.signature(body)
+        self._static = {static_argnames} if isinstance(static_argnames, str) else {*static_argnames}
+        parameters = self._signature.parameters
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        if (unknown := self._static - set(parameters)) and not takes_any:
+            raise TypeError(
+                f"static_argnames has {sorted(unknown)}, but the parameters are {[*parameters]}"
+            )
+        make_options(options)
+        self._derived: dict[Hashable, Function] = {}
+        self._trace_count = 0
+        self._last_traced: dict[str, str] = {}
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Model:
+        """The graph for arguments like these. A `Spec` can stand for an array.
+
+        Its inputs are named after the parameters. Its outputs are named after the keys of a dict,
+        and otherwise "result0", "result1", ....
+        """
+        return Model(self._trace(self._analyse(args, kwargs))[0])
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        method: Any = functools.partial(self, instance)
+        method.trace = functools.partial(self.trace, instance)
+        return method
+
+    def __repr__(self) -> str:
+        return f"tracefuse.function({self._body!r})"
+
+    def _derive(self, key: Hashable, transform: Callable[..., Callable[..., Any]]) -> "Function":
+        """A transformation of it, which keeps its traces however often it is asked for."""
+        if key not in self._derived:
+            self._derived[key] = Function(transform(self._body), self._static, self._options)
+        return self._derived[key]
+
+    def _analyse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _tree.Tree:
+        """The arguments, with a placeholder for each array."""
+        self._signature.bind(*args, **kwargs)
+        paths: list[_tree.Path] = []
+        for name, each in self._signature.parameters.items():
+            is_rest = each.kind == each.VAR_POSITIONAL
+            paths += [(name, i) for i in range(len(args))] if is_rest else [(name,)]
+        return (
+            tuple(map(functools.partial(_tree.map_with_path, self._classify), paths, args)),
+            {key: _tree.map_with_path(self._classify, (key,), x) for key, x in kwargs.items()},
+        )
+
+    def _classify(self, path: _tree.Path, leaf: Any) -> Any:
+        if path == ("self",) or is_fixed(leaf):
+            return leaf
+        if path[0] in self._static:
+            if not isinstance(leaf, Hashable):
+                raise TypeError(
+                    f"the static argument {_tree.spell(path)} must be hashable, but is a "
+                    f"{type(leaf).__name__}"
+                )
+            return leaf
+        try:
+            return _Placeholder(path, leaf)
+        except TypeError as error:
+            advice = f"If it is no array, write static_argnames={[path[0]]}."
+            raise TypeError(f"the argument {_tree.spell(path)}: {error}. {advice}") from None
+
+    def _trace(self, arguments: _tree.Tree) -> tuple[_core.Trace, _tree.Tree]:
+        """The trace, and its results as Python gave them."""
+        placeholders = [x for x in _tree.leaves(arguments) if isinstance(x, _Placeholder)]
+        input_names = _node_names(x.path for x in placeholders)
+        results = None
+
+        def run(parameters: list[Array]) -> tuple[list[Array], list[str]]:
+            nonlocal results
+            traced = dict(zip(placeholders, parameters, strict=True))
+            args, kwargs = _substitute(arguments, lambda x: traced[x]._with_weak(x.is_weak))
+            outputs, paths = list[Array](), list[_tree.Path]()
+
+            def collect(path: _tree.Path, leaf: Any) -> Any:
+                if is_fixed(leaf) and not isinstance(leaf, _core.Variable):
+                    return leaf
+                is_named = len(path) > 1 and isinstance(path[1], str)
+                paths.append(path[1:] if is_named else (f"result{len(paths)}",))
+                outputs.append(_core.to_array(leaf))
+                return outputs[-1]
+
+            results = _tree.map_with_path(collect, ("result",), self._body(*args, **kwargs))
+            return outputs, _node_names(paths, input_names)
+
+        types = [(x.spec.shape, x.spec.dtype) for x in placeholders]
+        return _core.trace(run, types, input_names, make_options(self._options)), results
+
+    def _call_slowly(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The base class calls this if it has no trace for the arguments."""
+        arguments = self._analyse(args, kwargs)
+        args, kwargs = _substitute(arguments, lambda x: _core.to_array(x.example))
+        if not _core.runs_compiled():  # An enclosing trace or gradient wants the ops.
+            return self._body(*args, **kwargs)
+        trace, results = self._trace(arguments)
+        self._count_trace(arguments)
+        self._remember(args, kwargs, results, trace)
+        arrays = [x for x in _tree.leaves((args, kwargs)) if isinstance(x, Array)]
+        outputs = iter(trace.call(arrays))
+        return _tree.tree_map(
+            lambda x: next(outputs)._with_weak(x._weak) if isinstance(x, Array) else x, results
+        )
+
+    def _count_trace(self, arguments: _tree.Tree) -> None:
+        now: dict[str, str] = {}
+        for name, tree in self._signature.bind(*arguments[0], **arguments[1]).arguments.items():
+            _tree.map_with_path(
+                lambda path, x: now.update({_tree.spell(path): repr(x)}), (name,), tree
+            )
+        before, self._last_traced = self._last_traced, now
+        self._trace_count += 1
+        if self._trace_count != TRACES_BEFORE_WARNING:
+            return
+        changes = [
+            f"{name} changed from {before.get(name, 'nothing')} to {now.get(name, 'nothing')}"
+            for name in before | now
+            if before.get(name) != now.get(name)
+        ]
+        warnings.warn(
+            f"{getattr(self, '__name__', self)} has been traced and compiled {self._trace_count} "
+            f"times, now because {'; '.join(changes[:3]) or 'an argument is another object'}. "
+            "Pad arrays to a few shapes, and pass numbers that vary as ordinary arguments.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+
+
+def _substitute(tree: _tree.Tree, value_of: Callable[[_Placeholder], Any]) -> _tree.Tree:
+    return _tree.tree_map(lambda x: value_of(x) if isinstance(x, _Placeholder) else x, tree)
+
+
+@overload
+def function(
+    body: Callable[..., Any], /, *, static_argnames: Iterable[str] = (), **options: Any
+) -> Function: ...
+@overload
+def function(
+    *, static_argnames: Iterable[str] = (), **options: Any
+) -> Callable[[Callable[..., Any]], Function]: ...
+def function(body: Any = None, /, *, static_argnames: Iterable[str] = (), **options: Any) -> Any:
+    """Traces `body` once for each kind of arguments, and then runs it compiled.
+
+    Arguments and results may be nested tuples, lists and dicts of arrays and numbers. Those named
+    in `static_argnames` stay Python objects, and each new value of one is traced anew. What `body`
+    captures is fixed when it is traced, except for variables.
+
+    The options are `device`, `threads`, `cpu_level`, `winograd`, `constant_folding`,
+    `min_cluster_size`, `disabled_passes` and `verify`, as on the command line.
+    """
+    if body is None:
+        return functools.partial(function, static_argnames=static_argnames, **options)
+    return Function(body, static_argnames, options)

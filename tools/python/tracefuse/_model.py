@@ -1,0 +1,158 @@
+"""Graphs with named inputs and outputs, whether traced or loaded."""
+
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracefuse import _command, _core
+from tracefuse._array import Array
+from tracefuse._ops import ArrayLike, DTypeLike
+
+Path = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """The type of an array. None stands for a size, a shape or a dtype that is not known."""
+
+    shape: Sequence[int | None] | None
+    dtype: DTypeLike = np.dtype("float32")
+
+    def __str__(self) -> str:
+        sizes = "*" if self.shape is None else ",".join(str(size) for size in self.shape)
+        return f"{self.dtype or '?'}[{sizes.replace('None', '?')}]"
+
+
+def _specs(names: list[str], types: list[tuple[Any, Any]]) -> dict[str, Spec]:
+    return dict(zip(names, itertools.starmap(Spec, types), strict=True))
+
+
+def make_options(options: Mapping[str, Any]) -> _core.Options:
+    made = _core.Options()
+    for name, value in options.items():
+        if not hasattr(made, name):
+            known = ", ".join(key for key in dir(made) if not key.startswith("_"))
+            raise TypeError(f"there is no option {name!r}; there are {known}")
+        setattr(made, name, value)
+    return made
+
+
+class Model:
+    """What `load` and `Function.trace` give. It takes and gives arrays by name.
+
+    It compiles for each new set of shapes, and can be used and differentiated inside a function.
+    """
+
+    def __init__(self, trace: _core.Trace) -> None:
+        self._trace = trace
+        self._input_names, self._output_names = trace.input_names, trace.output_names
+
+    @functools.cached_property
+    def inputs(self) -> dict[str, Spec]:
+        """Each input's name and type."""
+        return _specs(self._input_names, self._trace.input_types)
+
+    @functools.cached_property
+    def outputs(self) -> dict[str, Spec]:
+        """Each output's name and type."""
+        return _specs(self._output_names, self._trace.output_types)
+
+    def _in_order(self, given: Mapping[str, Any]) -> list[Any]:
+        """None for what is not given. "x" and "x:0" are one name."""
+        ordered = dict.fromkeys(name.removesuffix(":0") for name in self._input_names)
+        for name, value in given.items():
+            if name.removesuffix(":0") not in ordered:
+                raise _core.Error(f"there is no input {name!r}; the inputs are {self._input_names}")
+            ordered[name.removesuffix(":0")] = value
+        return list(ordered.values())
+
+    def __call__(
+        self, inputs: Mapping[str, ArrayLike] | None = None, /, **more: ArrayLike
+    ) -> dict[str, Array]:
+        """Runs it. An input is converted to its dtype if that at most rounds a float."""
+        if inputs is not None and not isinstance(inputs, Mapping):
+            raise TypeError(f"a model takes a dict of arrays, with the keys {self._input_names}")
+        arrays = self._in_order({**(inputs or {}), **more})
+        for name, array in zip(self._input_names, arrays, strict=True):
+            if array is None:
+                raise _core.Error(f"the input {name!r} ({self.inputs[name]}) needs a value")
+        return dict(zip(self._output_names, self._trace.call(arrays), strict=True))
+
+    def save(self, path: Path) -> None:
+        """Writes a GraphDef, as text if the name ends in ".pbtxt". Variables become constants."""
+        self._trace.save(os.fspath(path))
+
+    def save_model(self, folder: Path) -> None:
+        """Writes a SavedModel, with the variables and the signature "serving_default"."""
+        self._trace.save_model(os.fspath(folder))
+
+    def compile(
+        self,
+        folder: Path,
+        name: str = "model",
+        *,
+        shapes: Mapping[str, Sequence[int | None]] | None = None,
+        target: str = "",
+        cpu: Sequence[str] = (),
+        external_weights: bool = False,
+    ) -> None:
+        """Writes a C library, its header and its build files, as `tracefuse compile` does.
+
+        `shapes` fixes sizes that the inputs leave open. If only first sizes stay open, the library
+        takes any batch. The variables that the model assigns become the library's state.
+        """
+        fixed = self._trace.with_input_shapes(self._in_order(shapes or {}))
+        levels = [cpu] if isinstance(cpu, str) else list(cpu)
+        fixed.compile(os.fspath(folder), name, target, levels, external_weights)
+
+    def svg(self) -> str:
+        """A picture of the graph. It needs Graphviz."""
+        import subprocess
+        import tempfile
+
+        with tempfile.TemporaryDirectory() as folder:
+            path = os.path.join(folder, "model")
+            (self.save_model if self._trace.writes_variables else self.save)(path)
+            command = [_command.PROGRAM, "dump", path, "--format", "svg"]
+            drawn = subprocess.run(command, capture_output=True, encoding="utf-8")
+        if drawn.returncode != 0:
+            raise _core.Error(drawn.stderr.strip())
+        return drawn.stdout
+
+    def _repr_svg_(self) -> str | None:
+        try:
+            return self.svg()
+        except _core.Error:  # A notebook then shows the text.
+            return None
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{name}: {spec}" for name, spec in specs.items())
+            for specs in (self.inputs, self.outputs)
+        )
+        return f"Model({inputs}) -> ({outputs})"
+
+
+def load(
+    path: Path,
+    signature: str | None = None,
+    outputs: Sequence[str] | None = None,
+    inputs: Sequence[str] | None = None,
+    **options: Any,
+) -> Model:
+    """Loads a GraphDef, a MetaGraphDef or a SavedModel.
+
+    A name is "node", "node:port" or a key of the signature. By default the outputs are the
+    signature's, or the graph's evident ones. `inputs` may name any tensors, to be fed instead of
+    computed. The options are those of `function`.
+    """
+    names = [
+        [given] if isinstance(given, str) else list(given or ()) for given in (inputs, outputs)
+    ]
+    trace = _core.load(os.fspath(path), signature or "", names[0], names[1], make_options(options))
+    return Model(trace)

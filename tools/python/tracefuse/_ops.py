@@ -1,0 +1,117 @@
+"""What every array function is made of: conversion, type promotion, axes, and applying an op."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tracefuse import _core
+
+if TYPE_CHECKING:
+    from tracefuse._array import Array
+
+# An Array, a Variable, a number, a nested list, or anything that NumPy or DLPack can read.
+ArrayLike = Any
+DTypeLike = Any
+Axes = int | Sequence[int] | None
+ShapeLike = int | Sequence[int]
+
+_PYTHON_TYPE = {"i": int, "f": float, "c": complex}
+
+
+class TracedValueError(TypeError):
+    """Python asked for what a traced array does not have yet, such as its elements."""
+
+
+def op(name: str, *inputs: ArrayLike, **attrs: Any) -> Array:
+    """The first result of one of TensorFlow's ops."""
+    return _core.apply(name, inputs, attrs)[0]
+
+
+def ints(values: Any) -> np.ndarray:
+    """Sizes, axes or positions as an op's input."""
+    wide = np.asarray(values, np.int64)
+    narrow = wide.astype(np.int32)
+    return narrow if (narrow == wide).all() else wide
+
+
+def cast(x: ArrayLike, dtype: DTypeLike) -> Array:
+    if is_number(x):
+        return _core.to_array(np.asarray(x, dtype))
+    array = _core.to_array(x)
+    if array.dtype != dtype:
+        return op("Cast", array, DstT=np.dtype(dtype))
+    return array._with_weak(False) if array._weak else array
+
+
+def is_number(x: ArrayLike) -> bool:
+    return type(x) in (bool, int, float, complex)
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def operand(x: ArrayLike) -> Any:
+    """An Array, but a Python number stays one until its dtype is known."""
+    return x if is_number(x) else _core.to_array(x)
+
+
+def kind_of(x: Any) -> Any:
+    """An operand's dtype or, if it yields to others', `int`, `float` or `complex`."""
+    if is_number(x):
+        return np.dtype(bool) if type(x) is bool else type(x)
+    return _PYTHON_TYPE[x.dtype.kind] if x._weak else x.dtype
+
+
+@functools.cache
+def resolve(ufunc: np.ufunc | None, kinds: tuple[Any, ...]) -> np.dtype:
+    """The dtype in which NumPy's `ufunc` computes, or without one the operands' common dtype."""
+    names = [getattr(kind, "name", "") for kind in kinds]
+    if "bfloat16" in names:  # NumPy lacks it. It promotes as float16 does, except with float16.
+        stand_in = np.dtype("float32" if "float16" in names else "float16")
+        others = (stand_in if n == "bfloat16" else k for n, k in zip(names, kinds, strict=True))
+        dtype = resolve(ufunc, tuple(others))
+        return kinds[names.index("bfloat16")] if dtype == np.float16 else dtype
+    if not any(names):
+        kinds = tuple(np.dtype(kind) for kind in kinds)
+    if ufunc is None:
+        return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
+    return np.result_type(*ufunc.resolve_dtypes((*kinds, None))[:-1])  # type: ignore[attr-defined]
+
+
+def promote(*xs: ArrayLike, ufunc: np.ufunc | None = None) -> list[Array]:
+    """The operands in one dtype."""
+    operands = [operand(x) for x in xs]
+    dtype = resolve(ufunc, tuple(map(kind_of, operands)))
+    return [cast(x, dtype) for x in operands]
+
+
+def inexact(x: ArrayLike) -> Array:
+    """`x`, with integers and booleans as float64."""
+    array = _core.to_array(x)
+    return cast(array, np.float64 if array.dtype.kind in "biu" else array.dtype)
+
+
+def axes_of(axis: Axes, rank: int) -> tuple[int, ...]:
+    return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)  # type: ignore[arg-type]
+
+
+def axis_of(axis: int, rank: int) -> int:
+    return axes_of(operator.index(axis), rank)[0]
+
+
+def shape_of(shape: ShapeLike) -> tuple[int, ...]:
+    is_one = not isinstance(shape, Iterable) or getattr(shape, "ndim", 1) == 0
+    sizes: Any = [shape] if is_one else shape
+    if any(size is None for size in sizes):
+        raise TracedValueError(
+            f"this needs the whole shape, but {sizes} has a size that is not known until it runs. "
+            "Trace with that size, write -1 for it, or use tracefuse.numpy.where instead of a mask."
+        )
+    return tuple(map(operator.index, sizes))

@@ -1,0 +1,214 @@
+"""Making arrays, and asking about dtypes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracefuse._array import Array, ArrayMethods
+from tracefuse._core import to_array
+from tracefuse._ops import (
+    ArrayLike,
+    DTypeLike,
+    ShapeLike,
+    cast,
+    inexact,
+    ints,
+    kind_of,
+    op,
+    operand,
+    promote,
+    resolve,
+    shape_of,
+)
+from tracefuse._tree import leaves
+
+Device = str | None
+
+
+def _check(device: Device) -> None:
+    if device not in (None, "cpu"):
+        raise ValueError(f"arrays live on the device 'cpu', not {device!r}")
+
+
+def asarray(
+    x: ArrayLike, /, dtype: DTypeLike = None, *, device: Device = None, copy: bool | None = None
+) -> Array:
+    """`x` as an Array. It shares a dense array's memory, unless `copy` is true."""
+    _check(device)
+    if not any(isinstance(leaf, ArrayMethods) for leaf in leaves(x)):
+        if hasattr(x, "__dlpack__") and not hasattr(x, "__array__"):
+            x = np.from_dlpack(x)
+        return to_array(np.array(x, dtype, order="C", copy=copy))
+    result = to_array(x)
+    return cast(result._copied() if copy else result, result.dtype if dtype is None else dtype)
+
+
+def array(x: ArrayLike, /, dtype: DTypeLike = None, *, copy: bool | None = True) -> Array:
+    """A copy of `x`."""
+    return asarray(x, dtype, copy=copy)
+
+
+def from_dlpack(x: Any, /, *, device: Device = None, copy: bool | None = None) -> Array:
+    """An Array on the memory of another library's."""
+    return asarray(np.from_dlpack(x), device=device, copy=copy)
+
+
+def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device = None) -> Array:
+    """`x` in another dtype."""
+    _check(device)
+    return cast(to_array(x), dtype)
+
+
+def result_type(*arrays_and_dtypes: Any) -> np.dtype:
+    """The dtype that these promote to."""
+    kinds = (
+        np.dtype(x) if isinstance(x, np.dtype | type | str) else kind_of(operand(x))
+        for x in arrays_and_dtypes
+    )
+    return resolve(None, tuple(kinds))
+
+
+def can_cast(from_: Any, to: DTypeLike, /) -> bool:
+    """Whether a cast keeps every value."""
+    return np.can_cast(result_type(from_), to)
+
+
+def finfo(dtype: Any, /) -> np.finfo:
+    """The limits of a floating dtype, or of an array's."""
+    return np.finfo(result_type(dtype))
+
+
+def iinfo(dtype: Any, /) -> np.iinfo:
+    """The limits of an integer dtype, or of an array's."""
+    return np.iinfo(result_type(dtype))
+
+
+def full(
+    shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: Device = None
+) -> Array:
+    """An array with `fill_value` in every element."""
+    value = asarray(fill_value, dtype, device=device)
+    sizes = shape_of(shape)
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"the shape {sizes} has a negative size")
+    return op("BroadcastTo", value, ints(sizes)) if value.ndim else op("Fill", ints(sizes), value)
+
+
+def zeros(shape: ShapeLike, dtype: DTypeLike = None, *, device: Device = None) -> Array:
+    """Zeros, by default of float64."""
+    return full(shape, 0.0, dtype, device=device)
+
+
+def ones(shape: ShapeLike, dtype: DTypeLike = None, *, device: Device = None) -> Array:
+    """Ones, by default of float64."""
+    return full(shape, 1.0, dtype, device=device)
+
+
+def full_like(
+    x: ArrayLike, /, fill_value: ArrayLike, dtype: DTypeLike = None, *, device: Device = None
+) -> Array:
+    """`fill_value`, with the shape and by default the dtype of `x`."""
+    x = to_array(x)
+    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
+
+
+def zeros_like(x: ArrayLike, /, dtype: DTypeLike = None, *, device: Device = None) -> Array:
+    """Zeros with the shape of `x`."""
+    return full_like(x, 0, dtype, device=device)
+
+
+def ones_like(x: ArrayLike, /, dtype: DTypeLike = None, *, device: Device = None) -> Array:
+    """Ones with the shape of `x`."""
+    return full_like(x, 1, dtype, device=device)
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike = None,
+    *,
+    device: Device = None,
+) -> Array:
+    """Evenly spaced numbers below `stop`. The bounds cannot be traced."""
+    bounds = [np.asarray(x)[()] for x in ((0, start) if stop is None else (start, stop))]
+    bounds.append(np.asarray(step)[()])
+    if all(x.dtype.kind == "i" for x in bounds) and len(range(*bounds)) > 0:
+        # As an op it fuses into its readers, where a constant would be stored.
+        return asarray(op("Range", *map(np.int64, bounds)), dtype, device=device)
+    return asarray(np.arange(bounds[0], bounds[1], bounds[2], dtype), device=device)
+
+
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    /,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike = None,
+    device: Device = None,
+) -> Array:
+    """`num` evenly spaced numbers, along a new first axis."""
+    if num < 0:
+        raise ValueError(f"cannot make {num} numbers")
+    start, stop = map(inexact, promote(start, stop))
+    steps = cast(arange(num), start.dtype).reshape(num, *[1] * max(start.ndim, stop.ndim))
+    result = start + steps * ((stop - start) / max(num - endpoint, 1))
+    if endpoint and num > 1:
+        result = op("SelectV2", steps == num - 1, stop, result)
+    if dtype is not None and np.dtype(dtype).kind in "iu":
+        result = op("Floor", result)
+    return asarray(result, dtype, device=device)
+
+
+def _diagonal_numbers(rows: int, columns: int) -> Array:
+    return arange(columns, dtype=np.int32) - arange(rows, dtype=np.int32)[:, None]
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    k: int = 0,
+    dtype: DTypeLike = None,
+    *,
+    device: Device = None,
+) -> Array:
+    """A matrix with ones on diagonal `k`."""
+    is_one = _diagonal_numbers(n_rows, n_rows if n_cols is None else n_cols) == k
+    return asarray(is_one, np.dtype(dtype), device=device)
+
+
+def identity(n: int, dtype: DTypeLike = None) -> Array:
+    """The identity matrix."""
+    return eye(n, dtype=dtype)
+
+
+def tril(x: ArrayLike, /, k: int = 0) -> Array:
+    """`x` with zeros above diagonal `k`."""
+    x = to_array(x)
+    return op("SelectV2", _diagonal_numbers(*x.shape[-2:]) <= k, x, cast(0, x.dtype))
+
+
+def triu(x: ArrayLike, /, k: int = 0) -> Array:
+    """`x` with zeros below diagonal `k`."""
+    x = to_array(x)
+    return op("SelectV2", _diagonal_numbers(*x.shape[-2:]) >= k, x, cast(0, x.dtype))
+
+
+def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> Sequence[Array]:
+    """Coordinate grids from coordinate vectors."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
+    vectors = [to_array(x).ravel() for x in arrays]
+    places = list(range(len(vectors)))
+    if indexing == "xy":
+        places[:2] = places[1::-1]
+    shape = [vectors[place].size for place in places]
+    return tuple(
+        full(shape, x.reshape(x.size, *[1] * (len(shape) - 1 - place)))
+        for x, place in zip(vectors, places, strict=True)
+    )

@@ -1,0 +1,199 @@
+"""Sums, statistics and running totals."""
+
+import builtins
+import math
+
+import numpy as np
+
+from tracefuse._array import Array
+from tracefuse._core import to_array
+from tracefuse._ops import ArrayLike, Axes, DTypeLike, axes_of, axis_of, cast, inexact, ints, op
+from tracefuse.numpy._elementwise import isclose, isnan, sqrt, square, where
+from tracefuse.numpy._shapes import broadcast_to, concat, expand_dims, pad, reshape
+
+
+def _reduce(name: str, x: Array, axis: Axes, keepdims: bool) -> Array:
+    return op(name, x, ints(axes_of(axis, x.ndim)), keep_dims=keepdims)
+
+
+def _for_total(x: ArrayLike, dtype: DTypeLike) -> Array:
+    x = to_array(x)
+    widest = {"b": np.int64, "i": np.int64, "u": np.uint64}.get(x.dtype.kind, x.dtype)
+    return cast(x, widest if dtype is None else dtype)
+
+
+def sum(
+    x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False
+) -> Array:
+    """The sum. Integers are added in 64 bits, unless `dtype` is given."""
+    return _reduce("Sum", _for_total(x, dtype), axis, keepdims)
+
+
+def prod(
+    x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False
+) -> Array:
+    """The product. Integers are multiplied in 64 bits, unless `dtype` is given."""
+    return _reduce("Prod", _for_total(x, dtype), axis, keepdims)
+
+
+def all(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """Whether no element is zero."""
+    return _reduce("All", cast(x, bool), axis, keepdims)
+
+
+def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """Whether some element is not zero."""
+    return _reduce("Any", cast(x, bool), axis, keepdims)
+
+
+def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """How many elements are not zero."""
+    return sum(cast(x, bool), axis, keepdims=keepdims)
+
+
+def _extreme(name: str, for_bool: str, x: Array, axis: Axes, keepdims: bool) -> Array:
+    if 0 in (x._dims[one] for one in axes_of(axis, x.ndim)):
+        raise ValueError(f"an empty axis has no {name.lower()}")
+    return _reduce(for_bool if x.dtype == bool else name, x, axis, keepdims)
+
+
+def max(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The greatest element, or NaN if there is one."""
+    return _extreme("Max", "Any", to_array(x), axis, keepdims)
+
+
+def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The least element, or NaN if there is one."""
+    return _extreme("Min", "All", to_array(x), axis, keepdims)
+
+
+def _place_of(name: str, x: Array, axis: int | None, keepdims: bool) -> Array:
+    if axis is None:
+        place = _place_of(name, x.ravel(), 0, False)
+        return reshape(place, [1] * x.ndim) if keepdims else place
+    axis = axis_of(axis, x.ndim)
+    place = op(name, x, ints(axis))
+    if x.dtype.kind not in "biu":  # TensorFlow's op passes over a NaN.
+        place = where(any(isnan(x), axis), op("ArgMax", isnan(x), ints(axis)), place)
+    return expand_dims(place, axis) if keepdims else place
+
+
+def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    """The position of the first NaN, or else of the first greatest element."""
+    return _place_of("ArgMax", to_array(x), axis, keepdims)
+
+
+def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    """The position of the first NaN, or else of the first least element."""
+    return _place_of("ArgMin", to_array(x), axis, keepdims)
+
+
+def mean(
+    x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False
+) -> Array:
+    """The mean. That of integers is a float64."""
+    return _reduce("Mean", inexact(x) if dtype is None else cast(x, dtype), axis, keepdims)
+
+
+def var(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    ddof: float = 0,
+    correction: float = 0,
+    keepdims: bool = False,
+) -> Array:
+    """The variance, whose divisor is the count less `ddof`, also called `correction`."""
+    x = inexact(x) if dtype is None else cast(x, dtype)
+    deviation = x - mean(x, axis, keepdims=True)
+    squares = square(abs(deviation) if x.dtype.kind == "c" else deviation)
+    if not ddof and not correction:
+        return mean(squares, axis, keepdims=keepdims)
+    count = math.prod(x.shape[one] for one in axes_of(axis, x.ndim))
+    return sum(squares, axis, keepdims=keepdims) / builtins.max(count - (ddof or correction), 0)
+
+
+def std(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    ddof: float = 0,
+    correction: float = 0,
+    keepdims: bool = False,
+) -> Array:
+    """The square root of `var`."""
+    return sqrt(var(x, axis, dtype, ddof=ddof, correction=correction, keepdims=keepdims))
+
+
+def _running(name: str, x: Array, axis: int | None, initial: int | None) -> Array:
+    if axis is None and x.ndim > 1:
+        raise ValueError("an array of several axes needs `axis`")
+    x = x.ravel() if x.ndim == 0 else x
+    axis = axis_of(axis or 0, x.ndim)
+    if initial is not None:
+        x = pad(x, [(one == axis, 0) for one in range(x.ndim)], constant_values=initial)
+    return op(name, x, ints(axis))
+
+
+def cumulative_sum(
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike = None,
+    include_initial: bool = False,
+) -> Array:
+    """The running sum along an axis."""
+    return _running("Cumsum", _for_total(x, dtype), axis, 0 if include_initial else None)
+
+
+def cumulative_prod(
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike = None,
+    include_initial: bool = False,
+) -> Array:
+    """The running product along an axis."""
+    return _running("Cumprod", _for_total(x, dtype), axis, 1 if include_initial else None)
+
+
+def cumsum(x: ArrayLike, /, axis: int | None = None, dtype: DTypeLike = None) -> Array:
+    """The running sum, by default of all the elements."""
+    return cumulative_sum(reshape(x, -1) if axis is None else x, axis=axis, dtype=dtype)
+
+
+def cumprod(x: ArrayLike, /, axis: int | None = None, dtype: DTypeLike = None) -> Array:
+    """The running product, by default of all the elements."""
+    return cumulative_prod(reshape(x, -1) if axis is None else x, axis=axis, dtype=dtype)
+
+
+def diff(
+    x: ArrayLike, /, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
+) -> Array:
+    """The differences between neighbours along an axis, taken `n` times."""
+    x = to_array(x)
+    axis = axis_of(axis, x.ndim)
+    if n < 0:
+        raise ValueError(f"cannot take differences {n} times")
+    edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    parts = [to_array(part) for part in (prepend, x, append) if part is not None]
+    if n > 0:
+        x = concat([part if part.ndim else broadcast_to(part, edge) for part in parts], axis)
+    before = [slice(None)] * axis
+    for _ in range(n):
+        later, earlier = x[(*before, slice(1, None))], x[(*before, slice(-1))]
+        x = later != earlier if x.dtype == bool else later - earlier
+    return x
+
+
+def allclose(
+    x1: ArrayLike, x2: ArrayLike, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Array:
+    """Whether `isclose` holds everywhere."""
+    return all(isclose(x1, x2, rtol, atol, equal_nan))
