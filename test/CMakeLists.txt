@@ -45,3 +45,11 @@ set_source_files_properties(graph/op_table.cc PROPERTIES
   COMPILE_DEFINITIONS TRACEFUSE_OP_RESULTS="${CMAKE_CURRENT_SOURCE_DIR}/graph/op_results.txt")
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples examples)
+
+if(TRACEFUSE_BUILD_PYTHON)
+  add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  add_test(NAME differential
+    COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/differential --count 300)
+  set_tests_properties(python differential PROPERTIES
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONDONTWRITEBYTECODE=1" COST 100)
+endif()

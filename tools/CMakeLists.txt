@@ -1,3 +1,7 @@
 add_subdirectory(cli)
+add_subdirectory(fuzz)
 add_subdirectory(tour)
 add_subdirectory(bench_tracing)
+if(TRACEFUSE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,120 @@
+"""The ways of running a saved graph that are held against the evaluator."""
+
+import ctypes
+import dataclasses
+import functools
+import pathlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import tracefuse
+from tracefuse import _core
+
+Arrays = dict[str, np.ndarray]
+
+
+class CannotRun(Exception):
+    """The subject rightly refuses this graph."""
+
+
+@dataclasses.dataclass
+class Case:
+    path: pathlib.Path
+    inputs: Arrays
+    outputs: Arrays  # As the evaluator gives them.
+
+    def load(self, **options: Any) -> tracefuse.Model:
+        return tracefuse.load(self.path, None, list(self.outputs), list(self.inputs), **options)
+
+
+@dataclasses.dataclass
+class Subject:
+    name: str
+    run: Callable[[Case], Arrays]
+    # Whether it promises the very bits of "cpu".
+    is_twin: bool = False
+
+
+def _with_options(case: Case, **options: Any) -> Arrays:
+    model = case.load(verify=True, **options)
+    model(case.inputs)  # The second call meets whatever the first left in the arena.
+    return {name: np.asarray(y) for name, y in model(case.inputs).items()}
+
+
+def _compiled(name: str, is_twin: bool = False, **options: Any) -> Subject:
+    return Subject(name, functools.partial(_with_options, **({"threads": 1} | options)), is_twin)
+
+
+def _library(case: Case) -> Arrays:
+    folder = case.path.parent
+    try:
+        case.load().compile(folder, "net")
+    except tracefuse.Error as error:
+        raise (CannotRun if "host" in str(error) else error) from None
+    library = ctypes.CDLL(str(folder / "libnet.so"))
+    library.net_error.restype = ctypes.c_char_p
+    outputs = {name: np.full_like(y, 77, order="C") for name, y in case.outputs.items()}
+    context = ctypes.c_void_p()
+    pointers = [
+        (ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in arrays.values()))
+        for arrays in (case.inputs, outputs)
+    ]
+    try:
+        if library.net_create(1, ctypes.byref(context)) or library.net_run(context, *pointers):
+            raise tracefuse.Error(library.net_error(context).decode())
+    finally:
+        library.net_destroy(context)
+        ctypes.CDLL(None).dlclose(
+            ctypes.c_void_p(library._handle)
+        )  # The next library has the same path.
+    return outputs
+
+
+def _tensorflow(case: Case) -> Arrays:
+    import tensorflow as tf
+
+    # Its own graph rewrites are off, so that it is the kernels that are compared.
+    config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=1)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = -1
+    try:
+        with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+            tf.import_graph_def(tf.compat.v1.GraphDef.FromString(case.path.read_bytes()), name="")
+            feeds = {f"{name}:0": x for name, x in case.inputs.items()}
+            results = session.run({name: f"{name}:0" for name in case.outputs}, feeds)
+    except (tf.errors.OpError, ValueError) as error:  # It has kernels for fewer dtypes and shapes.
+        raise CannotRun from error
+    return {name: np.asarray(y) for name, y in results.items()}
+
+
+CPU = _compiled("cpu")
+TENSORFLOW = Subject("tensorflow", _tensorflow)
+
+
+def evaluated() -> list[Subject]:
+    """The evaluator after no optional pass, after each alone, and after all."""
+    optional = _core.optional_passes()
+
+    def only(name: str, passes: list[str], constant_folding: bool) -> Subject:
+        others = [other for other in optional if other not in passes]
+        options = {"disabled_passes": others, "constant_folding": constant_folding}
+        return _compiled(name, False, device="reference", **options)
+
+    alone = [only(name, [name], False) for name in optional]
+    return [
+        only("no pass", [], False),
+        only("folding", [], True),
+        *alone,
+        only("all", optional, True),
+    ]
+
+
+def other_back_ends() -> list[Subject]:
+    return [
+        *(_compiled(level, cpu_level=level) for level in _core.host_cpu_levels()[:-1]),
+        _compiled("two threads", True, threads=2),
+        Subject("library", _library, is_twin=True),
+        *(_compiled(name, device=name) for name in _core.device_names() if name.endswith("-sim")),
+    ]
