@@ -3,12 +3,10 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "absl/strings/str_join.h"
-#include "codegen/cpu/assemble.h"
+#include "codegen/assemble.h"
 #include "codegen/ir/jit.h"
-#include "codegen/plan/cost_model.h"
+#include "codegen/launch_log.h"
 #include "codegen/plan/planner.h"
-#include "codegen/plan/print.h"
 #include "graph/interrupt.h"
 #include "graph/status.h"
 
@@ -52,28 +50,15 @@ class SharedPool {
   tracefuse_pool* pool_ = nullptr;
 };
 
-KernelInfo Describe(const plan::Program& program, const plan::Kernel& kernel, size_t number) {
-  KernelInfo info{Cat("k", number), Label(kernel), OriginsOf(kernel),
-                  kernel.stages.back().boundary};
-  for (const plan::Stage& stage : kernel.stages) info.flops += StageFlops(stage);
-  for (plan::BufferId buffer : OperandsOf(program, kernel)) {
-    info.bytes += TouchedBytes(program, kernel, buffer);
-  }
-  return info;
-}
-
 class CpuExecutable : public Executable {
  public:
   explicit CpuExecutable(std::shared_ptr<SharedPool> pool) : pool_(std::move(pool)) {}
   ~CpuExecutable() override { std::free(spare_workspace_.load()); }
 
   absl::Status Build(const plan::Program& program, const plan::Target& target) {
-    cpu::Assembler assembler(kKernelPrefix);
+    Assembler assembler(kKernelPrefix);
     tables_ = assembler.Add(program, target);
-    for (const plan::Kernel* kernel : std::exchange(tables_.launched, {})) {
-      kernel_of_step_.push_back(static_cast<int>(kernels_.size()));
-      if (kernel != nullptr) kernels_.push_back(Describe(program, *kernel, kernels_.size()));
-    }
+    log_ = LaunchLog(program, std::exchange(tables_.launched, {}));
     TRACEFUSE_ASSIGN_OR_RETURN(constants_, Allocate(assembler.constant_bytes()));
     TRACEFUSE_ASSIGN_OR_RETURN(
         const std::vector<std::string> objects,
@@ -81,11 +66,8 @@ class CpuExecutable : public Executable {
     TRACEFUSE_ASSIGN_OR_RETURN(code_, ir::LoadObjects(objects, assembler.symbols()));
     for (void* address : code_.addresses)
       entries_.push_back(reinterpret_cast<tracefuse_kernel>(address));
-    program_ = tables_.sizes;
-    program_.steps = tables_.steps.data();
-    program_.operands = tables_.operands.data();
+    program_ = tables_.Program();
     program_.kernels = entries_.data();
-    program_.messages = tables_.messages.data();
     return absl::OkStatus();
   }
 
@@ -98,16 +80,14 @@ class CpuExecutable : public Executable {
                                  Allocate(tracefuse_workspace_bytes(&program_, pool_->threads())));
     }
     char message[TRACEFUSE_MESSAGE_BYTES];
-    Observer observer{this, launches};
-    const tracefuse_call call{.constants = constants_.get(),
-                              .inputs = inputs.data(),
-                              .outputs = outputs.data(),
-                              .workspace = workspace.get(),
-                              .pool = program_.is_parallel != 0 ? pool_->Acquire() : nullptr,
-                              .message = message,
-                              .observe = launches != nullptr ? &Observe : nullptr,
-                              .observer = &observer,
-                              .is_interrupted = IsInterrupted};
+    tracefuse_call call{.constants = constants_.get(),
+                        .inputs = inputs.data(),
+                        .outputs = outputs.data(),
+                        .workspace = workspace.get(),
+                        .pool = program_.is_parallel != 0 ? pool_->Acquire() : nullptr,
+                        .message = message,
+                        .is_interrupted = IsInterrupted};
+    const LaunchLog::Recording recording(log_, launches, call);
     const int failed = tracefuse_program_run(&program_, &call);
     if (call.pool != nullptr) pool_->Release();
     workspace.reset(spare_workspace_.exchange(workspace.release(), std::memory_order_acq_rel));
@@ -115,28 +95,17 @@ class CpuExecutable : public Executable {
     return failed != 0 ? absl::InvalidArgumentError(message) : absl::OkStatus();
   }
 
-  absl::Span<const KernelInfo> kernels() const override { return kernels_; }
+  absl::Span<const KernelInfo> kernels() const override { return log_.kernels(); }
   int64_t arena_bytes() const override { return program_.arena_bytes; }
 
  private:
-  struct Observer {
-    const CpuExecutable* executable;
-    std::vector<KernelLaunch>* launches;
-  };
-
-  static void Observe(void* data, int64_t step, int64_t start, int64_t end) {
-    const auto* observer = static_cast<const Observer*>(data);
-    observer->launches->push_back({observer->executable->kernel_of_step_[step], start, end});
-  }
-
   std::shared_ptr<SharedPool> pool_;
-  cpu::Tables tables_;
+  Tables tables_;
   Memory constants_;
   ir::LoadedCode code_;
   std::vector<tracefuse_kernel> entries_;
   tracefuse_program program_{};
-  std::vector<KernelInfo> kernels_;
-  std::vector<int> kernel_of_step_;
+  LaunchLog log_;
   std::atomic<void*> spare_workspace_ = nullptr;
 };
 
@@ -184,20 +153,6 @@ absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler(const CpuOptions& opti
   }
   return std::make_unique<CpuCompiler>(
       planning, options.threads > 0 ? options.threads : tracefuse_usable_cores());
-}
-
-absl::StatusOr<std::string> DumpCode(GraphPtr primitives, const CpuOptions& options,
-                                     CodeFormat format) {
-  TRACEFUSE_ASSIGN_OR_RETURN(const plan::Options planning, PlanOptions(options));
-  TRACEFUSE_ASSIGN_OR_RETURN(const plan::Program program, MakePlan(*primitives, planning));
-  if (format == CodeFormat::kPlan) return ToString(program);
-  cpu::Assembler assembler(kKernelPrefix);
-  assembler.Add(program, planning.target);
-  if (format == CodeFormat::kMlir) return assembler.MlirText();
-  const ir::Output output = format == CodeFormat::kLlvm ? ir::Output::kLlvm : ir::Output::kAssembly;
-  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<std::string> parts,
-                             assembler.Build(output, nullptr));
-  return absl::StrJoin(parts, "\n");
 }
 
 }  // namespace tracefuse

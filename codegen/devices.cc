@@ -1,19 +1,49 @@
 #include "codegen/devices.h"
 
 #include "absl/strings/str_join.h"
+#include "codegen/assemble.h"
+#include "codegen/gpu_compiler.h"
+#include "codegen/plan/planner.h"
+#include "codegen/plan/print.h"
 #include "graph/status.h"
 #include "runtime/reference_compiler.h"
 
 namespace tracefuse {
+namespace {
 
-std::vector<std::string> DeviceNames() { return {"cpu", "reference"}; }
+bool IsGpu(absl::string_view device) { return device == "cuda" || device == "cuda-sim"; }
+
+}  // namespace
+
+std::vector<std::string> DeviceNames() { return {"cpu", "reference", "cuda", "cuda-sim"}; }
 
 absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(absl::string_view device,
                                                        const CpuOptions& options) {
   if (device == "cpu") return MakeCpuCompiler(options);
   if (device == "reference") return MakeReferenceCompiler();
+  if (IsGpu(device))
+    return MakeGpuCompiler({.simulated = device == "cuda-sim", .tf32 = options.tf32});
   return InvalidArgument("unknown device '", device, "': choose from ",
                          absl::StrJoin(DeviceNames(), ", "));
+}
+
+absl::StatusOr<std::string> DumpCode(GraphPtr primitives, absl::string_view device,
+                                     const CpuOptions& options, CodeFormat format) {
+  TRACEFUSE_ASSIGN_OR_RETURN(
+      const plan::Target target,
+      IsGpu(device) ? plan::GpuTarget() : plan::FindTarget(options.triple, options.level));
+  TRACEFUSE_ASSIGN_OR_RETURN(
+      const plan::Program program,
+      plan::MakePlan(*primitives,
+                     {.target = target, .winograd = options.winograd, .tf32 = options.tf32}));
+  if (format == CodeFormat::kPlan) return ToString(program);
+  Assembler assembler("kernel");
+  assembler.Add(program, target);
+  if (format == CodeFormat::kMlir) return assembler.MlirText();
+  const ir::Output output = format == CodeFormat::kLlvm ? ir::Output::kLlvm : ir::Output::kAssembly;
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<std::string> parts,
+                             assembler.Build(output, nullptr));
+  return absl::StrJoin(parts, "\n");
 }
 
 }  // namespace tracefuse

@@ -16,4 +16,11 @@ std::vector<std::string> DeviceNames();
 absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(absl::string_view device,
                                                        const CpuOptions& options);
 
+enum class CodeFormat { kPlan, kMlir, kLlvm, kAssembly };
+
+// One stage of what a graph of primitives compiles to, as text. A GPU's assembly is PTX, in one or
+// more modules. It needs no such device.
+absl::StatusOr<std::string> DumpCode(GraphPtr primitives, absl::string_view device,
+                                     const CpuOptions& options, CodeFormat format);
+
 }  // namespace tracefuse

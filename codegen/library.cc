@@ -61,7 +61,7 @@ class LibraryWriter {
         options_(options),
         targets_(std::move(targets)),
         // A dot keeps these symbols apart from any C name.
-        assembler_(options.name + ".kernel") {}
+        assembler_(options.gpu ? "kernel" : options.name + ".kernel") {}
 
   absl::Status Prepare() {
     TRACEFUSE_RETURN_IF_ERROR(Describe());
@@ -96,6 +96,10 @@ class LibraryWriter {
     if (options_.progress) options_.progress(activity, done);
   }
 
+  std::vector<plan::Target> KernelTargets() const {
+    return options_.gpu ? std::vector{plan::GpuTarget()} : targets_;
+  }
+
   // The path of a file that the user gets.
   std::string Product(const std::string& file) {
     summary_.files.emplace_back(file, 0);
@@ -107,8 +111,9 @@ class LibraryWriter {
     library_ = {.name = options_.name,
                 .triple = targets_[0].triple,
                 .dynamic_batch = model_.for_batch != nullptr,
+                .is_gpu = options_.gpu,
                 .weights_file = options_.external_weights ? options_.name + ".weights" : ""};
-    for (const plan::Target& target : targets_) library_.levels.emplace_back(target.level);
+    for (const plan::Target& target : KernelTargets()) library_.levels.emplace_back(target.level);
     std::vector<bool> is_batched(graph.parameters.size());
     if (library_.dynamic_batch) {
       if (!model_.state.empty()) {
@@ -145,10 +150,10 @@ class LibraryWriter {
       Report("planning", 0);
       TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph,
                                  batch == 1 ? model_.primitives : model_.for_batch(batch));
-      for (const plan::Target& target : targets_) {
-        TRACEFUSE_ASSIGN_OR_RETURN(
-            programs_.emplace_back(),
-            plan::MakePlan(*graph, {target, options_.winograd, library_.dynamic_batch}));
+      for (const plan::Target& target : KernelTargets()) {
+        TRACEFUSE_ASSIGN_OR_RETURN(programs_.emplace_back(),
+                                   plan::MakePlan(*graph, {target, options_.winograd,
+                                                           library_.dynamic_batch, options_.tf32}));
         contents_.variants.push_back(
             {assembler_.Add(programs_.back(), target), target.runtime_level, batch});
         summary_.arena_bytes = std::max(summary_.arena_bytes, programs_.back().arena_bytes);
@@ -184,9 +189,15 @@ class LibraryWriter {
     std::byte* constants = weights.mutable_data() + aot::kDataObjectHeadBytes;
     TRACEFUSE_ASSIGN_OR_RETURN(
         std::vector<std::string> objects,
-        assembler_.Build(ir::Output::kObject, constants, [&](size_t done, size_t all) {
-          Report("compiling", static_cast<double>(done) / static_cast<double>(all));
-        }));
+        assembler_.Build(options_.gpu ? ir::Output::kAssembly : ir::Output::kObject, constants,
+                         [&](size_t done, size_t all) {
+                           Report("compiling",
+                                  static_cast<double>(done) / static_cast<double>(all));
+                         }));
+    if (options_.gpu) {
+      contents_.ptx = std::exchange(objects, {});
+      contents_.placements = assembler_.Placements();
+    }
     if (options_.external_weights) {
       contents_.checksum = tracefuse_checksum(constants, bytes);
       const tracefuse_weights_header header = {TRACEFUSE_WEIGHTS_MAGIC, TRACEFUSE_WEIGHTS_VERSION,
@@ -235,7 +246,7 @@ class LibraryWriter {
   const LibraryModel& model_;
   const LibraryOptions& options_;
   std::vector<plan::Target> targets_;
-  cpu::Assembler assembler_;
+  Assembler assembler_;
   std::deque<plan::Program> programs_;
   aot::Interface library_;
   aot::Contents contents_;

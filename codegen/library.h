@@ -33,6 +33,8 @@ struct LibraryOptions {
   std::string triple;               // Empty for this machine's.
   std::vector<std::string> levels;  // Empty for this machine's, or another triple's oldest.
   bool winograd = true;
+  bool gpu = false;  // Whether the kernels are PTX. `levels` then plays no part.
+  bool tf32 = false;
   bool external_weights = false;
   // With a value for each input, a self-test is written too.
   std::optional<std::vector<Tensor>> self_test_inputs;

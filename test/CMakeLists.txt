@@ -15,6 +15,13 @@ function(tracefuse_test folder)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endfunction()
 tracefuse_test(codegen tracefuse_codegen)
+
+add_library(cuda_stand_in SHARED cuda/stand_in/stand_in.cc)
+target_include_directories(cuda_stand_in PRIVATE ${PROJECT_SOURCE_DIR})
+set_target_properties(cuda_stand_in PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY stand_in)
+tracefuse_test(cuda tracefuse_codegen cuda_stand_in)
+
 tracefuse_test(io tracefuse_io ${LEVELDB_LIBRARY})
 tracefuse_test(passes tracefuse_call)
 tracefuse_test(runtime tracefuse_call)

@@ -47,6 +47,13 @@ int @_run(@_context* context, const void* const* inputs, void* const* outputs);
 const char* @_error(const @_context* context);
 )";
 
+constexpr const char* kGpuNote = R"(
+/* This library runs on the first CUDA device, and loads libcuda.so.1 itself (link with -ldl). Each
+ * context keeps its own weights and arena there, and ignores `threads` and `arena`. An input or
+ * output may be in device memory, aligned to 16 bytes, and is then used where it is. Work that writes
+ * such an input must have finished before the call. */
+)";
+
 constexpr const char* kBatchFunctions = R"(
 /* As @_run, which runs a batch of one. Each batched buffer holds `batch` times its _SIZE. */
 int @_run_batch(@_context* context, size_t batch, const void* const* inputs, void* const* outputs);
@@ -206,6 +213,7 @@ std::string Header(const Interface& library) {
                 Constants(prefix + "_STATE", library.state, true));
   }
   text += filled(kFunctions);
+  if (library.is_gpu) text += kGpuNote;
   if (library.dynamic_batch) text += filled(kBatchFunctions);
   if (!library.state.empty()) text += filled(kStateFunctions);
   return text + Class(library);

@@ -70,6 +70,7 @@ std::string Manifest(const Interface& library) {
   json.object([&] {
     json.attribute("name", library.name);
     json.attribute("target", library.triple);
+    json.attribute("device", library.is_gpu ? "cuda" : "cpu");
     json.attribute("cpu", llvm::json::Array(library.levels));
     json.attribute("dynamic_batch", library.dynamic_batch);
     WritePorts(json, "inputs", library.inputs, false);
@@ -93,7 +94,7 @@ add_library(@::@ STATIC IMPORTED)
 set_target_properties(@::@ PROPERTIES
   IMPORTED_LOCATION "${CMAKE_CURRENT_LIST_DIR}/lib@.a"
   INTERFACE_INCLUDE_DIRECTORIES "${CMAKE_CURRENT_LIST_DIR}"
-  INTERFACE_LINK_LIBRARIES "Threads::Threads;m")
+  INTERFACE_LINK_LIBRARIES "Threads::Threads;m;${CMAKE_DL_LIBS}")
 
 add_library(@::shared SHARED IMPORTED)
 set_target_properties(@::shared PROPERTIES
@@ -110,9 +111,9 @@ Description: The model @, compiled by tracefuse
 Version: 1
 Cflags: -I"${pcfiledir}"
 Libs: -L"${pcfiledir}" -l@
-Libs.private: -lm -pthread
+Libs.private: -lm -pthread$DL
 )",
-                             {{"@", library.name}});
+                             {{"@", library.name}, {"$DL", library.is_gpu ? " -ldl" : ""}});
 }
 
 }  // namespace tracefuse::aot

@@ -30,6 +30,7 @@ struct Interface {
   std::vector<Port> state;
   int64_t state_bytes = 0;
   bool dynamic_batch = false;
+  bool is_gpu = false;
   std::string weights_file;  // Empty if the weights are in the library.
 
   // The exported functions, without the library's name: "create", "run" and so on.

@@ -33,6 +33,7 @@ constexpr Imports kImports[] = {
     {"libc.so.6", "GLIBC_2.14", "memcpy"},
     {"libc.so.6", "GLIBC_2.16", "aligned_alloc"},
     {"libc.so.6", "GLIBC_2.17", "clock_gettime"},
+    {"libdl.so.2", "GLIBC_2.2.5", "dlopen dlsym"},
     {"libpthread.so.0", "GLIBC_2.2.5", "pthread_create pthread_join"},
     {"libm.so.6", "GLIBC_2.2.5",
      "atan2 atan2f cos cosf erf erfc exp expm1 fmod fmodf log log1p pow powf sin sinf tanh"},
@@ -108,7 +109,7 @@ absl::Status WriteSharedLibrary(const std::string& path, const std::vector<std::
       "-z",         "noexecstack", "--Bsymbolic", "--eh-frame-hdr",
       "--as-needed"};
   arguments.insert(arguments.end(), objects.begin(), objects.end());
-  for (const char* stub : {"libm.so.6", "libpthread.so.0", "libc.so.6"}) {
+  for (const char* stub : {"libm.so.6", "libdl.so.2", "libpthread.so.0", "libc.so.6"}) {
     TRACEFUSE_ASSIGN_OR_RETURN(arguments.emplace_back(), WriteStub(stub, target, scratch_folder));
   }
   return RunLld(std::move(arguments));

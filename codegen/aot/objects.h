@@ -7,12 +7,12 @@
 
 #include "absl/status/statusor.h"
 #include "codegen/aot/interface.h"
-#include "codegen/cpu/assemble.h"
+#include "codegen/assemble.h"
 
 namespace tracefuse::aot {
 
 struct Variant {
-  cpu::Tables tables;
+  Tables tables;
   int64_t cpu_level = 0;
   int64_t batch = 1;
 };
@@ -21,6 +21,9 @@ struct Variant {
 struct Contents {
   std::vector<Variant> variants;
   std::vector<std::string> kernel_symbols;
+  // For a GPU: the modules that hold those kernels, and where each is.
+  std::vector<std::string> ptx;
+  std::vector<Assembler::Placement> placements;
   std::string constants_symbol;  // Empty if they are in a file.
   std::string initial_state;
   uint64_t constant_bytes = 0;

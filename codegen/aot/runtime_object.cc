@@ -2,6 +2,7 @@
 #include "absl/strings/str_join.h"
 #include "codegen/aot/objects.h"
 #include "graph/status.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/Module.h"
@@ -23,7 +24,9 @@ class TableWriter {
 
   Constant* Library(const Interface& library, const Contents& contents) {
     std::vector<Constant*> kernels;
-    for (const std::string& symbol : contents.kernel_symbols) kernels.push_back(External(symbol));
+    for (const std::string& symbol : contents.kernel_symbols) {
+      if (!library.is_gpu) kernels.push_back(External(symbol));
+    }
     Constant* kernel_table = Global(Struct(kernels));
     std::vector<Constant*> variants;
     for (const Variant& variant : contents.variants) {
@@ -35,21 +38,48 @@ class TableWriter {
       for (const Port& port : *side) ports.push_back(port.is_batched ? port.bytes() : 0);
       for (const Port& port : library.state) ports.push_back(port.state_offset);
     }
-    static_assert(sizeof(tracefuse_library) == 13 * sizeof(int64_t));
-    return Struct({Global(Struct(variants)), Array(ports), Text(contents.initial_state),
-                   contents.constants_symbol.empty()
-                       ? Constant::getNullValue(kernel_table->getType())
-                       : External(contents.constants_symbol),
+    static_assert(sizeof(tracefuse_library) == 14 * sizeof(int64_t));
+    Constant* variant_table = Global(Struct(variants));
+    Constant* null = Constant::getNullValue(kernel_table->getType());
+    return Struct({variant_table, Array(ports), Text(contents.initial_state),
+                   contents.constants_symbol.empty() ? null : External(contents.constants_symbol),
                    Text(library.weights_file),
                    Text("this CPU is too old: the library was compiled for " +
                         absl::StrJoin(library.levels, " or ")),
-                   Word(variants.size()), Word(library.inputs.size()), Word(library.outputs.size()),
+                   library.is_gpu ? Gpu(contents, variant_table) : null, Word(variants.size()),
+                   Word(library.inputs.size()), Word(library.outputs.size()),
                    Word(library.state.size()), Word(library.state_bytes),
                    Word(contents.constant_bytes), Word(contents.checksum)});
   }
 
  private:
-  Constant* Program(const cpu::Tables& tables, Constant* kernels) {
+  Constant* Gpu(const Contents& contents, Constant* variant_table) {
+    const auto modules =
+        llvm::map_to_vector(contents.ptx, [&](const std::string& text) { return Text(text); });
+    std::vector<Constant*> kernels;
+    for (const auto& [symbol, placement] :
+         llvm::zip(contents.kernel_symbols, contents.placements)) {
+      kernels.push_back(
+          Struct({modules[placement.object], Text(symbol), Word(placement.shared_bytes)}));
+    }
+    std::vector<Constant*> programs;
+    for (const Variant& variant : contents.variants) {
+      Constant* program =
+          llvm::ConstantExpr::getGetElementPtr(llvm::Type::getInt8Ty(context_), variant_table,
+                                               Word(programs.size() * sizeof(tracefuse_variant)));
+      programs.push_back(Struct({program, Array(variant.tables.port_bytes)}));
+    }
+    const Tables& any = contents.variants[0].tables;
+    static_assert(sizeof(tracefuse_library_gpu) == 10 * sizeof(int64_t));
+    return Global(
+        Struct({module_.getFunction("tracefuse_gpu_open"), module_.getFunction("tracefuse_gpu_run"),
+                module_.getFunction("tracefuse_gpu_close"), Global(Struct(kernels)),
+                Global(Struct(programs)), Word(kernels.size()), Word(programs.size()),
+                Word(any.input_count), Word(any.port_bytes.size() - any.input_count),
+                Word(contents.constant_bytes)}));
+  }
+
+  Constant* Program(const Tables& tables, Constant* kernels) {
     static_assert(sizeof(tracefuse_program) == 9 * sizeof(int64_t));
     const tracefuse_program& sizes = tables.sizes;
     return Struct({Array(tables.steps), Array(tables.operands), kernels, Text(tables.messages),

@@ -3,10 +3,13 @@
 
 #include <string>
 
-#include "codegen/cpu/body.h"
+#include "codegen/ir/body.h"
 #include "codegen/plan/program.h"
 
 namespace tracefuse::cpu {
+
+using ir::Body;
+using ir::Range;
 
 // Defines `name` as a tracefuse_kernel whose operands are plan::OperandsOf the kernel.
 void EmitKernel(const plan::Program& program, const plan::Kernel& kernel, const std::string& name);
@@ -15,6 +18,5 @@ void EmitKernel(const plan::Program& program, const plan::Kernel& kernel, const 
 void EmitMap(const Body& body, Range rows, Range columns);
 void EmitProduct(const Body& body, Range rows, Range columns);
 void EmitDepthwise(const Body& body, Range rows, Range columns);
-void EmitSort(const Body& body, Range rows);
 
 }  // namespace tracefuse::cpu

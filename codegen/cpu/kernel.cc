@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "codegen/cpu/emit.h"
+#include "codegen/ir/heap_sort.h"
 #include "graph/status.h"
 
 namespace tracefuse::cpu {
@@ -23,7 +24,7 @@ void DefineStage(const Kernel& kernel, const Stage& stage, const std::string& na
   std::vector<DType> parameters(buffers.size(), ir::kPointer);
   parameters.insert(parameters.end(), 4, ir::kIndex);
   ir::Define(name, ir::Linkage::kInternal, parameters, [&](const ir::Values& arguments) {
-    Pointers pointers;
+    ir::Pointers pointers;
     for (size_t i = 0; i < buffers.size(); ++i) pointers[buffers[i]] = arguments[i];
     const ir::Value* bounds = &arguments[buffers.size()];
     const Range rows =
@@ -41,7 +42,8 @@ void DefineStage(const Kernel& kernel, const Stage& stage, const std::string& na
       case Stage::Kind::kDepthwise:
         return EmitDepthwise(body, rows, columns);
       case Stage::Kind::kSort:
-        return EmitSort(body, rows);
+        return For(rows.begin, rows.end,
+                   [&](ir::Value row) { EmitHeapSort(body.WithCounter(stage.loops[0], row)); });
     }
   });
 }
@@ -73,7 +75,7 @@ void EmitKernel(const plan::Program& program, const Kernel& kernel, const std::s
   const std::vector<DType> parameters = {ir::kPointer, ir::kIndex, ir::kIndex, ir::kPointer};
   ir::Define(name, ir::Linkage::kExported, parameters, [&](const ir::Values& arguments) {
     const ir::Value continues = arguments[2] != 0;
-    Pointers pointers;
+    ir::Pointers pointers;
     for (BufferId buffer : OperandsOf(program, kernel)) {
       const ir::Value slot = Offset(arguments[0], ir::kPointer, pointers.size());
       pointers[buffer] = Load(slot, ir::kPointer);

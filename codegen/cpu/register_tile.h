@@ -1,7 +1,7 @@
 // What the micro-kernels share: the walk over a contraction's columns, and its epilogue.
 #pragma once
 
-#include "codegen/cpu/body.h"
+#include "codegen/cpu/emit.h"
 
 namespace tracefuse::cpu {
 

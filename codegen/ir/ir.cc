@@ -27,6 +27,7 @@ struct Module::State {
   mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(builder.getUnknownLoc());
   mlir::Block* entry = nullptr;  // Of the function being written.
   plan::Target target{};
+  const Module* owner = nullptr;
   State* outer = nullptr;
 };
 
@@ -137,6 +138,7 @@ LLVM::LLVMFuncOp Declare(const std::string& name, mlir::Type result,
 
 Module::Module(const plan::Target& target) : state_(std::make_unique<State>()) {
   state_->target = target;
+  state_->owner = this;
   state_->outer = std::exchange(current, state_.get());
 }
 
@@ -146,13 +148,15 @@ const plan::Target& Module::target() const { return state_->target; }
 
 mlir::ModuleOp Module::op() const { return *state_->module; }
 
+mlir::OpBuilder& Module::builder() const { return state_->builder; }
+
 std::string Module::Text() const {
   std::string text;
   llvm::raw_string_ostream(text) << op() << '\n';
   return text;
 }
 
-const plan::Target& CurrentTarget() { return current->target; }
+const Module& CurrentModule() { return *current->owner; }
 
 void Define(const std::string& name, Linkage linkage, const std::vector<DType>& parameters,
             absl::FunctionRef<void(const Values&)> body) {
@@ -387,6 +391,17 @@ void Store(Value pointer, Value value, Value mask) {
   } else {
     Create<LLVM::StoreOp>(Raw(value), Raw(pointer), alignment);
   }
+}
+
+Value LoadAligned(Value pointer, DType dtype, int lanes) {
+  if (dtype == DType::kBool) return LoadAligned(pointer, DType::kUInt8, lanes) != 0;
+  return Wrap(Create<LLVM::LoadOp>(TypeOf(dtype, lanes), Raw(pointer), lanes * Alignment(dtype)),
+              dtype, lanes);
+}
+
+void StoreAligned(Value pointer, Value value) {
+  if (value.dtype() == DType::kBool) value = Cast(value, DType::kUInt8);
+  Create<LLVM::StoreOp>(Raw(value), Raw(pointer), value.lanes() * Alignment(value.dtype()));
 }
 
 void Prefetch(Value pointer, bool soon) {

@@ -17,7 +17,8 @@
 
 namespace mlir {
 class ModuleOp;
-}
+class OpBuilder;
+}  // namespace mlir
 
 namespace tracefuse::ir {
 
@@ -63,6 +64,7 @@ class Module {
 
   const plan::Target& target() const;
   mlir::ModuleOp op() const;
+  mlir::OpBuilder& builder() const;
   std::string Text() const;
 
   struct State;
@@ -71,7 +73,8 @@ class Module {
   std::unique_ptr<State> state_;
 };
 
-const plan::Target& CurrentTarget();
+const Module& CurrentModule();
+inline const plan::Target& CurrentTarget() { return CurrentModule().target(); }
 
 // Functions return nothing. An internal one is never inlined, and its pointers do not alias.
 enum class Linkage : uint8_t { kInternal, kExported };
@@ -144,6 +147,9 @@ Value ReduceLanes(Value x, absl::FunctionRef<Value(Value, Value)> combine);
 Value Offset(Value pointer, DType dtype, Value elements);  // A vector gives a vector of pointers.
 Value Load(Value pointer, DType dtype, int lanes = 1, Value mask = {});
 void Store(Value pointer, Value value, Value mask = {});
+// For a pointer that is aligned to the whole vector.
+Value LoadAligned(Value pointer, DType dtype, int lanes);
+void StoreAligned(Value pointer, Value value);
 // Into L1 if it is needed soon, and otherwise into L2.
 void Prefetch(Value pointer, bool soon);
 void MoveBytes(Value to, Value from, int64_t bytes);

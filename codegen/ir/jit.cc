@@ -1,6 +1,7 @@
 #include "codegen/ir/jit.h"
 
 #include "codegen/ir/lower.h"
+#include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 
 namespace tracefuse::ir {
@@ -14,12 +15,18 @@ absl::Status ToStatus(llvm::Error error) {
 }  // namespace
 
 absl::StatusOr<LoadedCode> LoadObjects(const std::vector<std::string>& objects,
-                                       const std::vector<std::string>& names) {
+                                       const std::vector<std::string>& names,
+                                       const std::map<std::string, void*>& imports) {
   if (names.empty()) return LoadedCode();
   InitializeLlvm();
   // The platform runs static initialisers, which kernels don't have.
   auto jit = llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create();
   if (!jit) return ToStatus(jit.takeError());
+  for (const auto& [name, address] : imports) {
+    llvm::cantFail((*jit)->getMainJITDylib().define(llvm::orc::absoluteSymbols(
+        {{(*jit)->mangleAndIntern(name),
+          {llvm::orc::ExecutorAddr::fromPtr(address), llvm::JITSymbolFlags::Exported}}})));
+  }
   for (const std::string& object : objects) {
     if (llvm::Error error = (*jit)->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object))) {
       return ToStatus(std::move(error));

@@ -1,6 +1,7 @@
 // Loads object files into this process.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,7 +15,9 @@ struct LoadedCode {
   std::shared_ptr<void> owner;   // The code is unloaded with it.
 };
 
+// The objects may import from this process, and from `imports`.
 absl::StatusOr<LoadedCode> LoadObjects(const std::vector<std::string>& objects,
-                                       const std::vector<std::string>& names);
+                                       const std::vector<std::string>& names,
+                                       const std::map<std::string, void*>& imports = {});
 
 }  // namespace tracefuse::ir

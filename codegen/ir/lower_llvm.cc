@@ -2,6 +2,7 @@
 #include <mutex>
 
 #include "codegen/ir/lower.h"
+#include "graph/status.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -11,6 +12,12 @@
 
 namespace tracefuse::ir {
 namespace {
+
+// The oldest that has sm_80, so that any driver for such a GPU reads it.
+constexpr const char* kPtxVersion = "+ptx70";
+// libdevice chooses its code by asking about the target.
+constexpr const char* kLibdevicePasses =
+    "nvvm-reflect,always-inline,function(sroa,simplifycfg),globaldce";
 
 absl::Status RunPasses(llvm::Module& module, llvm::TargetMachine& machine, const char* pipeline) {
   llvm::LoopAnalysisManager loops;
@@ -46,6 +53,10 @@ void InitializeLlvm() {
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
     LLVMInitializeAArch64AsmParser();
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
   });
 }
 
@@ -56,11 +67,20 @@ absl::StatusOr<std::string> Compile(llvm::Module& module, const plan::Target& ta
   std::string error;
   const llvm::Target* back_end = llvm::TargetRegistry::lookupTarget(triple, error);
   if (back_end == nullptr) return absl::InternalError(error);
-  const std::unique_ptr<llvm::TargetMachine> machine(
-      back_end->createTargetMachine(triple, target.llvm_cpu, "", {}, llvm::Reloc::PIC_));
+  const std::unique_ptr<llvm::TargetMachine> machine(back_end->createTargetMachine(
+      triple, target.llvm_cpu, target.IsGpu() ? kPtxVersion : "", {}, llvm::Reloc::PIC_));
   module.setTargetTriple(triple);
   module.setDataLayout(machine->createDataLayout());
-  if (absl::Status status = RunPasses(module, *machine, passes); !status.ok()) return status;
+  TRACEFUSE_RETURN_IF_ERROR(RunPasses(module, *machine, passes));
+  if (output == Output::kSimulation) {
+    RetargetToSimulator(module);
+    TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target host, plan::FindTarget("", ""));
+    return Compile(module, host, "verify", Output::kObject);
+  }
+  if (target.IsGpu() && output == Output::kAssembly) {
+    TRACEFUSE_RETURN_IF_ERROR(LinkLibdevice(module));
+    TRACEFUSE_RETURN_IF_ERROR(RunPasses(module, *machine, kLibdevicePasses));
+  }
 
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream out(bytes);

@@ -38,6 +38,7 @@ mlir::LogicalResult ConvertToLlvmDialect(mlir::ModuleOp module) {
   mlir::populateVectorToLLVMConversionPatterns(types, patterns);
   mlir::LLVMConversionTarget target(*context);
   target.addLegalOp<mlir::ModuleOp>();
+  target.addLegalDialect("nvvm");
   mlir::ConversionConfig config;
   config.allowPatternRollback = false;
   config.foldingMode = mlir::DialectConversionFoldingMode::Never;
@@ -63,9 +64,16 @@ absl::StatusOr<std::string> Compile(Module& module, Output output) {
   for (llvm::Function& function : *translated) {
     // LLVM would otherwise swap library calls for others, which a library may not import.
     function.addFnAttr("no-builtins");
-    function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
+    if (target.IsGpu()) {
+      function.addFnAttr("denormal-fp-math-f32", "preserve-sign");
+    } else {
+      function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
+    }
   }
-  return Compile(*translated, target, kKernelPasses, output);
+  // Knowing that an operand is only read lets a GPU load it through its read-only cache.
+  const std::string passes =
+      kKernelPasses + std::string(target.IsGpu() ? ",cgscc(function-attrs)" : "");
+  return Compile(*translated, target, passes.c_str(), output);
 }
 
 }  // namespace tracefuse::ir

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "codegen/plan/transforms.h"
+#include "runtime/core/gpu.h"
 
 namespace tracefuse::plan {
 namespace {
@@ -68,23 +69,27 @@ int64_t PlacedBytes(const Buffer& buffer) {
   return RoundUp(std::max<int64_t>(buffer.bytes(), 1), kCacheLineBytes);
 }
 
-void PlaceScratch(Program& program, const Kernel& kernel) {
-  int64_t end = 0;
+void PlaceScratch(Program& program, Kernel& kernel) {
+  // A GPU moves the start of a window on, to keep its vectors aligned.
+  const int64_t slack = kernel.staging_bytes > 0 ? TRACEFUSE_GPU_BUFFER_ALIGNMENT : 0;
+  int64_t end = kernel.staging_bytes;
   for (size_t i = 0; i + 1 < kernel.stages.size(); ++i) {
     const Stage& stage = kernel.stages[i];
     Buffer& buffer = program.buffers[stage.stores[0].buffer];
     const int64_t rows = kernel.tile * stage.row_map.scale + stage.row_map.halo();
     const auto [elements, per_rows] = RowSize(program, stage);
     buffer.position = end;
-    end += RoundUp(CeilDiv(rows * elements, per_rows) * SizeOf(buffer.dtype), kCacheLineBytes);
+    end +=
+        RoundUp(CeilDiv(rows * elements, per_rows) * SizeOf(buffer.dtype) + slack, kCacheLineBytes);
   }
+  kernel.scratch_bytes = end;
   program.scratch_bytes = std::max(program.scratch_bytes, end);
 }
 
 }  // namespace
 
 void PlaceBuffers(Program& program) {
-  for (const Kernel& kernel : program.kernels) PlaceScratch(program, kernel);
+  for (Kernel& kernel : program.kernels) PlaceScratch(program, kernel);
 
   std::vector<Lifetime> lifetimes(program.buffers.size());
   int clock = 0;

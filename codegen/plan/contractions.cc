@@ -6,6 +6,7 @@
 
 #include "codegen/plan/cost_model.h"
 #include "codegen/plan/fusion.h"
+#include "codegen/plan/gpu_model.h"
 
 namespace tracefuse::plan {
 namespace {
@@ -27,6 +28,8 @@ struct Product {
   Value right;
   PointOf right_point;
   bool batch_is_outermost = true;  // The result is [batch][row][column], else [row][batch][column].
+  // On a GPU: whether the left operand's element, by row and level, is inside the image.
+  std::function<ExprId(Stage&, const Index&, const Index&)> left_guard;
 };
 
 bool IsAnyPositive(const Dims& dims) {
@@ -110,7 +113,39 @@ int64_t DepthRun(const Product& p) {
   return probe.exprs[0].index.Stride(depth.back()) == 1 ? probe.extent(depth.back()) : 1;
 }
 
-void LowerProduct(Fusion& fusion, const Product& p, const char* label, BufferId result) {
+Contraction AddLoops(Stage& stage, const Product& p) {
+  return {.batch = stage.AddVar(p.batches),
+          .row = stage.AddVar(p.rows),
+          .column = stage.AddVar(p.columns),
+          .depth = {stage.AddVar(p.depth)}};
+}
+
+// Makes the stage the contraction `c`, or a map that reduces along the depth.
+void AddSum(Stage& stage, const Product& p, const Contraction& c, bool inner_products,
+            BufferId result) {
+  const DType dtype = ComputeDType(p.right.dtype());
+  Expr sum{.kind = Expr::Kind::kAccumulator, .dtype = dtype};
+  if (inner_products) {
+    const ExprId term = stage.Op(Primitive::kMul, dtype,
+                                 {stage.Convert(c.left, dtype), stage.Convert(c.right, dtype)});
+    stage.exprs[term].contracts = IsFloat(dtype);
+    sum = {.kind = Expr::Kind::kReduce, .dtype = dtype, .operands = {term}, .vars = c.depth};
+    stage.loops = p.batch_is_outermost ? std::vector{c.batch, c.row, c.column}
+                                       : std::vector{c.row, c.batch, c.column};
+  } else {
+    stage.kind = Stage::Kind::kProduct;
+    stage.contraction = c;
+    stage.loops = p.batch_is_outermost ? std::vector{c.batch, c.row} : std::vector{c.row};
+  }
+  const Index batch = stage.At(c.batch);
+  const Index row = stage.At(c.row);
+  const Index line = p.batch_is_outermost ? batch * p.rows + row : row * p.batches + batch;
+  stage.stores.push_back({result, line * p.columns + stage.At(c.column),
+                          stage.Convert(stage.Add(sum), p.right.dtype())});
+  stage.takes_epilogue = true;
+}
+
+void LowerCpuProduct(Fusion& fusion, const Product& p, const char* label, BufferId result) {
   const Target& target = fusion.options().target;
   const DType dtype = ComputeDType(p.right.dtype());
   const RightView view = ViewRight(fusion, p);
@@ -132,11 +167,8 @@ void LowerProduct(Fusion& fusion, const Product& p, const char* label, BufferId 
             : std::pair(fusion.Stored(view.value), *view.strides);
 
   Stage& stage = fusion.AddStage(label);
-  Contraction c{.batch = stage.AddVar(p.batches),
-                .row = stage.AddVar(p.rows),
-                .column = stage.AddVar(p.columns),
-                .depth = {stage.AddVar(p.depth)},
-                .right_is_packed = packs};
+  Contraction c = AddLoops(stage, p);
+  c.right_is_packed = packs;
   const Index batch = stage.At(c.batch);
   const Index row = stage.At(c.row);
   const Index column = stage.At(c.column);
@@ -149,27 +181,33 @@ void LowerProduct(Fusion& fusion, const Product& p, const char* label, BufferId 
                                    column * layout.column_stride + layout.offset);
   stage.SplitAtDivisions(c.depth);
 
-  Expr sum{.kind = Expr::Kind::kAccumulator, .dtype = dtype};
-  if (inner_products) {
-    const ExprId term = stage.Op(Primitive::kMul, dtype, {c.left, c.right});
-    stage.exprs[term].contracts = IsFloat(dtype);
-    sum = {.kind = Expr::Kind::kReduce, .dtype = dtype, .operands = {term}, .vars = c.depth};
-    stage.loops = p.batch_is_outermost ? std::vector{c.batch, c.row, c.column}
-                                       : std::vector{c.row, c.batch, c.column};
-  } else {
-    stage.kind = Stage::Kind::kProduct;
-    stage.contraction = c;
-    stage.loops = p.batch_is_outermost ? std::vector{c.batch, c.row} : std::vector{c.row};
-  }
-  const Index line = p.batch_is_outermost ? batch * p.rows + row : row * p.batches + batch;
-  stage.stores.push_back(
-      {result, line * p.columns + column, stage.Convert(stage.Add(sum), p.right.dtype())});
-  stage.takes_epilogue = true;
+  AddSum(stage, p, c, inner_products, result);
+}
+
+// A block fetches its operands from wherever they are, so nothing is packed, padded or converted.
+void LowerGpuProduct(Fusion& fusion, const Product& p, const char* label, BufferId result) {
+  Stage& stage = fusion.AddStage(label);
+  Contraction c = AddLoops(stage, p);
+  const Index level = stage.At(c.depth[0]);
+  const auto [left, left_address] = p.left(stage.At(c.batch), stage.At(c.row), level);
+  const auto [right, right_point] =
+      fusion.Unview(p.right, p.right_point(stage.At(c.batch), level, stage.At(c.column)));
+  c.left = stage.Load(right.dtype(), left, left_address,
+                      p.left_guard ? p.left_guard(stage, stage.At(c.row), level) : kNone);
+  c.right = stage.Load(right.dtype(), fusion.Stored(right), Linearize(right_point, right.dims()));
+  // Threads multiply only what they hold whole words of.
+  const bool is_narrow = IsInteger(right.dtype()) && SizeOf(right.dtype()) < 4;
+  AddSum(stage, p, c, is_narrow || std::min(p.rows, p.columns) < kGpuLeastProductSide, result);
+}
+
+void LowerProduct(Fusion& fusion, const Product& p, const char* label, BufferId result) {
+  (fusion.options().target.IsGpu() ? LowerGpuProduct : LowerCpuProduct)(fusion, p, label, result);
 }
 
 // Reads `x` through its views, so that transposes and slices cost nothing.
 auto LeftOperand(Fusion& fusion, Value x, PointOf point_of) {
-  const BufferId converted = x.dtype() == ComputeDType(x.dtype()) ? kNone : StoreOperand(fusion, x);
+  const bool converts = x.dtype() != ComputeDType(x.dtype()) && !fusion.options().target.IsGpu();
+  const BufferId converted = converts ? StoreOperand(fusion, x) : kNone;
   return [=, &fusion](const Index& batch, const Index& row, const Index& level) {
     const Point point = point_of(batch, row, level);
     if (converted != kNone) return std::pair(converted, Linearize(point, x.dims()));
@@ -219,7 +257,25 @@ void LowerConvolution(Fusion& fusion, const Node& node, BufferId result) {
     point.push_back(group * columns + column);
     return point;
   };
-  if (IsAnyPositive(attrs.Ints("low")) || IsAnyPositive(attrs.Ints("high"))) {
+  const bool pads = IsAnyPositive(attrs.Ints("low")) || IsAnyPositive(attrs.Ints("high"));
+  if (pads && fusion.options().target.IsGpu()) {
+    const auto shifted = [&](const auto&... indices) {
+      Point point = input_point(indices...);
+      for (int axis = 1; axis + 1 < x.rank(); ++axis)
+        point[axis] = point[axis] - attrs.Ints("low")[axis - 1];
+      return point;
+    };
+    p.left = [&, shifted](const auto&... indices) {
+      return std::pair(fusion.Stored(x), Linearize(shifted(indices...), x.dims()));
+    };
+    p.left_guard = [&, shifted](Stage& stage, const Index& pixel, const Index& level) {
+      const Point point = shifted(0, pixel, level);
+      ExprId guard = kNone;
+      for (int axis = 1; axis + 1 < x.rank(); ++axis)
+        guard = stage.Within(point[axis], x.dim(axis), guard);
+      return guard;
+    };
+  } else if (pads) {
     // Writing the zeros out is cheap beside the products, and keeps every test out of them.
     Dims dims = x.dims();
     Dims low(dims.size(), 0);
@@ -305,6 +361,8 @@ void LowerContraction(Fusion& fusion, const Node& node, BufferId result) {
                   [&](const Site& site) { return site.stage->Literal(x.dtype(), 0); });
   } else if (node.primitive() == Primitive::kDot) {
     LowerDot(fusion, node, result);
+  } else if (fusion.options().target.IsGpu()) {
+    LowerConvolution(fusion, node, result);
   } else if (x.rank() == 4 && filter.dim(2) == 1 && x.dim(3) > 1 &&
              filter.dim(1) <= kMostDepthwiseWidth) {
     LowerDepthwise(fusion, node, result);

@@ -26,6 +26,12 @@ constexpr int64_t kLeastWinogradChannels = 32;
 constexpr double kWinogradMargin = 1.15;
 // Per vector of a transformed tile, on the way in and on the way out.
 constexpr double kWinogradTransformCycles = 5;
+// Results of a reduction that are too few to divide among threads, since a vector loop takes them
+// at once. Its parts have at least so many elements, and so many terms for each result.
+constexpr int64_t kMostUndividedPoints = 64;
+constexpr int64_t kLeastPartElements = 32768;
+constexpr int64_t kLeastPartTerms = 1024;
+constexpr int64_t kMostParts = 64;
 
 double OpCycles(Primitive op) {
   switch (op) {
@@ -99,7 +105,8 @@ double BodyCycles(const Stage& stage) {
 }
 
 int NativeLanes(const Stage& stage, const Target& target) {
-  if (stage.is_contraction()) return target.Lanes(stage.exprs[stage.contraction.left].dtype);
+  if (stage.is_contraction())
+    return target.Lanes(ComputeDType(stage.exprs[stage.contraction.left].dtype));
   int widest = 1;
   for (const Expr& expr : stage.exprs) {
     if (expr.dtype == DType::kComplex128) return 1;
@@ -190,6 +197,11 @@ MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, const Target& target
 bool PrefersInnerProducts(int64_t columns, int64_t run, int64_t depth, int lanes) {
   const double vectors = 1.0 * depth / run * CeilDiv(run, lanes);
   return columns * (vectors + kHorizontalSumCycles) < depth * CeilDiv(columns, lanes) / 1.5;
+}
+
+int64_t ChooseReductionParts(int64_t points, int64_t terms) {
+  if (points > kMostUndividedPoints) return 1;
+  return std::min({points * terms / kLeastPartElements, terms / kLeastPartTerms, kMostParts});
 }
 
 int ChooseWinogradTile(DimsView output, int64_t channels, const Target& target) {

@@ -79,6 +79,9 @@ MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, const Target& target
 // depth lies in contiguous runs of `run` elements.
 bool PrefersInnerProducts(int64_t columns, int64_t run, int64_t depth, int lanes);
 
+// The parts of a reduction of `terms` at each of `points`; fewer than two if it should stay whole.
+int64_t ChooseReductionParts(int64_t points, int64_t terms);
+
 // The output tile (2 or 4) with which Winograd beats a direct 3x3 convolution, or 0.
 int ChooseWinogradTile(DimsView output, int64_t channels, const Target& target);
 

@@ -9,6 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "codegen/plan/cost_model.h"
+#include "codegen/plan/gpu_model.h"
 #include "codegen/plan/transforms.h"
 
 namespace tracefuse::plan {
@@ -46,8 +47,8 @@ std::optional<Footprint> FootprintOf(const Stage& stage, const Index& address, i
   return Footprint{step, std::min<int64_t>(range.min, 0), std::max(range.max + 1, step)};
 }
 
-bool CoversUnitsExactly(const Stage& stage, int64_t units) {
-  return stage.row_map.halo() == 0 && stage.row_map.scale * units == stage.rows();
+bool CoversUnitsExactly(const RowMap& map, const Stage& stage, int64_t units) {
+  return map.halo() == 0 && map.scale * units == stage.rows();
 }
 
 std::optional<Footprint> FootprintOfReaders(const Kernel& kernel, BufferId buffer, int64_t size,
@@ -57,7 +58,7 @@ std::optional<Footprint> FootprintOfReaders(const Kernel& kernel, BufferId buffe
     for (ExprId id = 0; id < reader.exprs.size(); ++id) {
       const Expr& load = reader.exprs[id];
       if (load.buffer != buffer) continue;
-      if (!CoversUnitsExactly(reader, kernel.units)) return std::nullopt;
+      if (!CoversUnitsExactly(reader.row_map, reader, kernel.units)) return std::nullopt;
       const bool is_window =
           reader.kind == Stage::Kind::kDepthwise && id == reader.contraction.left;
       const auto one =
@@ -101,9 +102,17 @@ std::vector<int64_t> DivisorsDescending(int64_t n) {
 }
 
 // The fewest units that the joined kernel may be left with; nothing if joining cannot pay.
-std::optional<int64_t> LeastUnits(const Kernel& kernel, const Stage& producer,
-                                  const Target& target) {
+std::optional<int64_t> LeastUnits(const Program& program, const Kernel& kernel,
+                                  const Stage& producer, const Target& target) {
   if (kernel.stages.size() >= kMostStages) return std::nullopt;
+  if (target.IsGpu()) {
+    std::optional<int64_t> least = LeastGpuUnits(program, producer);
+    for (const Stage& stage : kernel.stages) {
+      const std::optional<int64_t> own = LeastGpuUnits(program, stage);
+      least = least && own ? std::max(least, own) : std::nullopt;
+    }
+    return least;
+  }
   double cycles = 0;
   int64_t reread = 0;
   bool has_contraction = false;
@@ -120,14 +129,28 @@ std::optional<int64_t> LeastUnits(const Kernel& kernel, const Stage& producer,
   return has_contraction || cycles >= kLeastParallelKernelCycles ? kLeastUnits : 1;
 }
 
-bool Join(Kernel& kernel, Stage& producer, Buffer& buffer, const Target& target) {
-  const std::optional<int64_t> least_units = LeastUnits(kernel, producer, target);
+// Whether a block's shared memory would hold the kernel's scratch and `buffer`, with `units`.
+bool FitsBlock(const Program& program, const Kernel& kernel, const Stage& producer,
+               const Buffer& buffer, int64_t units) {
+  int64_t tile = LeastGpuTile(producer, units);
+  for (const Stage& stage : kernel.stages) tile = std::max(tile, LeastGpuTile(stage, units));
+  return 1.0 * (ScratchBytes(program, kernel) + buffer.bytes()) * tile / units <=
+         kGpuMostScratchBytes;
+}
+
+bool Join(Program& program, Kernel& kernel, Stage& producer, const Target& target) {
+  Buffer& buffer = program.buffers[producer.stores[0].buffer];
+  const std::optional<int64_t> least_units = LeastUnits(program, kernel, producer, target);
   if (!least_units) return false;
   for (int64_t units : DivisorsDescending(kernel.units)) {
     if (units < *least_units) break;
     const auto read = FootprintOfReaders(kernel, producer.stores[0].buffer, buffer.size, units);
     const auto rows = read ? RowsThatFill(producer, *read, buffer.size) : std::nullopt;
     if (!rows) continue;
+    if (target.IsGpu() && !(CoversUnitsExactly(*rows, producer, units) &&
+                            FitsBlock(program, kernel, producer, buffer, units))) {
+      return false;
+    }
     if ((read->high - read->low) * SizeOf(buffer.dtype) > target.l2_bytes / 2) return false;
     // Rolling rows cost a copy per tile, which pays only if the whole would not stay in the cache.
     const bool is_batched = producer.is_contraction() && producer.loops.size() > 1 &&
@@ -163,8 +186,7 @@ void GroupStages(Program& program, const Target& target) {
       const bool is_private = reader.loads > 0 && reader.loads == counts[result].reads &&
                               counts[result].writes == own.stages[0].stores.size();
       int home = step->kernel;
-      if (is_private &&
-          Join(program.kernels[reader.kernel], own.stages[0], program.buffers[result], target)) {
+      if (is_private && Join(program, program.kernels[reader.kernel], own.stages[0], target)) {
         own.stages.clear();
         home = reader.kernel;
       }

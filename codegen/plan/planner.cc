@@ -35,6 +35,7 @@ absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options
 
   // One stage, in a kernel of its own, for each value that is worth storing.
   Program program = Fuse(primitives, options);
+  SplitLongReductions(program, options.target);
 
   // These two move stages down to their readers. That is safe only while nothing that has been read
   // is written again, so they come before buffers are shared.
@@ -43,9 +44,13 @@ absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options
   ElideCopies(program);
 
   // Grouping has fixed each kernel's units, so loops can be arranged round them.
-  for (Kernel& kernel : program.kernels) ArrangeLoops(kernel, options.target);
-  RearrangeReusedOperands(program, options.target);
-  ChooseTiles(program, options.target);
+  if (options.target.IsGpu()) {
+    ArrangeBlocks(program, options);
+  } else {
+    for (Kernel& kernel : program.kernels) ArrangeLoops(kernel, options.target);
+    RearrangeReusedOperands(program, options.target);
+    ChooseTiles(program, options.target);
+  }
   PlaceBuffers(program);
 
   if (program.arena_bytes > kMaxTensorBytes) {

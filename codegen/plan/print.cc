@@ -63,6 +63,17 @@ void PrintExpr(std::ostream& out, const Stage& stage, const Expr& expr, BufferNa
 
 void PrintContraction(std::ostream& out, const Stage& stage) {
   const Contraction& c = stage.contraction;
+  if (const BlockTile& tile = c.block; tile.rows > 0) {
+    const auto fetch = [](BlockTile::Fetch how) {
+      return Cat(how.along_depth ? " along" : " across", " the depth by ", how.lanes);
+    };
+    out << "    accumulate %" << c.left << fetch(tile.left) << " * %" << c.right
+        << fetch(tile.right) << " over " << Loops(stage, c.depth, kNone, 0) << " for "
+        << Loops(stage, {c.batch, c.row, c.column}, c.column, stage.lanes) << " in blocks of "
+        << tile.rows << 'x' << tile.columns << 'x' << tile.depth
+        << (tile.tensor_cores ? " on tensor cores\n" : "\n");
+    return;
+  }
   out << "    accumulate %" << c.left << " * %" << c.right << (c.right_is_packed ? " packed" : "")
       << (c.streams_right ? " streamed" : "") << " over " << Loops(stage, c.depth, kNone, 0)
       << " for " << Loops(stage, {c.batch, c.row, c.column}, c.column, stage.lanes)
@@ -84,6 +95,11 @@ void PrintStage(std::ostream& out, const Stage& stage, BufferNamer name) {
   }
   out << '\n';
   for (BufferId buffer : stage.streamed) out << "    prefetching " << name(buffer) << '\n';
+  if (stage.teams.size > 1) {
+    out << "    in teams of " << stage.teams.size
+        << (stage.teams.adjacent ? " adjacent" : " spaced") << " threads\n";
+  }
+  for (ExprId load : stage.transposed) out << "    transposing %" << load << '\n';
   if (stage.is_contraction()) PrintContraction(out, stage);
   for (VarId var = 0; var < stage.vars.size(); ++var) {
     if (stage.vars[var].source == kNone) continue;

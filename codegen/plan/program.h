@@ -62,6 +62,10 @@ struct Kernel {
   int64_t column_tasks = 1;
   bool column_major = false;  // Whether consecutive tasks share columns rather than rows.
   bool parallel = false;
+  // Of a task's scratch memory: what a GPU's stages use for themselves, at its start, and all of
+  // it.
+  int64_t staging_bytes = 0;
+  int64_t scratch_bytes = 0;
 
   int64_t tasks() const { return row_tasks * column_tasks; }
   int64_t last_tile() const { return units - (row_tasks - 1) * tile; }

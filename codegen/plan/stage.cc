@@ -211,6 +211,12 @@ void Stage::Substitute(const std::vector<VarId>& list, const Index& position) {
   }
 }
 
+VarId Stage::Flatten(const std::vector<VarId>& list) {
+  const VarId var = AddVar(ElementCount(Extents(list)));
+  Substitute(list, At(var));
+  return var;
+}
+
 void Stage::SplitAtDivisions(std::vector<VarId>& list) {
   while (true) {
     std::pair<VarId, int64_t> split{kNone, 0};

@@ -1,6 +1,7 @@
 // A stage: one loop nest, with the scalar formula that it evaluates and where the results go.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -61,9 +62,47 @@ struct Store {
   ExprId guard = kNone;
 };
 
+// The part of a product that one block of a GPU computes, and its way through shared memory.
+struct BlockTile {
+  // Without tensor cores, the threads form a square of this side, and each takes runs of up to this
+  // many rows and columns.
+  static constexpr int kThreadGrid = 16;
+  static constexpr int kMostRun = 4;
+
+  // How neighbouring threads read an operand, and how many elements each takes at once.
+  struct Fetch {
+    bool along_depth = false;
+    int lanes = 1;
+  };
+
+  int rows = 0;
+  int columns = 0;
+  int depth = 0;
+  bool tensor_cores = false;
+  Fetch left;
+  Fetch right;
+
+  // The consecutive columns among a thread's sums.
+  int run() const { return tensor_cores ? 2 : std::min(columns / kThreadGrid, kMostRun); }
+  // An operand with `outer` rows or columns lies in lines of this many elements: along the depth
+  // for tensor cores, and otherwise across it. The spare 16 bytes spread the lines over the banks.
+  int Pitch(int outer, DType dtype) const {
+    return (tensor_cores ? depth : outer) + 16 / SizeOf(dtype);
+  }
+  int64_t Elements(int outer, DType dtype) const {
+    return int64_t{tensor_cores ? outer : depth} * Pitch(outer, dtype);
+  }
+};
+
+// On a GPU: the threads that share one point's reductions, or one row's sort.
+struct Teams {
+  int size = 1;
+  bool adjacent = true;  // Whether a team's threads are neighbours. If not, the teams are.
+};
+
 // The sum of left * right over `depth`, for each batch, row and column. The rest of the stage is
 // its epilogue. Both operands are loads, in the accumulator's dtype, and consecutive columns of
-// `right` are neighbours within any vector.
+// `right` are neighbours within any vector. On a GPU they are any loads, in the dtype as stored.
 struct Contraction {
   ExprId left = kNone;
   ExprId right = kNone;
@@ -80,6 +119,7 @@ struct Contraction {
   bool streams_right = false;  // Whether these columns' weights are too many to stay in L1.
   // Whether each register tile first asks for the lines that its epilogue will load and store.
   bool prefetches_epilogue = false;
+  BlockTile block;
 };
 
 // What makes a contraction a depthwise convolution. Its batch is then a line of an output image,
@@ -130,6 +170,9 @@ struct Stage {
   RowMap row_map;
   // Buffers that a map streams from memory, and so fetches ahead.
   std::vector<BufferId> streamed;
+  Teams teams;
+  // On a GPU: loads that run along the last loop but one, and so are turned in shared memory.
+  std::vector<ExprId> transposed;
 
   bool takes_epilogue = false;       // Whether a sole elementwise reader should be merged into it.
   std::string label = "map";         // What it does, for people.
@@ -164,6 +207,8 @@ struct Stage {
   void ForEachIndex(absl::FunctionRef<void(Index&)> visit);
   // Replaces `list` by the point at `position` of its extents.
   void Substitute(const std::vector<VarId>& list, const Index& position);
+  // Replaces `list` by one variable, which covers the same points in the same order.
+  VarId Flatten(const std::vector<VarId>& list);
   // Splits variables of `list` wherever that removes a division.
   void SplitAtDivisions(std::vector<VarId>& list);
   // Puts operands before their users, and drops aliases, repeats and what no store needs.

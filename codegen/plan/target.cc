@@ -25,6 +25,9 @@ constexpr Target kTargets[] = {
     {kArm, "armv8-a", "generic", 1, 16, 32, true, false, 32 << 10, 512 << 10},
 };
 
+constexpr Target kGpu = {
+    "nvptx64-nvidia-cuda", "sm_80", "sm_80", 0, 16, 64, true, false, 96 << 10, 4096 << 10};
+
 // Levels are also known by their vector extensions.
 absl::string_view CanonicalLevel(absl::string_view level) {
   if (level == "sse4") return "x86-64-v2";
@@ -34,6 +37,8 @@ absl::string_view CanonicalLevel(absl::string_view level) {
 }
 
 }  // namespace
+
+const Target& GpuTarget() { return kGpu; }
 
 absl::Span<const Target> AllTargets() { return kTargets; }
 

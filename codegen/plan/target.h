@@ -26,10 +26,14 @@ struct Target {
   int64_t l2_bytes;
 
   bool IsX86() const { return absl::string_view(triple).substr(0, 3) == "x86"; }
+  bool IsGpu() const { return absl::string_view(triple).substr(0, 5) == "nvptx"; }
   int Lanes(DType dtype) const { return vector_bytes / SizeOf(dtype); }
 };
 
-// Each triple's levels, oldest first.
+// The driver compiles its PTX for any GPU from sm_80 on.
+const Target& GpuTarget();
+
+// The CPUs: each triple's levels, oldest first.
 absl::Span<const Target> AllTargets();
 
 // An empty triple means this machine's. An empty level means the best that this machine runs or,

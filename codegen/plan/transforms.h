@@ -1,10 +1,12 @@
 // The steps from fused stages to a finished plan, one file each. planner.cc gives their order.
 #pragma once
 
-#include "codegen/plan/program.h"
-#include "codegen/plan/target.h"
+#include "codegen/plan/planner.h"
 
 namespace tracefuse::plan {
+
+// Cuts a long reduction with few results into parts that can run at once.
+void SplitLongReductions(Program& program, const Target& target);
 
 // Moves an elementwise stage into the contraction whose result only it reads.
 void MergeEpilogues(Program& program);
@@ -23,6 +25,9 @@ void RearrangeReusedOperands(Program& program, const Target& target);
 
 // Divides kernels into tasks, and contractions into register tiles.
 void ChooseTiles(Program& program, const Target& target);
+
+// For a GPU, in place of the last three: divides kernels among blocks, and stages among threads.
+void ArrangeBlocks(Program& program, const Options& options);
 
 // Gives arena and scratch buffers their offsets.
 void PlaceBuffers(Program& program);

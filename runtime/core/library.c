@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
   const tracefuse_variant* variants;  // Those of this machine's level.
   tracefuse_call call;
+  tracefuse_gpu* gpu;
   void* own_workspace;
   void* mapped_weights;
   // A call reads `state` and writes `next_state`, and they change places if it succeeds.
@@ -48,6 +49,7 @@ static size_t weights_file_bytes(void) {
 }
 
 static bool is_parallel(void) {
+  if (tracefuse_model.gpu != NULL) return false;
   for (int64_t i = 0; i < tracefuse_model.variant_count; ++i) {
     if (tracefuse_model.variants[i].program.is_parallel) return true;
   }
@@ -61,6 +63,7 @@ static int threads_for(int wanted) {
 }
 
 static size_t workspace_bytes(int threads) {
+  if (tracefuse_model.gpu != NULL) return 0;
   size_t most = 0;
   for (int64_t i = 0; i < tracefuse_model.variant_count; ++i) {
     const size_t bytes = tracefuse_workspace_bytes(&tracefuse_model.variants[i].program, threads);
@@ -115,6 +118,13 @@ static const char* set_up(context* self, const options* given) {
   const char* problem = self->call.constants ? NULL : map_weights(self, given);
   if (problem != NULL) return problem;
 
+  const tracefuse_library_gpu* gpu = tracefuse_model.gpu;
+  if (gpu != NULL) {
+    static char message[TRACEFUSE_MESSAGE_BYTES];
+    self->gpu = gpu->open(NULL, &gpu->model, self->call.constants, message);
+    if (self->gpu == NULL) return message;
+  }
+
   const int threads = threads_for(given->threads);
   const size_t bytes = workspace_bytes(threads);
   if (given->arena != NULL) {
@@ -143,6 +153,7 @@ size_t model_arena_bytes(int threads) {
 void model_destroy(context* self) {
   if (self == NULL) return;
   tracefuse_pool_destroy(self->call.pool);
+  if (self->gpu != NULL) tracefuse_model.gpu->close(self->gpu);
   if (self->mapped_weights != NULL) munmap(self->mapped_weights, weights_file_bytes());
   free(self->both_states);
   free(self->own_workspace);
@@ -184,7 +195,10 @@ int model_run_batch(context* self, size_t batch, const void* const* inputs, void
     while ((size_t)variant->batch > batch - row) ++variant;
     connect(self, 0, tracefuse_model.input_count, (void* const*)inputs, row, self->state);
     connect(self, program_inputs(), tracefuse_model.output_count, outputs, row, self->next_state);
-    if (tracefuse_program_run(&variant->program, &self->call) != 0) return 1;
+    const int status = self->gpu != NULL ? tracefuse_model.gpu->run(
+                                               self->gpu, variant - self->variants, &self->call)
+                                         : tracefuse_program_run(&variant->program, &self->call);
+    if (status != 0) return status;
   }
   char* const written = self->next_state;
   self->next_state = self->state;

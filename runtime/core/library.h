@@ -3,7 +3,7 @@
 // As in program.h, every field is 8 bytes wide.
 #pragma once
 
-#include "runtime/core/program.h"
+#include "runtime/core/gpu.h"
 
 // The model, compiled for one CPU level and one batch size. Its inputs and outputs are the
 // caller's, followed by the state.
@@ -25,6 +25,15 @@ typedef struct {
 #define TRACEFUSE_WEIGHTS_MAGIC "TFUSEWT"
 enum { TRACEFUSE_WEIGHTS_VERSION = 1 };
 
+// Only a library for a GPU refers to gpu.h's functions, so no other holds their code.
+typedef struct {
+  tracefuse_gpu* (*open)(const tracefuse_cuda_driver*, const tracefuse_gpu_model*, const void*,
+                         char*);
+  int (*run)(tracefuse_gpu*, int64_t, const tracefuse_call*);
+  void (*close)(tracefuse_gpu*);
+  tracefuse_gpu_model model;  // With a program for each variant.
+} tracefuse_library_gpu;
+
 typedef struct {
   const tracefuse_variant* variants;  // Newest level first, and then largest batch first.
   // One entry for each of a program's inputs and then outputs. For the caller's: the bytes that one
@@ -34,6 +43,7 @@ typedef struct {
   const char* constants;     // Null if they are in a file.
   const char* weights_file;  // That file's default path.
   const char* old_cpu_message;
+  const tracefuse_library_gpu* gpu;  // Null for a CPU.
   int64_t variant_count;
   int64_t input_count;  // The caller's.
   int64_t output_count;

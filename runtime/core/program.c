@@ -42,7 +42,7 @@ static char* write_integer(char* to, int64_t value) {
   return to;
 }
 
-static void write_message(char* to, const char* text, int64_t detail) {
+char* tracefuse_write_message(char* to, const char* text, int64_t detail) {
   const char* end = to + TRACEFUSE_MESSAGE_BYTES - sizeof "-9223372036854775808";
   bool placed = false;
   while (*text != '\0' && to < end) {
@@ -55,12 +55,7 @@ static void write_message(char* to, const char* text, int64_t detail) {
     }
   }
   *to = '\0';
-}
-
-static int64_t now(void) {
-  system_time time;
-  clock_gettime(SYSTEM_CLOCK_MONOTONIC, &time);
-  return time.seconds * 1000000000 + time.nanoseconds;
+  return to;
 }
 
 static int run_steps(const tracefuse_program* program, const tracefuse_call* call) {
@@ -68,7 +63,7 @@ static int run_steps(const tracefuse_program* program, const tracefuse_call* cal
   tracefuse_launch launch = {.operands = operands,
                              .scratch = (char*)call->workspace + scratch_offset(program),
                              .scratch_bytes = program->scratch_bytes};
-  const int64_t origin = call->observe ? now() : 0;
+  const int64_t origin = call->observe ? system_now() : 0;
   for (int64_t next = 0; next < program->step_count;) {
     const tracefuse_step* step = &program->steps[next++];
     for (int64_t index = 0; index < step->operand_count; ++index) {
@@ -77,11 +72,12 @@ static int run_steps(const tracefuse_program* program, const tracefuse_call* cal
     switch (step->kind) {
       case TRACEFUSE_LAUNCH:
       case TRACEFUSE_LAUNCH_HERE: {
-        const int64_t start = call->observe ? now() : 0;
+        const int64_t start = call->observe ? system_now() : 0;
         launch.kernel = program->kernels[step->target];
         tracefuse_pool_run(step->kind == TRACEFUSE_LAUNCH ? call->pool : NULL, &launch,
                            step->count);
-        if (call->observe) call->observe(call->observer, next - 1, start - origin, now() - origin);
+        if (call->observe)
+          call->observe(call->observer, next - 1, start - origin, system_now() - origin);
         break;
       }
       case TRACEFUSE_COPY:
@@ -89,7 +85,8 @@ static int run_steps(const tracefuse_program* program, const tracefuse_call* cal
         break;
       case TRACEFUSE_CHECK:
         if (*(const char*)operands[0]) break;
-        write_message(call->message, program->messages + step->target, *(int64_t*)operands[1]);
+        tracefuse_write_message(call->message, program->messages + step->target,
+                                *(int64_t*)operands[1]);
         return 1;
       case TRACEFUSE_JUMP_UNLESS:
         if (!*(const char*)operands[0]) next = step->target;
@@ -105,9 +102,15 @@ static int run_steps(const tracefuse_program* program, const tracefuse_call* cal
   return 0;
 }
 
+uint64_t tracefuse_enter_kernel_float_mode(void) {
+  return system_swap_float_mode(SYSTEM_KERNEL_FLOAT_MODE);
+}
+
+void tracefuse_restore_float_mode(uint64_t mode) { system_swap_float_mode(mode); }
+
 int tracefuse_program_run(const tracefuse_program* program, const tracefuse_call* call) {
-  const uint64_t mode = system_swap_float_mode(SYSTEM_KERNEL_FLOAT_MODE);
+  const uint64_t mode = tracefuse_enter_kernel_float_mode();
   const int status = run_steps(program, call);
-  system_swap_float_mode(mode);
+  tracefuse_restore_float_mode(mode);
   return status;
 }

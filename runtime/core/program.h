@@ -69,6 +69,13 @@ size_t tracefuse_workspace_bytes(const tracefuse_program* program, int threads);
 // Aligned memory, in huge pages where that pays. Null if there is none. Release it with free().
 void* tracefuse_allocate(size_t bytes);
 
+// Writes a call's message, with `detail` for the first "{}" of `text`. Returns where it ends.
+char* tracefuse_write_message(char* to, const char* text, int64_t detail);
+
+// Kernels round to nearest and flush denormals. The first returns the mode that it replaces.
+uint64_t tracefuse_enter_kernel_float_mode(void);
+void tracefuse_restore_float_mode(uint64_t mode);
+
 // Returns 0, 1 after a failed check, or 2 if it was interrupted. Allocates nothing, and restores
 // the floating-point mode.
 int tracefuse_program_run(const tracefuse_program* program, const tracefuse_call* call);

@@ -23,6 +23,8 @@ int open(const char* path, int flags, ...);
 long lseek(int file, long offset, int whence);
 long pread(int file, void* to, size_t bytes, long offset);
 int close(int file);
+void* dlopen(const char* path, int flags);
+void* dlsym(void* library, const char* name);
 int getpid(void);
 int clock_gettime(int clock, system_time* time);
 int sched_getaffinity(int process, size_t bytes, uint64_t* mask);
@@ -39,8 +41,16 @@ enum {
   SYSTEM_MAP_PRIVATE = 2,
   SYSTEM_O_RDONLY_CLOEXEC = 02000000,
   SYSTEM_PROT_READ = 1,
+  SYSTEM_RTLD_NOW = 2,
   SYSTEM_SEEK_END = 2,
 };
+
+// In nanoseconds.
+static inline int64_t system_now(void) {
+  system_time time;
+  clock_gettime(SYSTEM_CLOCK_MONOTONIC, &time);
+  return time.seconds * 1000000000 + time.nanoseconds;
+}
 
 // The floating-point mode of kernels rounds to nearest, traps nothing and flushes denormals.
 #if defined(__x86_64__)

@@ -47,6 +47,20 @@ int64_t FirstMismatch(const Tensor& got, const Tensor& want, double tolerance) {
   return -1;
 }
 
+void ExpectClose(const absl::StatusOr<std::vector<Tensor>>& got, const std::vector<Tensor>& want,
+                 double tolerance, const Example& example, const char* device,
+                 const CpuOptions& options) {
+  const auto plan = [&] { return *DumpCode(example.graph, device, options, CodeFormat::kPlan); };
+  ASSERT_TRUE(got.ok()) << device << ": " << got.status() << '\n' << plan();
+  for (size_t i = 0; i < want.size(); ++i) {
+    const int64_t at = FirstMismatch((*got)[i], want[i], tolerance);
+    ASSERT_EQ(at, -1) << device << ' ' << options.level << ", result " << i << ": got "
+                      << (*got)[i].DoubleAt(at) << ", want " << want[i].DoubleAt(at) << " in "
+                      << want[i] << '\n'
+                      << plan();
+  }
+}
+
 }  // namespace
 
 int64_t Inputs::Between(int64_t low, int64_t high) {
@@ -83,8 +97,9 @@ Example MakeExample(const std::function<Values(Inputs&)>& build, uint32_t seed) 
   return {*graph, inputs.fed()};
 }
 
-absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example, const CpuOptions& options) {
-  TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler, MakeCpuCompiler(options));
+absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example, const CpuOptions& options,
+                                                const char* device) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler, MakeCompiler(device, options));
   TRACEFUSE_ASSIGN_OR_RETURN(const auto executable, compiler->Compile(example.graph));
   const bool at_end = options.threads != 2;
   std::vector<Tensor> copies;
@@ -99,8 +114,10 @@ absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example, const Cp
     results.push_back(BesideGuardPage(result.dtype(), result.dims(), at_end));
     outputs.push_back(results.back().mutable_data());
   }
-  // The second call meets whatever the first left in the arena.
-  for (int call = 0; call < 2; ++call) TRACEFUSE_RETURN_IF_ERROR(executable->Run(inputs, outputs));
+  // The second call meets whatever the first left in the arena. The simulator makes both itself.
+  for (int call = 0; call < (absl::string_view(device) == "cpu" ? 2 : 1); ++call) {
+    TRACEFUSE_RETURN_IF_ERROR(executable->Run(inputs, outputs));
+  }
   if (copies != example.arguments) return absl::InternalError("an input was changed");
   return results;
 }
@@ -109,20 +126,23 @@ void ExpectMatchesEvaluator(const Example& example, double tolerance) {
   const auto want = Evaluate(*example.graph, example.arguments);
   ASSERT_TRUE(want.ok()) << want.status();
   for (const std::string& level : HostCpuLevels()) {
-    const auto got = RunCompiled(example, {.level = level, .threads = 1});
-    ASSERT_TRUE(got.ok()) << got.status();
-    for (size_t i = 0; i < want->size(); ++i) {
-      const int64_t at = FirstMismatch((*got)[i], (*want)[i], tolerance);
-      ASSERT_EQ(at, -1) << level << ", result " << i << ": got " << (*got)[i].DoubleAt(at)
-                        << ", want " << (*want)[i].DoubleAt(at) << " in " << (*want)[i] << '\n'
-                        << *DumpCode(example.graph, {.level = level}, CodeFormat::kPlan);
-    }
+    const CpuOptions options{.level = level, .threads = 1};
+    const auto got = RunCompiled(example, options);
+    ExpectClose(got, *want, tolerance, example, "cpu", options);
     EXPECT_TRUE(RunCompiled(example, {.level = level, .threads = 2}) == got) << level;
   }
+  ExpectClose(RunCompiled(example, {}, "cuda-sim"), *want, tolerance, example, "cuda-sim", {});
+}
+
+void ExpectSimulatorMatchesEvaluator(const Example& example, double tolerance, bool tf32) {
+  ExpectClose(RunCompiled(example, {.tf32 = tf32}, "cuda-sim"),
+              Evaluate(*example.graph, example.arguments).value(), tolerance, example, "cuda-sim",
+              {.tf32 = tf32});
 }
 
 std::string PlanOf(const Example& example, bool winograd) {
-  return DumpCode(example.graph, {"x86_64-linux-gnu", "x86-64-v4", 1, winograd}, CodeFormat::kPlan)
+  return DumpCode(example.graph, "cpu", {"x86_64-linux-gnu", "x86-64-v4", 1, winograd},
+                  CodeFormat::kPlan)
       .value();
 }
 

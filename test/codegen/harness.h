@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen/cpu_compiler.h"
+#include "codegen/devices.h"
 #include "graph/primitive_ops.h"
 
 namespace tracefuse::testing {
@@ -42,11 +42,15 @@ class Inputs {
 Example MakeExample(const std::function<Values(Inputs&)>& build, uint32_t seed = 1);
 
 // Each buffer ends, or begins, at a page that may not be touched.
-absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example, const CpuOptions& options);
+absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example, const CpuOptions& options,
+                                                const char* device = "cpu");
 
-// On each level that this machine runs, on one thread and on two, which must agree bit for bit.
+// On each level that this machine runs, on one thread and on two, which must agree bit for bit;
+// and on the GPU simulator.
 // `tolerance` is relative to the largest element of each result.
 void ExpectMatchesEvaluator(const Example& example, double tolerance = 0);
+void ExpectSimulatorMatchesEvaluator(const Example& example, double tolerance = 0,
+                                     bool tf32 = false);
 
 // For AVX-512, whatever this machine has.
 std::string PlanOf(const Example& example, bool winograd = true);

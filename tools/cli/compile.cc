@@ -160,8 +160,9 @@ void PrintSummary(const CompileFlags& flags, const LibrarySummary& summary) {
 }
 
 absl::Status Compile(Command& command, ModelFlags model_flags, const CompileFlags& flags) {
-  if (model_flags.device != "cpu")
-    return command.UsageError("compile writes libraries for --device cpu only");
+  if (model_flags.device != "cpu" && model_flags.device != "cuda") {
+    return command.UsageError("compile writes libraries for --device cpu or cuda");
+  }
   std::vector<Feedback> loops;
   for (const std::string& text : flags.state) {
     const std::vector<std::string> names = absl::StrSplit(text, absl::MaxSplits('=', 1));
@@ -204,6 +205,8 @@ absl::Status Compile(Command& command, ModelFlags model_flags, const CompileFlag
                          .triple = flags.target,
                          .levels = absl::StrSplit(model_flags.cpu, ',', absl::SkipEmpty()),
                          .winograd = !model_flags.no_winograd,
+                         .gpu = model_flags.device == "cuda",
+                         .tf32 = model_flags.tf32,
                          .external_weights = flags.external_weights};
   if (flags.self_test) {
     TRACEFUSE_ASSIGN_OR_RETURN(options.self_test_inputs, SelfTestInputs(opened, model));

@@ -76,7 +76,8 @@ absl::StatusOr<std::string> Render(Command& command, const ModelFlags& model_fla
   const std::map<std::string, CodeFormat> code_formats = {{"plan", CodeFormat::kPlan},
                                                           {"mlir", CodeFormat::kMlir},
                                                           {"llvm", CodeFormat::kLlvm},
-                                                          {"asm", CodeFormat::kAssembly}};
+                                                          {"asm", CodeFormat::kAssembly},
+                                                          {"ptx", CodeFormat::kAssembly}};
   const bool is_code = code_formats.contains(flags.format);
   const bool is_proto = flags.format == "pb" || flags.format == "pbtxt";
   const Encoding encoding = flags.format == "pb" ? Encoding::kBinary : Encoding::kText;
@@ -94,7 +95,8 @@ absl::StatusOr<std::string> Render(Command& command, const ModelFlags& model_fla
                              is_code ? OpenModel::Open(model_flags) : OpenForViewing(model_flags));
   if (is_code) {
     TRACEFUSE_ASSIGN_OR_RETURN(const WholeModel whole, model.Whole());
-    return DumpCode(whole.primitives, model_flags.cpu_options(), code_formats.at(flags.format));
+    return DumpCode(whole.primitives, flags.format == "ptx" ? "cuda" : model_flags.device,
+                    model_flags.cpu_options(), code_formats.at(flags.format));
   }
   if (!is_proto) return Draw(model, model_flags, flags);
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, GraphAfter(model, model_flags, flags.after));
@@ -111,8 +113,8 @@ void AddDump(Program& program) {
   for (const PassInfo& pass : AllPasses()) passes.emplace_back(pass.name);
   command
       .Choice("--format", flags.format,
-              {"text", "pbtxt", "pb", "dot", "svg", "html", "plan", "mlir", "llvm", "asm"},
-              "text (the default), pbtxt, pb, dot, svg, html, plan, mlir, llvm or asm")
+              {"text", "pbtxt", "pb", "dot", "svg", "html", "plan", "mlir", "llvm", "asm", "ptx"},
+              "text (the default), pbtxt, pb, dot, svg, html, plan, mlir, llvm, asm or ptx")
       .Choice("--after", flags.after, passes, "The graph after this pass, instead of as loaded")
       .Option("--node", flags.node, "NAME", "Only this node's neighbourhood")
       .Option("--radius", flags.radius, "N", "The neighbourhood's reach in edges. Default: 2")

@@ -48,7 +48,7 @@ absl::StatusOr<Tensor> MadeUp(const Type& type, int seed) {
 }  // namespace
 
 CpuOptions ModelFlags::cpu_options() const {
-  return {.level = cpu, .threads = threads, .winograd = !no_winograd};
+  return {.level = cpu, .threads = threads, .winograd = !no_winograd, .tf32 = tf32};
 }
 
 PipelineOptions ModelFlags::pipeline_options() const {
@@ -69,10 +69,12 @@ ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
       .Option("--shape", flags.shapes, "NAME=1,8,3", "One input's shape, instead of a value")
       .Option("--output", flags.outputs, "NAME",
               "Default: the signature's outputs, or the evident ones")
-      .Choice("--device", flags.device, DeviceNames(), "cpu (the default) or reference")
+      .Choice("--device", flags.device, DeviceNames(),
+              "cpu (the default), reference, cuda or cuda-sim")
       .Option("--threads", flags.threads, "N", "Default: the cores that this process may use")
       .Option("--cpu", flags.cpu, "LEVEL", "Such as x86-64-v3. Default: this machine's")
       .Flag("--no-winograd", flags.no_winograd, "Compute convolutions directly, which rounds less")
+      .Flag("--tf32", flags.tf32, "Let a GPU round float32 products' operands to 10 bits")
       .Option("--min-cluster-size", flags.min_cluster_size, "N",
               "Evaluate smaller clusters of ops instead of compiling them")
       .Flag("--no-constant-folding", flags.no_constant_folding, "Fold only what shapes depend on")

@@ -26,6 +26,7 @@ struct ModelFlags {
   int threads = 0;
   std::string cpu;
   bool no_winograd = false;
+  bool tf32 = false;
   int min_cluster_size = 1;
   bool no_constant_folding = false;
   std::vector<std::string> disabled_passes;

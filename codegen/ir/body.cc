@@ -1,4 +1,4 @@
-#include "codegen/cpu/body.h"
+#include "codegen/ir/body.h"
 
 #include <algorithm>
 #include <bit>
@@ -7,7 +7,7 @@
 #include "codegen/ir/elementwise.h"
 #include "codegen/plan/cost_model.h"
 
-namespace tracefuse::cpu {
+namespace tracefuse::ir {
 namespace {
 
 using plan::Expr;
@@ -29,12 +29,25 @@ DType LaneDType(const Index& index) {
   return fits ? DType::kInt32 : DType::kInt64;
 }
 
+// A GPU's registers have 32 bits, so there a scalar index is narrowed too.
+DType IndexDType(const Index& index, bool varies) {
+  return varies || CurrentTarget().IsGpu() ? LaneDType(index) : kIndex;
+}
+
+// Whether a vector at `index`, which holds the lanes' variable once, begins at a multiple of them.
+bool IsAligned(const Index& index, VarId lane_var, int lanes) {
+  return index.constant() % lanes == 0 &&
+         std::ranges::all_of(index.terms(), [&](const Index::Term& term) {
+           return term.var == lane_var || term.coefficient % lanes == 0;
+         });
+}
+
 }  // namespace
 
 Body::Body(const plan::Stage& stage, const Pointers& pointers)
     : stage_(&stage), pointers_(&pointers) {}
 
-Index Body::Counter(ir::Value value, int64_t extent) {
+Index Body::Counter(Value value, int64_t extent) {
   if (!value.is_emitted()) return value.integer();
   counters_.push_back(value);
   return Index::Var(lane_var() + static_cast<VarId>(counters_.size()), extent);
@@ -46,7 +59,7 @@ Body Body::With(VarId var, Index index) const {
   return inner;
 }
 
-Body Body::WithCounter(VarId var, ir::Value value) const {
+Body Body::WithCounter(VarId var, Value value) const {
   Body inner = *this;
   inner.bindings_[var] = inner.Counter(value, stage_->extent(var));
   return inner;
@@ -59,33 +72,38 @@ Body Body::WithLanes(VarId var, const Index& first, int lanes, int active) const
   return inner;
 }
 
-Body Body::WithAccumulator(ir::Value sum) const {
+Body Body::WithAccumulator(Value sum) const {
   Body inner = *this;
   inner.accumulator_ = sum;
   return inner;
 }
 
-ir::Values Body::Loop(VarId var, Range range, int lanes, const ir::Values& initial,
-                      Iteration iteration) const {
+Body Body::WithValue(ExprId id, Value value) const {
+  Body inner = *this;
+  inner.emitted_[id] = value;
+  return inner;
+}
+
+Values Body::Loop(VarId var, Range range, int lanes, const Values& initial,
+                  Iteration iteration) const {
   if (lanes == 1) {
-    return For(range.begin, range.end, initial, [&](ir::Value i, const ir::Values& carried) {
+    return For(range.begin, range.end, initial, [&](Value i, const Values& carried) {
       return iteration(WithCounter(var, i), carried);
     });
   }
   const int64_t extent = stage_->extent(var);
-  const auto in_vectors = [&](ir::Value bound) -> ir::Value {
+  const auto in_vectors = [&](Value bound) -> Value {
     if (!bound.is_emitted()) return bound.integer() / lanes;
     return bound >> std::countr_zero<unsigned>(lanes);
   };
-  ir::Values values = initial;
+  Values values = initial;
   if (extent >= lanes) {
-    const ir::Value first = in_vectors(range.begin);
-    values =
-        For(first, in_vectors(range.end), initial, [&](ir::Value i, const ir::Values& carried) {
-          Body inner = *this;
-          const Index start = inner.Counter(i, extent / lanes) * lanes;
-          return iteration(inner.WithLanes(var, start, lanes, lanes), carried);
-        });
+    const Value first = in_vectors(range.begin);
+    values = For(first, in_vectors(range.end), initial, [&](Value i, const Values& carried) {
+      Body inner = *this;
+      const Index start = inner.Counter(i, extent / lanes) * lanes;
+      return iteration(inner.WithLanes(var, start, lanes, lanes), carried);
+    });
   }
   const int rest = static_cast<int>(extent % lanes);
   if (rest == 0) return values;
@@ -94,7 +112,7 @@ ir::Values Body::Loop(VarId var, Range range, int lanes, const ir::Values& initi
   const Body tail = WithLanes(var, extent - rest, tail_lanes, rest);
   if (!range.end.is_emitted())
     return range.end.integer() == extent ? iteration(tail, values) : values;
-  const ir::Value reaches_end = range.end == extent;
+  const Value reaches_end = range.end == extent;
   If(reaches_end & (range.begin < extent), [&] { iteration(tail, {}); });
   return {};
 }
@@ -107,13 +125,13 @@ Index Body::Bound(const Index& index) const {
   });
 }
 
-ir::Value Body::ValueOf(VarId var, DType dtype) {
-  if (var == lane_var()) return ir::LaneNumbers(dtype, lanes_);
+Value Body::ValueOf(VarId var, DType dtype) {
+  if (var == lane_var()) return LaneNumbers(dtype, lanes_);
   if (var > lane_var()) return Cast(counters_[var - lane_var() - 1], dtype);
-  const ir::Value raw = Evaluate(stage_->vars[var].source);
+  const Value raw = Evaluate(stage_->vars[var].source);
   const int64_t last = stage_->extent(var) - 1;
   const bool fits = last <= std::numeric_limits<int32_t>::max();
-  return Cast(Clamp(fits ? raw : Cast(raw, ir::kIndex), 0, last), dtype);
+  return Cast(Clamp(fits ? raw : Cast(raw, kIndex), 0, last), dtype);
 }
 
 bool Body::Varies(const Index& bound) {
@@ -125,20 +143,20 @@ bool Body::Varies(const Index& bound) {
   return varies;
 }
 
-ir::Value Body::EmitIndex(const Index& bound, DType dtype) {
-  ir::Value scalars;
-  ir::Value vectors;
-  const auto add = [&](ir::Value term) {
-    ir::Value& sum = term.is_vector() ? vectors : scalars;
+Value Body::EmitIndex(const Index& bound, DType dtype) {
+  Value scalars;
+  Value vectors;
+  const auto add = [&](Value term) {
+    Value& sum = term.is_vector() ? vectors : scalars;
     sum = sum.is_emitted() ? sum + term : term;
   };
   for (const Index::Term& term : bound.terms()) {
-    ir::Value atom;
+    Value atom;
     if (term.numerator) {
       // Shifting the numerator above zero lets an unsigned division round down.
       const int64_t shift =
           plan::CeilDiv(std::max<int64_t>(-term.numerator->range().min, 0), term.bound);
-      const ir::Value numerator = EmitIndex(*term.numerator + shift * term.bound, dtype);
+      const Value numerator = EmitIndex(*term.numerator + shift * term.bound, dtype);
       atom = Bitcast(Bitcast(numerator, UnsignedOf(dtype)) / term.bound, dtype);
       if (shift != 0) atom = atom - shift;
     } else {
@@ -146,14 +164,14 @@ ir::Value Body::EmitIndex(const Index& bound, DType dtype) {
     }
     add(term.coefficient == 1 ? atom : atom * term.coefficient);
   }
-  if (bound.constant() != 0 || bound.is_constant()) add(ir::Constant(dtype, bound.constant()));
+  if (bound.constant() != 0 || bound.is_constant()) add(Constant(dtype, bound.constant()));
   if (scalars.is_emitted() && vectors.is_emitted()) return vectors + scalars;
   return scalars.is_emitted() ? scalars : vectors;
 }
 
-ir::Value Body::Evaluate(const Index& index) {
+Value Body::Evaluate(const Index& index) {
   const Index bound = Bound(index);
-  return EmitIndex(bound, Varies(bound) ? LaneDType(bound) : ir::kIndex);
+  return EmitIndex(bound, IndexDType(bound, Varies(bound)));
 }
 
 Body::Access Body::Locate(plan::BufferId buffer, DType dtype, const Index& index) {
@@ -169,17 +187,20 @@ Body::Access Body::Locate(plan::BufferId buffer, DType dtype, const Index& index
     sum = sum + part;
   }
   for (const auto& [loop, part] : by_loop) {
-    access.pointer = Offset(access.pointer, dtype, EmitIndex(part, ir::kIndex));
+    access.pointer = Offset(access.pointer, dtype, EmitIndex(part, IndexDType(part, false)));
   }
   access.pointer = Offset(access.pointer, dtype, bound.constant());
   access.stride = access.offsets.Stride(lane_var());
   if (access.stride && access.offsets != Index::Var(lane_var(), active_) * *access.stride) {
     access.stride.reset();
   }
+  access.is_aligned = CurrentTarget().IsGpu() && access.stride == 1 && active_ == lanes_ &&
+                      lanes_ * SizeOf(dtype) <= CurrentTarget().vector_bytes &&
+                      IsAligned(bound, lane_var(), lanes_);
   return access;
 }
 
-ir::Value Body::Address(plan::BufferId buffer, DType dtype, const Index& index) {
+Value Body::Address(plan::BufferId buffer, DType dtype, const Index& index) {
   return Locate(buffer, dtype, index).pointer;
 }
 
@@ -190,32 +211,32 @@ void Body::PrefetchAhead(plan::BufferId buffer, DType dtype, const Access& acces
   }
 }
 
-ir::Value Body::LanePointers(const Access& access, DType dtype) {
-  const ir::Value offsets = EmitIndex(access.offsets, LaneDType(access.offsets));
+Value Body::LanePointers(const Access& access, DType dtype) {
+  const Value offsets = EmitIndex(access.offsets, LaneDType(access.offsets));
   return Offset(access.pointer, dtype, Broadcast(offsets, lanes_));
 }
 
-ir::Value Body::Mask(ir::Value guard) const {
+Value Body::Mask(Value guard) const {
   if (active_ == lanes_) return guard;
-  const ir::Value active = ir::LaneNumbers(DType::kInt32, lanes_) < active_;
+  const Value active = LaneNumbers(DType::kInt32, lanes_) < active_;
   return guard.is_emitted() ? active & guard : active;
 }
 
-ir::Value Body::LoadFirst(ir::Value pointer, DType dtype, int count, int lanes) const {
+Value Body::LoadFirst(Value pointer, DType dtype, int count, int lanes) const {
   if (count == lanes) return Load(pointer, dtype, lanes);
-  if (ir::CurrentTarget().has_masks) {
-    return Load(pointer, dtype, lanes, ir::LaneNumbers(DType::kInt32, lanes) < count);
+  if (CurrentTarget().has_masks) {
+    return Load(pointer, dtype, lanes, LaneNumbers(DType::kInt32, lanes) < count);
   }
-  const ir::Value part = Load(pointer, dtype, count);
+  const Value part = Load(pointer, dtype, count);
   if (count == 1) return Broadcast(part, lanes);
   Dims picks(lanes);
   for (int lane = 0; lane < lanes; ++lane) picks[lane] = std::min(lane, count);
   return Shuffle(part, 0, picks);
 }
 
-ir::Value Body::EmitLoad(const Expr& load) {
+Value Body::EmitLoad(const Expr& load) {
   const DType dtype = load.dtype;
-  const ir::Value guard = load.operands.empty() ? ir::Value() : Evaluate(load.operands[0]);
+  const Value guard = load.operands.empty() ? Value() : Evaluate(load.operands[0]);
   const Access access = Locate(load.buffer, dtype, load.index);
   PrefetchAhead(load.buffer, dtype, access);
   const int64_t stride = access.stride.value_or(std::numeric_limits<int64_t>::max());
@@ -223,13 +244,23 @@ ir::Value Body::EmitLoad(const Expr& load) {
   if (guard.is_vector() || stride < -1 || stride > plan::kMostShuffledStride) {
     return Load(LanePointers(access, dtype), dtype, lanes_, Mask(guard));
   }
-  ir::Value lowest = Offset(access.pointer, dtype, stride < 0 ? 1 - active_ : 0);
-  if (guard.is_emitted()) lowest = Select(guard, lowest, ir::Zeros());
+  if (!guard.is_emitted()) return LoadStrided(access, dtype);
+  if (CurrentTarget().IsGpu()) {
+    const Value zero = Broadcast(FromBits(dtype, 0), stride == 0 ? 1 : lanes_);
+    return IfElse(guard, [&] { return LoadStrided(access, dtype); }, zero);
+  }
+  return LoadStrided(access, dtype, guard);
+}
+
+Value Body::LoadStrided(const Access& access, DType dtype, Value guard) const {
+  const int64_t stride = *access.stride;
+  if (access.is_aligned) return LoadAligned(access.pointer, dtype, lanes_);
+  Value lowest = Offset(access.pointer, dtype, stride < 0 ? 1 - active_ : 0);
+  if (guard.is_emitted()) lowest = Select(guard, lowest, Zeros());
   if (stride == 0) return Load(lowest, dtype);
   if (stride == 1) return LoadFirst(lowest, dtype, active_, lanes_);
   const int span = static_cast<int>(std::abs(stride)) * (active_ - 1) + 1;
-  const ir::Value all =
-      LoadFirst(lowest, dtype, span, static_cast<int>(std::bit_ceil<unsigned>(span)));
+  const Value all = LoadFirst(lowest, dtype, span, static_cast<int>(std::bit_ceil<unsigned>(span)));
   Dims picks(lanes_);
   for (int lane = 0; lane < active_; ++lane)
     picks[lane] = stride < 0 ? active_ - 1 - lane : lane * stride;
@@ -237,16 +268,18 @@ ir::Value Body::EmitLoad(const Expr& load) {
 }
 
 void Body::EmitStore(const plan::Store& store) {
-  const ir::Value value = Broadcast(Evaluate(store.value), lanes_);
-  const ir::Value guard = store.guard == kNone ? ir::Value() : Evaluate(store.guard);
+  const Value value = Broadcast(Evaluate(store.value), lanes_);
+  const Value guard = store.guard == kNone ? Value() : Evaluate(store.guard);
   const Access access = Locate(store.buffer, value.dtype(), store.address);
   PrefetchAhead(store.buffer, value.dtype(), access);
-  const ir::Value lane_guard = guard.is_vector() ? guard : ir::Value();
+  const Value lane_guard = guard.is_vector() ? guard : Value();
   const auto emit = [&] {
     if (lanes_ > 1 && access.stride != 1) {
       Store(LanePointers(access, value.dtype()), value, Mask(lane_guard));
-    } else if (ir::CurrentTarget().has_masks || guard.is_vector()) {
+    } else if (CurrentTarget().has_masks || guard.is_vector()) {
       Store(access.pointer, value, Mask(lane_guard));
+    } else if (access.is_aligned) {
+      StoreAligned(access.pointer, value);
     } else {
       Store(access.pointer, SliceLanes(value, 0, active_));
     }
@@ -259,57 +292,57 @@ void Body::EmitStores() {
   for (const plan::Store& store : stage_->stores) EmitStore(store);
 }
 
-ir::Value Body::EmitInRange(const Expr& test) {
+Value Body::EmitInRange(const Expr& test) {
   const Index offset = Bound(test.index - test.low);
   const int64_t size = test.high - test.low;
-  if (offset.IsWithin(size)) return ir::Constant(DType::kBool, 1);
-  const bool is_narrow = Varies(offset) && size <= std::numeric_limits<int32_t>::max();
-  const DType dtype = is_narrow ? LaneDType(offset) : ir::kIndex;
+  if (offset.IsWithin(size)) return Constant(DType::kBool, 1);
+  const bool fits = size <= std::numeric_limits<int32_t>::max();
+  const DType dtype = fits ? IndexDType(offset, Varies(offset)) : kIndex;
   return Bitcast(EmitIndex(offset, dtype), UnsignedOf(dtype)) < size;
 }
 
-ir::Value Body::Accumulate(Combiner combiner, ir::Value total, ExprId term) {
+Value Body::Accumulate(Combiner combiner, Value total, ExprId term) {
   const Expr& product = stage_->exprs[term];
   if (combiner != Combiner::kAdd || !product.contracts) {
-    return ir::Combine(combiner, total, Evaluate(term));
+    return Combine(combiner, total, Evaluate(term));
   }
-  const ir::Value left = Evaluate(product.operands[0]);
+  const Value left = Evaluate(product.operands[0]);
   return MulAdd(left, Evaluate(product.operands[1]), total);
 }
 
-ir::Value Body::EmitOp(const Expr& op) {
+Value Body::EmitOp(const Expr& op) {
   if (op.op == Primitive::kAdd || op.op == Primitive::kSub) {
     for (int side : {0, 1}) {
       const Expr& product = stage_->exprs[op.operands[side]];
       if (!product.contracts) continue;
-      const ir::Value left = Evaluate(product.operands[0]);
-      const ir::Value right = Evaluate(product.operands[1]);
-      const ir::Value other = Evaluate(op.operands[1 - side]);
+      const Value left = Evaluate(product.operands[0]);
+      const Value right = Evaluate(product.operands[1]);
+      const Value other = Evaluate(op.operands[1 - side]);
       if (op.op == Primitive::kAdd) return MulAdd(left, right, other);
       return side == 0 ? MulAdd(left, right, -other) : MulAdd(-left, right, other);
     }
   }
-  ir::Values operands;
+  Values operands;
   for (ExprId operand : op.operands) operands.push_back(Evaluate(operand));
-  return ir::Elementwise(op.op, op.dtype, operands);
+  return Elementwise(op.op, op.dtype, operands);
 }
 
-ir::Value Body::EmitReduce(const Expr& reduce, size_t level, ir::Value total) {
+Value Body::EmitReduce(const Expr& reduce, size_t level, Value total) {
   if (level == reduce.vars.size()) {
-    const ir::Value next = Accumulate(reduce.combiner, total, reduce.operands[0]);
+    const Value next = Accumulate(reduce.combiner, total, reduce.operands[0]);
     return reduce.lanes > 1 && active_ < lanes_ ? Select(Mask({}), next, total) : next;
   }
   const VarId var = reduce.vars[level];
   return Loop(var, {0, stage_->extent(var)}, var == reduce.vector_var ? reduce.lanes : 1, {total},
-              [&](Body inner, const ir::Values& carried) {
-                return ir::Values{inner.EmitReduce(reduce, level + 1, carried[0])};
+              [&](Body inner, const Values& carried) {
+                return Values{inner.EmitReduce(reduce, level + 1, carried[0])};
               })[0];
 }
 
-ir::Value Body::EmitExpr(const Expr& expr) {
+Value Body::EmitExpr(const Expr& expr) {
   switch (expr.kind) {
     case Expr::Kind::kLiteral:
-      return ir::FromBits(expr.dtype, expr.bits);
+      return FromBits(expr.dtype, expr.bits);
     case Expr::Kind::kIndex:
       return Cast(Evaluate(expr.index), expr.dtype);
     case Expr::Kind::kInRange:
@@ -321,22 +354,19 @@ ir::Value Body::EmitExpr(const Expr& expr) {
     case Expr::Kind::kCombine:
       return Accumulate(expr.combiner, Evaluate(expr.operands[0]), expr.operands[1]);
     case Expr::Kind::kReduce: {
-      const ir::Value identity =
-          ir::FromBits(expr.dtype, plan::IdentityBits(expr.dtype, expr.combiner));
-      const ir::Value totals =
-          EmitReduce(expr, 0, Broadcast(identity, std::max(lanes_, expr.lanes)));
+      const Value identity = FromBits(expr.dtype, plan::IdentityBits(expr.dtype, expr.combiner));
+      const Value totals = EmitReduce(expr, 0, Broadcast(identity, std::max(lanes_, expr.lanes)));
       if (expr.lanes == 1) return totals;
-      return ReduceLanes(totals,
-                         [&](ir::Value a, ir::Value b) { return Combine(expr.combiner, a, b); });
+      return ReduceLanes(totals, [&](Value a, Value b) { return Combine(expr.combiner, a, b); });
     }
     default:
       return accumulator_;
   }
 }
 
-ir::Value Body::Evaluate(ExprId id) {
+Value Body::Evaluate(ExprId id) {
   if (const auto known = emitted_.find(id); known != emitted_.end()) return known->second;
   return emitted_[id] = EmitExpr(stage_->exprs[id]);
 }
 
-}  // namespace tracefuse::cpu
+}  // namespace tracefuse::ir

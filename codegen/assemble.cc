@@ -1,14 +1,15 @@
-#include "codegen/cpu/assemble.h"
+#include "codegen/assemble.h"
 
 #include <algorithm>
 #include <atomic>
 #include <future>
 
 #include "codegen/cpu/emit.h"
+#include "codegen/gpu/emit.h"
 #include "codegen/plan/print.h"
 #include "graph/status.h"
 
-namespace tracefuse::cpu {
+namespace tracefuse {
 namespace {
 
 // Setting MLIR and LLVM up for an object costs about as much as one small kernel.
@@ -19,12 +20,27 @@ constexpr int64_t kFewConstantBytes = 1 << 20;
 
 }  // namespace
 
+tracefuse_program Tables::Program() const {
+  tracefuse_program program = sizes;
+  program.steps = steps.data();
+  program.operands = operands.data();
+  program.messages = messages.data();
+  return program;
+}
+
 Tables Assembler::Add(const plan::Program& program, const plan::Target& target) {
   Tables tables;
   AddBlock(program, target, program.steps, tables);
   tables.sizes.step_count = std::ssize(tables.steps);
   tables.sizes.arena_bytes = program.arena_bytes;
   tables.sizes.scratch_bytes = program.scratch_bytes;
+  // A plan's first buffers are its inputs and outputs, in order.
+  for (const plan::Buffer& buffer : program.buffers) {
+    const bool is_input = buffer.space == plan::Buffer::Space::kInput;
+    if (!is_input && buffer.space != plan::Buffer::Space::kOutput) break;
+    tables.port_bytes.push_back(buffer.bytes());
+    tables.input_count += is_input ? 1 : 0;
+  }
   return tables;
 }
 
@@ -107,7 +123,8 @@ void Assembler::AddBlock(const plan::Program& program, const plan::Target& targe
 
 void Assembler::Emit(size_t begin, size_t end) const {
   for (size_t i = begin; i < end; ++i) {
-    EmitKernel(*sources_[i].program, *sources_[i].kernel, symbols_[i]);
+    const auto& [program, kernel, target] = sources_[i];
+    (target.IsGpu() ? gpu::EmitKernel : cpu::EmitKernel)(*program, *kernel, symbols_[i]);
   }
 }
 
@@ -118,8 +135,7 @@ std::string Assembler::MlirText() const {
   return module.Text();
 }
 
-absl::StatusOr<std::vector<std::string>> Assembler::Build(ir::Output output, std::byte* constants,
-                                                          const Progress& progress) const {
+std::vector<size_t> Assembler::ObjectStarts() const {
   const size_t per_object =
       std::clamp<size_t>(sources_.size() / kObjectsWanted, 2, kMostKernelsPerObject);
   std::vector<size_t> starts;
@@ -129,8 +145,25 @@ absl::StatusOr<std::vector<std::string>> Assembler::Build(ir::Output output, std
       starts.push_back(i);
     }
   }
-  std::vector<absl::StatusOr<std::string>> objects(starts.size());
   starts.push_back(sources_.size());
+  return starts;
+}
+
+std::vector<Assembler::Placement> Assembler::Placements() const {
+  const std::vector<size_t> starts = ObjectStarts();
+  std::vector<Placement> placements;
+  for (size_t object = 0; object + 1 < starts.size(); ++object) {
+    for (size_t i = starts[object]; i < starts[object + 1]; ++i) {
+      placements.push_back({object, sources_[i].kernel->scratch_bytes});
+    }
+  }
+  return placements;
+}
+
+absl::StatusOr<std::vector<std::string>> Assembler::Build(ir::Output output, std::byte* constants,
+                                                          const Progress& progress) const {
+  const std::vector<size_t> starts = ObjectStarts();
+  std::vector<absl::StatusOr<std::string>> objects(starts.size() - 1);
 
   const size_t jobs = objects.size() + (constants != nullptr ? constants_.count() : 0);
   std::atomic<size_t> next = 0;
@@ -161,4 +194,4 @@ absl::StatusOr<std::vector<std::string>> Assembler::Build(ir::Output output, std
   return results;
 }
 
-}  // namespace tracefuse::cpu
+}  // namespace tracefuse

@@ -12,7 +12,7 @@
 #include "codegen/plan/constants.h"
 #include "runtime/core/program.h"
 
-namespace tracefuse::cpu {
+namespace tracefuse {
 
 // A tracefuse_program, and the tables that it is to point to.
 struct Tables {
@@ -20,7 +20,12 @@ struct Tables {
   std::vector<tracefuse_step> steps;
   std::vector<tracefuse_operand> operands;
   std::string messages;
+  std::vector<int64_t> port_bytes;  // Of each input, and then of each output.
+  int64_t input_count = 0;
   std::vector<const plan::Kernel*> launched;  // For each step; null unless it is a launch.
+
+  // It points into this, and has no kernels yet.
+  tracefuse_program Program() const;
 };
 
 // Collects the distinct kernels and constants of one or more plans, which must outlive it.
@@ -34,6 +39,13 @@ class Assembler {
 
   const std::vector<std::string>& symbols() const { return symbols_; }
   int64_t constant_bytes() const { return constants_.bytes(); }
+
+  // For each symbol: which of the objects defines it, and what a GPU's block needs to run it.
+  struct Placement {
+    size_t object;
+    int64_t shared_bytes;
+  };
+  std::vector<Placement> Placements() const;
 
   // Told how many of how many jobs are done.
   using Progress = std::function<void(size_t, size_t)>;
@@ -57,6 +69,8 @@ class Assembler {
   size_t AddStep(const plan::Program& program, tracefuse_step step,
                  const std::vector<plan::BufferId>& operands, Tables& tables);
   int64_t AddKernel(const Source& source);
+  // The first kernel of each object, and then their number.
+  std::vector<size_t> ObjectStarts() const;
   void Emit(size_t begin, size_t end) const;
 
   std::string prefix_;
@@ -66,4 +80,4 @@ class Assembler {
   plan::ConstantPool constants_;
 };
 
-}  // namespace tracefuse::cpu
+}  // namespace tracefuse
