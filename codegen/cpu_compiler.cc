@@ -129,7 +129,7 @@ class CpuCompiler : public Compiler {
 absl::StatusOr<plan::Options> PlanOptions(const CpuOptions& options) {
   TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target target,
                              plan::FindTarget(options.triple, options.level));
-  return plan::Options{.target = target, .winograd = options.winograd};
+  return plan::Options{.target = target, .winograd = options.winograd, .verify = options.verify};
 }
 
 }  // namespace

@@ -14,7 +14,8 @@ struct CpuOptions {
   std::string level;   // One of CpuLevels(); empty for the best that this machine runs.
   int threads = 0;     // 0 for every core that the process may use.
   bool winograd = true;
-  bool tf32 = false;  // Whether a GPU's float32 products may round their operands to 10 bits.
+  bool verify = false;  // Whether each plan is checked.
+  bool tf32 = false;    // Whether a GPU's float32 products may round their operands to 10 bits.
 };
 
 // The levels that this machine can run, oldest first, such as "x86-64-v2".

@@ -22,7 +22,8 @@ absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(absl::string_view device,
   if (device == "cpu") return MakeCpuCompiler(options);
   if (device == "reference") return MakeReferenceCompiler();
   if (IsGpu(device))
-    return MakeGpuCompiler({.simulated = device == "cuda-sim", .tf32 = options.tf32});
+    return MakeGpuCompiler(
+        {.simulated = device == "cuda-sim", .verify = options.verify, .tf32 = options.tf32});
   return InvalidArgument("unknown device '", device, "': choose from ",
                          absl::StrJoin(DeviceNames(), ", "));
 }
@@ -32,10 +33,11 @@ absl::StatusOr<std::string> DumpCode(GraphPtr primitives, absl::string_view devi
   TRACEFUSE_ASSIGN_OR_RETURN(
       const plan::Target target,
       IsGpu(device) ? plan::GpuTarget() : plan::FindTarget(options.triple, options.level));
-  TRACEFUSE_ASSIGN_OR_RETURN(
-      const plan::Program program,
-      plan::MakePlan(*primitives,
-                     {.target = target, .winograd = options.winograd, .tf32 = options.tf32}));
+  TRACEFUSE_ASSIGN_OR_RETURN(const plan::Program program,
+                             plan::MakePlan(*primitives, {.target = target,
+                                                          .winograd = options.winograd,
+                                                          .verify = options.verify,
+                                                          .tf32 = options.tf32}));
   if (format == CodeFormat::kPlan) return ToString(program);
   Assembler assembler("kernel");
   assembler.Add(program, target);

@@ -119,9 +119,10 @@ class GpuCompiler : public Compiler {
   GpuCompiler(const GpuOptions& options, Gpu probe) : options_(options), probe_(std::move(probe)) {}
 
   absl::StatusOr<std::unique_ptr<Executable>> Compile(GraphPtr primitives) override {
-    TRACEFUSE_ASSIGN_OR_RETURN(
-        const plan::Program program,
-        plan::MakePlan(*primitives, {.target = plan::GpuTarget(), .tf32 = options_.tf32}));
+    TRACEFUSE_ASSIGN_OR_RETURN(const plan::Program program,
+                               plan::MakePlan(*primitives, {.target = plan::GpuTarget(),
+                                                            .verify = options_.verify,
+                                                            .tf32 = options_.tf32}));
     auto executable = std::make_unique<GpuExecutable>(options_.simulated);
     TRACEFUSE_RETURN_IF_ERROR(executable->Build(program));
     return executable;

@@ -9,7 +9,8 @@ namespace tracefuse {
 
 struct GpuOptions {
   bool simulated = false;  // Whether the kernels run on the host's fibers, and not on a GPU.
-  bool tf32 = false;       // Whether float32 products may round their operands to 10 bits.
+  bool verify = false;
+  bool tf32 = false;  // Whether float32 products may round their operands to 10 bits.
 };
 
 // Without a driver or a GPU, this says which is missing.

@@ -151,9 +151,12 @@ class LibraryWriter {
       TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph,
                                  batch == 1 ? model_.primitives : model_.for_batch(batch));
       for (const plan::Target& target : KernelTargets()) {
-        TRACEFUSE_ASSIGN_OR_RETURN(programs_.emplace_back(),
-                                   plan::MakePlan(*graph, {target, options_.winograd,
-                                                           library_.dynamic_batch, options_.tf32}));
+        TRACEFUSE_ASSIGN_OR_RETURN(
+            programs_.emplace_back(),
+            plan::MakePlan(*graph, {.target = target,
+                                    .winograd = options_.winograd,
+                                    .batch_independent_weights = library_.dynamic_batch,
+                                    .tf32 = options_.tf32}));
         contents_.variants.push_back(
             {assembler_.Add(programs_.back(), target), target.runtime_level, batch});
         summary_.arena_bytes = std::max(summary_.arena_bytes, programs_.back().arena_bytes);

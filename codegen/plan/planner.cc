@@ -2,6 +2,7 @@
 
 #include "codegen/plan/fusion.h"
 #include "codegen/plan/transforms.h"
+#include "codegen/plan/verify.h"
 #include "graph/status.h"
 
 namespace tracefuse::plan {
@@ -58,6 +59,7 @@ absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options
                                             " GiB of memory, which is too large: the limit is ",
                                             kMaxTensorBytes >> 30, " GiB"));
   }
+  if (options.verify) TRACEFUSE_RETURN_IF_ERROR(VerifyPlan(program));
   return program;
 }
 

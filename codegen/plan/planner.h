@@ -13,6 +13,7 @@ struct Options {
   bool winograd = true;
   // Lays weights out as for a batch of one, so that plans for several batch sizes can share them.
   bool batch_independent_weights = false;
+  bool verify = false;
   bool tf32 = false;  // Whether a GPU's float32 products may use its tensor cores.
 };
 

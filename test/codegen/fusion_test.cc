@@ -2,6 +2,8 @@
 // right at odd sizes.
 #include <gmock/gmock.h>
 
+#include "codegen/plan/planner.h"
+#include "codegen/plan/verify.h"
 #include "test/codegen/harness.h"
 
 namespace tracefuse::testing {
@@ -187,6 +189,41 @@ TEST(Products, EveryShapeOfTileIsRight) {
         }),
         kRounding);
   }
+}
+
+TEST(Fusion, ALongReductionWithFewResultsIsCutIntoParts) {
+  const auto sum = [](Dims dims, Dims axes) {
+    const Example example = MakeExample([&](Inputs& in) {
+      return Values{
+          prim::Reduce(in.Feed(in.Whole(DType::kFloat32, dims, -3, 3)), Combiner::kAdd, axes)};
+    });
+    ExpectMatchesEvaluator(example);
+    return KernelsOf(example);
+  };
+  EXPECT_THAT(sum({100003}, {0}), ElementsAre("partial", "reduce"));
+  EXPECT_THAT(sum({301, 5, 70}, {0, 2}), ElementsAre("partial", "reduce"));
+  EXPECT_THAT(sum({100, 1003}, {1}), ElementsAre("reduce"));
+}
+
+TEST(VerifyPlan, FindsTemporariesThatOverlapAndAccessesOutOfRange) {
+  const Example example = MakeExample([](Inputs& in) {
+    Value x = in.Floats({9, 40});
+    for (int layer = 0; layer < 3; ++layer) x = prim::Dot(x, in.Weights({40, 40}));
+    return Values{x};
+  });
+  const plan::Program sound = plan::MakePlan(*example.graph, {plan::AllTargets()[0]}).value();
+  EXPECT_TRUE(VerifyPlan(sound).ok());
+
+  plan::Program overlapping = sound;
+  for (plan::Buffer& buffer : overlapping.buffers) {
+    if (buffer.space == plan::Buffer::Space::kArena) buffer.position /= 2;
+  }
+  EXPECT_THAT(std::string(VerifyPlan(overlapping).message()), HasSubstr("does not hold it"));
+
+  plan::Program shifted = sound;
+  plan::Index& address = shifted.kernels[0].stages[0].stores[0].address;
+  address = address + 1;
+  EXPECT_THAT(std::string(VerifyPlan(shifted).message()), HasSubstr("element 360 of 360"));
 }
 
 }  // namespace

@@ -99,7 +99,9 @@ Example MakeExample(const std::function<Values(Inputs&)>& build, uint32_t seed) 
 
 absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example, const CpuOptions& options,
                                                 const char* device) {
-  TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler, MakeCompiler(device, options));
+  CpuOptions verifying = options;
+  verifying.verify = true;
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler, MakeCompiler(device, verifying));
   TRACEFUSE_ASSIGN_OR_RETURN(const auto executable, compiler->Compile(example.graph));
   const bool at_end = options.threads != 2;
   std::vector<Tensor> copies;

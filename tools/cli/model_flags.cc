@@ -48,7 +48,8 @@ absl::StatusOr<Tensor> MadeUp(const Type& type, int seed) {
 }  // namespace
 
 CpuOptions ModelFlags::cpu_options() const {
-  return {.level = cpu, .threads = threads, .winograd = !no_winograd, .tf32 = tf32};
+  return {
+      .level = cpu, .threads = threads, .winograd = !no_winograd, .verify = verify, .tf32 = tf32};
 }
 
 PipelineOptions ModelFlags::pipeline_options() const {
@@ -80,7 +81,7 @@ ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
       .Flag("--no-constant-folding", flags.no_constant_folding, "Fold only what shapes depend on")
       .Option("--disable-pass", flags.disabled_passes, "NAME",
               "Skip a pass; `tracefuse passes` lists them")
-      .Flag("--verify", flags.verify, "Check the graph after every pass");
+      .Flag("--verify", flags.verify, "Check the graph after every pass, and the plan");
   return flags;
 }
 
