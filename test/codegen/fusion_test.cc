@@ -226,5 +226,14 @@ TEST(VerifyPlan, FindsTemporariesThatOverlapAndAccessesOutOfRange) {
   EXPECT_THAT(std::string(VerifyPlan(shifted).message()), HasSubstr("element 360 of 360"));
 }
 
+// The last vector of each padded row is wider than a register, and its upper half is all padding.
+TEST(Padding, ARegisterThatIsAllPaddingReadsNothing) {
+  ExpectMatchesEvaluator(MakeExample([](Inputs& in) {
+    const Value x = in.Feed(in.Whole(DType::kFloat32, {8, 5, 26, 4}, -3, 3));
+    const Value filter = Constant(in.Whole(DType::kFloat32, {3, 3, 4, 15}, -3, 3));
+    return Values{prim::Convolution(x, filter, {{1, 1}, {1, 1}, {1, 0}, {0, 2}}, 1)};
+  }));
+}
+
 }  // namespace
 }  // namespace tracefuse::testing
