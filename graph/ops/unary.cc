@@ -53,7 +53,9 @@ Value ComplexSqrt(const Value& z) {
   const Value large = Sqrt((Modulus(z) + Abs(Real(z))) * 0.5);
   const Value small = DivNoNan(Abs(Imag(z)), large * 2);
   const Value imaginary = Select(Real(z) < 0, large, small);
-  return Complex(Select(Real(z) < 0, small, large), Select(Imag(z) < 0, -imaginary, imaginary));
+  // On the negative axis, the sign of a zero tells the side of the cut.
+  const Value below = (Imag(z) < 0) | (1 / Imag(z) < 0);
+  return Complex(Select(Real(z) < 0, small, large), Select(below, -imaginary, imaginary));
 }
 
 Value ComplexTanh(const Value& z) {
