@@ -8,7 +8,18 @@ if(TRACEFUSE_STATIC_LLVM)
   # takes the members that it needs, in any order.
   file(GLOB llvm_libraries ${LLVM_LIBRARY_DIR}/liblld*.a ${LLVM_LIBRARY_DIR}/libMLIR*.a
        ${LLVM_LIBRARY_DIR}/libLLVM*.a)
-  list(APPEND llvm_libraries z zstd)
+  # For link-time optimisation, which we never ask of it, lld refers to Polly and registers every
+  # back end. Leaving those out halves the size.
+  set(stand_ins -Wl,--defsym=_Z18getPollyPluginInfov=0)
+  foreach(unused ${LLVM_TARGETS_TO_BUILD})
+    if(NOT unused MATCHES "X86|AArch64|NVPTX")
+      list(FILTER llvm_libraries EXCLUDE REGEX "libLLVM${unused}[A-Z]")
+      foreach(part TargetInfo Target TargetMC AsmPrinter AsmParser)
+        string(APPEND stand_ins ,--defsym=LLVMInitialize${unused}${part}=LLVMInitializeX86TargetInfo)
+      endforeach()
+    endif()
+  endforeach()
+  list(APPEND llvm_libraries z zstd ${stand_ins})
 endif()
 
 tracefuse_library(plan GLOB plan/*.cc PUBLIC tracefuse_graph tracefuse_runtime_core absl::hash)

@@ -15,15 +15,16 @@ constexpr int64_t kDrawsPerStream = int64_t{1} << 28;
 absl::StatusOr<std::shared_ptr<Compiler>> SharedCompiler(absl::string_view device,
                                                          const JitOptions& options) {
   static std::mutex mutex;
-  static auto* const compilers =
-      new std::map<std::tuple<std::string, std::string, int, bool>, std::shared_ptr<Compiler>>;
+  static auto* const compilers = new std::map<std::tuple<std::string, std::string, int, bool, bool>,
+                                              std::shared_ptr<Compiler>>;
   const std::lock_guard lock(mutex);
-  std::shared_ptr<Compiler>& compiler =
-      (*compilers)[{std::string(device), options.cpu_level, options.threads, options.winograd}];
+  std::shared_ptr<Compiler>& compiler = (*compilers)[{
+      std::string(device), options.cpu_level, options.threads, options.winograd, options.verify}];
   if (compiler == nullptr) {
     TRACEFUSE_ASSIGN_OR_RETURN(compiler, MakeCompiler(device, {.level = options.cpu_level,
                                                                .threads = options.threads,
-                                                               .winograd = options.winograd}));
+                                                               .winograd = options.winograd,
+                                                               .verify = options.verify}));
   }
   return compiler;
 }

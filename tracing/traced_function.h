@@ -17,7 +17,7 @@ struct JitOptions {
   bool winograd = true;
   std::vector<std::string> disabled_passes;
   std::string cpu_level;  // Such as "x86-64-v2"; empty for the best that this machine runs.
-  bool verify = false;    // Whether to check the graph after each pass, for a fault of our own.
+  bool verify = false;    // Whether to check each pass's graph and the plan, for our own faults.
 };
 
 // What functions get that are made without options of their own.

@@ -127,7 +127,9 @@ def main() -> int:
             ops |= {step.op for step in program.steps}
             turn, rest = divmod(seed, options.stride)
             tested = always if rest else [*always, others[turn % len(others)]]
-            tested = [subjects.TENSORFLOW] if options.tensorflow else tested
+            if options.tensorflow:
+                is_known = any(map(subjects.is_wrong_in_tensorflow, program.steps))
+                tested = [] if is_known else [subjects.TENSORFLOW]
             if difference := next(tester.differences(program, tested), None):
                 failures += 1
                 program, fault = Tester(tester.folder).shrink(program, difference[0])

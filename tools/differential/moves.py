@@ -87,6 +87,15 @@ def strided_slice(g: Generator, x: Value) -> None:
 
 
 def pad(g: Generator, x: Value) -> None:
+    if g.chance(0.3):  # Rows that end within a vector of several registers.
+        x = g.shaped(x, [g.between(5, 24), 8 * g.between(4, 15)])
+        g.op(
+            "PadV2",
+            x,
+            [[g.between(0, 2), 1], [g.pick([0, 8]), g.pick([4, 8, 16])]],
+            g.fresh((), x.dtype),
+        )
+        return
     widths = g.random.choice([0, 0, 1, 2], (x.rank, 2))
     if g.chance(0.3):
         g.op("MirrorPad", x, widths, mode=g.pick(["REFLECT", "SYMMETRIC"]))

@@ -133,7 +133,7 @@ def _with_noise(step: Step, y: np.ndarray, noise: np.ndarray) -> np.ndarray:
     if step.op in SIGNED_ARITHMETIC | SUMS and y.itemsize > 2 and all(map(has_few_digits, arrays)):
         if step.op in SIGNED_ARITHMETIC and y.dtype.kind != "c":
             return y
-    elif step.op not in CHOICES:
+    elif step.op not in CHOICES or y.dtype.kind == "c":
         short = y.itemsize == 2
         unit = 2.0**-7 if y.dtype.name == "bfloat16" else float(np.finfo(y.dtype).eps)
         scale = np.abs(parts)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from program import Step
 
 import tracefuse
 from tracefuse import _core
@@ -70,6 +71,14 @@ def _library(case: Case) -> Arrays:
             ctypes.c_void_p(library._handle)
         )  # The next library has the same path.
     return outputs
+
+
+def is_wrong_in_tensorflow(step: Step) -> bool:
+    """Calls that TensorFlow 2.18 gets wrong on a CPU."""
+    if step.op == "Round":  # Every integer rounds to 0.
+        return step.inputs[0].dtype.kind in "iu"
+    # A NaN is lost or kept by its place, and a window of only NaN gives the lowest finite float.
+    return step.op == "MaxPool" and not np.isfinite(step.inputs[0].array).all()
 
 
 def _tensorflow(case: Case) -> Arrays:

@@ -37,7 +37,7 @@ if(SKBUILD)
   install(TARGETS tracefuse_python DESTINATION tracefuse COMPONENT wheel)
   install(TARGETS tracefuse_cli DESTINATION tracefuse/bin COMPONENT wheel)
   # A wheel holds no links, so each library is copied under the name that is asked for.
-  install(COMPONENT wheel CODE [[
+  install(CODE [[
     file(GET_RUNTIME_DEPENDENCIES RESOLVED_DEPENDENCIES_VAR libraries
       MODULES $<TARGET_FILE:tracefuse_python> EXECUTABLES $<TARGET_FILE:tracefuse_cli>
       PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|z)\\.so")
@@ -46,5 +46,5 @@ if(SKBUILD)
       cmake_path(GET library FILENAME name)
       file(COPY_FILE ${library} ${CMAKE_INSTALL_PREFIX}/tracefuse/lib/${name})
     endforeach()
-  ]])
+  ]] COMPONENT wheel)
 endif()
