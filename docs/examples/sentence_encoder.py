@@ -1,6 +1,6 @@
 """The sentence encoder all-MiniLM-L6-v2 in tracefuse.numpy, compiled into a C library.
 
-pip install huggingface_hub safetensors tokenizers
+pip install huggingface_hub safetensors 'tokenizers<1'
 python sentence_encoder.py [--model FOLDER] [--out FOLDER]
 """
 

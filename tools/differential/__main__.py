@@ -19,20 +19,27 @@ import moves
 import numpy as np
 import patterns
 import subjects
-from generator import Generator
+from generator import DTYPES, Generator
 from program import Program, Refused, bits
 
 import tracefuse
 
+TRIES_PER_PATTERN = 6
+
 
 def generate(seed: int) -> Program:
+    """Odd seeds take the patterns in turn, so that a short run meets each of them often."""
     g = Generator(seed)
-    wanted = g.between(1, 8)
+    due = [patterns.PATTERNS[seed // 2 % len(patterns.PATTERNS)]] * TRIES_PER_PATTERN * (seed % 2)
+    wanted = g.between(2, 3) if due else g.between(1, 8)
     while wanted > 0:
         steps, values = len(g.steps), len(g.values)
         try:
             x = moves.shorten(g, g.values[-1] if g.chance(0.75) else g.pick(g.values))
-            g.pick(patterns.PATTERNS if g.chance(0.3) else moves.MOVES)(g, x)
+            move = g.pick(patterns.PATTERNS if g.chance(0.15) else moves.MOVES)
+            if due:
+                move, x = due.pop(), g.fresh(g.shape(), g.pick(DTYPES), constant=False)
+            move(g, x)
             wanted -= len(g.steps) > steps
         except Refused:
             del g.steps[steps:], g.values[values:]

@@ -81,9 +81,10 @@ def scaled_product(g: Generator, x: Value) -> None:
     x = g.floating(x)
     if not np.isfinite(x.array).all():  # A folded scale of zero meets an infinity sooner.
         raise Refused
-    if g.chance(0.3):  # With equal sizes, only the axis tells a row's scale from a column's.
+    if g.chance(0.4):  # With equal sizes, only the axis tells a row's scale from a column's.
         size = g.pick([2, 8, 17])
         y = g.op("MatMul", g.shaped(x, [size, size]), g.weights([size, size], x.dtype, size))
+        y = g.op("Mul", y, g.weights(g.pick([[size], [size, 1]]), x.dtype))
     else:
         y = moves.matmul(g, x) if g.chance(0.5) else moves.convolution(g, x)
     z = _affine_chain(g, y)
@@ -95,7 +96,7 @@ def padded_convolution(g: Generator, x: Value) -> None:
     x = moves.image(g, x)
     widths = g.random.integers(0, 3, (4, 2))
     widths[[axis for axis in (0, 3) if g.chance(0.85)]] = 0
-    fill = np.array(g.pick([0, 0, 0, -0.0, 1]), x.dtype)
+    fill = np.array(g.pick([0, 0, -0.0, 1, 1]), x.dtype)
     own = {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 1, 0, 0, 2, 0, 0]}
     moves.convolution(g, g.op("PadV2", x, widths, fill), **(own if g.chance(0.3) else {}))
 
@@ -141,7 +142,7 @@ def attention(g: Generator, x: Value) -> None:
 
 def large_block(g: Generator, x: Value) -> None:
     """Layers large enough for threads, Winograd or rolling rows. They are slow, so rare."""
-    if not g.chance(0.15):
+    if not g.chance(0.08):
         raise Refused
     is_wide = g.chance(0.5)
     side, channels = (g.pick([47, 56]), 8) if is_wide else (g.pick([9, 14]), g.pick([32, 40]))
@@ -199,12 +200,16 @@ def branch(g: Generator, x: Value) -> None:
 def loop(g: Generator, x: Value) -> None:
     """State that is swapped, updated in place or passed through, beside an invariant."""
     first, second, invariant = (_formula(g) for _ in range(3))
+    swaps = g.chance(0.4)
+    x = g.shaped(x, [5, 17]) if g.chance(0.5) else x  # More than one vector.
 
     def run(trips: Any, a: Any, b: Any, c: Any) -> Sequence[Any]:
         c = tnp.asarray(c)
 
         def body(state: Any) -> Any:
             i, a, b = state
+            if not swaps:
+                return i + 1, first(a, c), second(b, invariant(c, c))
             return i + 1, first(b, a), second(a, invariant(c, c))
 
         start = (tnp.zeros((), trips.dtype), a, b)

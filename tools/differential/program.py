@@ -63,6 +63,8 @@ class Value:
     array: np.ndarray
     shadows: tuple[np.ndarray, np.ndarray]
     is_constant: bool = False  # For a value that no step gives; otherwise it is fed.
+    # A scale may be folded into a product's weights, and then its zeros can have either sign.
+    follows_product: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -131,7 +133,8 @@ def _with_noise(step: Step, y: np.ndarray, noise: np.ndarray) -> np.ndarray:
         return y
     parts = numbers(y)
     if step.op in SIGNED_ARITHMETIC | SUMS and y.itemsize > 2 and all(map(has_few_digits, arrays)):
-        if step.op in SIGNED_ARITHMETIC and y.dtype.kind != "c":
+        is_free = y.dtype.kind == "c" or any(x.follows_product for x in step.inputs)
+        if step.op in SIGNED_ARITHMETIC and not is_free:
             return y
     elif step.op not in CHOICES or y.dtype.kind == "c":
         short = y.itemsize == 2
@@ -184,6 +187,7 @@ def evaluate(step: Step, random: np.random.Generator) -> list[Value]:
         shape = numbers(y).shape
         noise = random.uniform(0.5, 1, shape) * random.choice([-1, 1], shape)
         values.append(Value(y, (_with_noise(step, above, noise), _with_noise(step, below, -noise))))
+        values[-1].follows_product = step.op in SUMS or any(x.follows_product for x in step.inputs)
         _check_trustworthy(values[-1])
     return values
 
