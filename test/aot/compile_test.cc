@@ -116,5 +116,10 @@ TEST_F(Compiling, DynamicBatchFollowsRowsThroughReshapesAndTransposes) {
   EXPECT_EQ(Output("grep -c null out/rows.json"), "2\n");
 }
 
+TEST_F(Compiling, DynamicBatchOpensAFirstDimThatTheModelFixes) {
+  Compile("net", "--dynamic-batch");
+  EXPECT_EQ(Output("grep -c null out/net.json"), "2\n");
+}
+
 }  // namespace
 }  // namespace tracefuse::testing

@@ -104,9 +104,7 @@ absl::StatusOr<ShapeOverrides> ShapesForBatch(const OpenModel& model, int64_t ba
     shapes[input.name] = dims;
   }
   if (!shapes.empty()) return shapes;
-  return InvalidArgument(
-      "--dynamic-batch needs an input whose first dim the model leaves unknown; "
-      "export it with None there");
+  return InvalidArgument("--dynamic-batch needs an input that is no scalar");
 }
 
 // Values for the library's inputs, in a batch of one if that is dynamic.
@@ -183,6 +181,7 @@ absl::Status Compile(Command& command, ModelFlags model_flags, const CompileFlag
     TRACEFUSE_ASSIGN_OR_RETURN(opened, OpenModel::Open(model_flags, opened.shared_model()));
   }
 
+  if (flags.dynamic_batch) opened.OpenBatch();
   const auto whole_for = [&](int64_t batch) -> absl::StatusOr<WholeModel> {
     if (!flags.dynamic_batch) return opened.Whole();
     TRACEFUSE_ASSIGN_OR_RETURN(const ShapeOverrides shapes, ShapesForBatch(opened, batch));

@@ -135,6 +135,23 @@ absl::StatusOr<OpenModel> OpenModel::Open(const ModelFlags& flags,
   return open;
 }
 
+void OpenModel::OpenBatch() {
+  std::vector<Endpoint*> batched;
+  for (Endpoint& input : binding_.inputs) {
+    const Shape& shape = input.type.shape;
+    if (shape.dim(0) == kUnknownDim && shape.rank() != 0) return;
+    if (shape.rank() > 0 && (batched.empty() || batched[0]->type.shape.dim(0) == shape.dim(0))) {
+      batched.push_back(&input);
+    }
+  }
+  for (Endpoint* input : batched) {
+    PrintNote(Cat("taking the first dim of input '", input->name, "', ", input->type.shape, ", as the batch"));
+    Dims dims = input->type.shape.dims();
+    dims[0] = kUnknownDim;
+    input->type.shape = dims;
+  }
+}
+
 std::vector<Type> OpenModel::KnownInputTypes() const {
   std::vector<Type> types;
   for (size_t i = 0; i < given_.size(); ++i) {

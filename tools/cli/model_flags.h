@@ -64,6 +64,10 @@ class OpenModel {
   const std::shared_ptr<const Model>& shared_model() const { return model_; }
   const Binding& binding() const { return binding_; }
 
+  // Unless some input's first dim is unknown already, makes it so for the first input that has
+  // dims, and for those whose first dim is the same.
+  void OpenBatch();
+
   // For each input: its declared type, with any dims that the flags give.
   std::vector<Type> KnownInputTypes() const;
   // Static types. An unknown leading dim is 1, with a note, and any other is an error.
