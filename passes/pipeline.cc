@@ -14,6 +14,7 @@
 #include "passes/inline_calls.h"
 #include "passes/merge_common.h"
 #include "passes/merge_products.h"
+#include "passes/narrow_to_slices.h"
 #include "passes/prune.h"
 #include "passes/registry.h"
 #include "passes/simplify_algebra.h"
@@ -134,6 +135,8 @@ GraphOr ToPrimitives(const GraphPtr& graph, const PipelineOptions& options) {
              [&](const GraphPtr& g) { return SimplifyPrimitives(g, options.constant_folding); });
   passes.Run("hoist-products", HoistProducts);
   passes.Run("merge-primitives", MergeCommonNodes);
+  // After merging, so that slices which are equal count as one; and before products grow wider.
+  passes.Run("narrow-to-slices", NarrowToSlices);
   passes.Run("merge-products", MergeProducts);
   passes.Run(Phase::kLowered);
   return passes.result();

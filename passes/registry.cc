@@ -29,6 +29,7 @@ constexpr PassInfo kPasses[] = {
     {"simplify-primitives", "Fold constants, join moves, hoist loop invariants", true},
     {"hoist-products", "Multiply a recurrent loop's inputs before the loop", true},
     {"merge-primitives", "Compute equal primitives once", true},
+    {"narrow-to-slices", "Compute only the part of a value that is read", true},
     {"merge-products", "Join products that share their left operand", true},
 };
 

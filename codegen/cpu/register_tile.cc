@@ -1,13 +1,17 @@
 #include "codegen/cpu/register_tile.h"
 
+#include <bit>
+
 #include "codegen/plan/cost_model.h"
 
 namespace tracefuse::cpu {
 namespace {
 
 // A dearer epilogue is not written out for every register: the sums go to the stack, and a loop
-// takes them a row at a time.
+// takes them a few rows at a time.
 constexpr double kMostUnrolledEpilogueCycles = 8;
+// Chains enough to fill the pipelines while each waits for its last instruction.
+constexpr int kInterleavedVectors = 4;
 
 }  // namespace
 
@@ -72,27 +76,39 @@ void EmitEpilogue(const Body& body, const plan::Index& first_row, const ColumnTi
                   const ir::Values& sums) {
   const plan::Stage& stage = body.stage();
   const int rows = static_cast<int>(sums.size()) / columns.vectors;
-  const auto emit_row = [&](const Body& outer, const plan::Index& row, const auto& sum_of) {
-    const Body line = outer.With(stage.contraction.row, first_row + row);
-    for (int v = 0; v < columns.vectors; ++v)
-      columns.At(line, v).WithAccumulator(sum_of(v)).EmitStores();
-  };
-  if (rows == 1 || BodyCycles(stage) <= kMostUnrolledEpilogueCycles) {
-    for (int row = 0; row < rows; ++row) {
-      emit_row(body, row, [&](int v) { return sums[row * columns.vectors + v]; });
+  // Emits `count` rows from `first`, whose sums `sum_of` numbers from zero.
+  const auto emit_rows = [&](const Body& outer, const plan::Index& first, int count,
+                             const auto& sum_of) {
+    std::vector<Body> waiting;
+    for (int i = 0; i < count * columns.vectors; ++i) {
+      const Body line = outer.With(stage.contraction.row, first_row + first + i / columns.vectors);
+      waiting.push_back(columns.At(line, i % columns.vectors).WithAccumulator(sum_of(i)));
+      const size_t left = count * columns.vectors - i - 1 + waiting.size();
+      if (waiting.size() == std::min<size_t>(kInterleavedVectors, std::bit_floor(left))) {
+        Body::EmitStoresTogether(std::exchange(waiting, {}));
+      }
     }
-    return;
+  };
+  const int group = std::max(kInterleavedVectors / columns.vectors, 1);
+  if (rows <= group || BodyCycles(stage) <= kMostUnrolledEpilogueCycles) {
+    return emit_rows(body, 0, rows, [&](int i) { return sums[i]; });
   }
   const DType dtype = sums[0].dtype();
   const ir::Value stack = ir::StackArray(std::ssize(sums) * stage.lanes * SizeOf(dtype));
   for (size_t i = 0; i < sums.size(); ++i) Store(Offset(stack, dtype, i * stage.lanes), sums[i]);
-  ir::For(0, rows, [&](ir::Value row) {
+  const auto emit_stacked = [&](Body outer, const plan::Index& first, int count) {
+    const ir::Value line =
+        Offset(stack, dtype, outer.Evaluate(first * (int64_t{columns.vectors} * stage.lanes)));
+    emit_rows(outer, first, count, [&](int i) {
+      return Load(Offset(line, dtype, i * stage.lanes), dtype, stage.lanes);
+    });
+  };
+  ir::For(0, rows / group, [&](ir::Value trip) {
     Body inner = body;
-    const plan::Index counter = inner.Counter(row, rows);
-    const ir::Value line = Offset(stack, dtype, row * (columns.vectors * stage.lanes));
-    emit_row(inner, counter,
-             [&](int v) { return Load(Offset(line, dtype, v * stage.lanes), dtype, stage.lanes); });
+    const plan::Index counter = inner.Counter(trip, rows / group);
+    emit_stacked(inner, counter * group, group);
   });
+  emit_stacked(body, rows - rows % group, rows % group);
 }
 
 }  // namespace tracefuse::cpu

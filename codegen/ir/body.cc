@@ -292,6 +292,22 @@ void Body::EmitStores() {
   for (const plan::Store& store : stage_->stores) EmitStore(store);
 }
 
+void Body::EmitStoresTogether(std::vector<Body> bodies) {
+  const std::vector<Expr>& exprs = bodies[0].stage_->exprs;
+  const int lanes = bodies[0].lanes_;
+  for (ExprId id = 0; id < exprs.size() && lanes > 1; ++id) {
+    const Expr& op = exprs[id];
+    if (op.kind != Expr::Kind::kOp || op.operands.size() > 1 || ExprCycles(op) <= 1) continue;
+    Values parts;
+    for (Body& body : bodies) parts.push_back(body.Evaluate(op.operands[0]));
+    if (!std::ranges::all_of(parts, &Value::is_vector)) continue;
+    const Value all = Elementwise(op.op, op.dtype, {JoinLanes(parts)});
+    for (int i = 0; i < bodies.size(); ++i)
+      bodies[i].emitted_[id] = SliceLanes(all, i * lanes, lanes);
+  }
+  for (Body& body : bodies) body.EmitStores();
+}
+
 Value Body::EmitInRange(const Expr& test) {
   const Index offset = Bound(test.index - test.low);
   const int64_t size = test.high - test.low;

@@ -45,6 +45,9 @@ class Body {
   Value Address(plan::BufferId buffer, DType dtype, const plan::Index& index);
   Value Accumulate(Combiner combiner, Value total, plan::ExprId term);
   void EmitStores();
+  // For a power of two of vectors, in a stage without reductions. Each dear op is computed on all
+  // of them at once, so that their long chains of instructions are interleaved.
+  static void EmitStoresTogether(std::vector<Body> bodies);
 
   // Opens a loop over `range` of `var`, a vector of `lanes` at a time, and carries values through
   // it. The range starts on a whole vector, and ends on one or at the extent.

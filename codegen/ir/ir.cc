@@ -116,7 +116,12 @@ Value Conversion(Value x, DType dtype) {
 uint32_t Alignment(DType dtype) { return dtype == kPointer ? 8 : SizeOf(RealDType(dtype)); }
 
 mlir::Value MaskOrAll(Value mask, int lanes) {
-  return Raw(Broadcast(mask.is_emitted() ? mask : Constant(DType::kBool, 1), lanes));
+  if (!mask.is_emitted()) return Raw(Broadcast(Constant(DType::kBool, 1), lanes));
+  // For AVX2, LLVM 22 makes a plain load of a register whose mask it finds to be all false only
+  // after splitting the vector. Zeros from memory keep it from finding anything.
+  const plan::Target& target = CurrentTarget();
+  if (target.IsX86() && !target.has_masks) mask = mask | (Load(Zeros(), DType::kInt32, lanes) < 0);
+  return Raw(Broadcast(mask, lanes));
 }
 
 // Runs `create` with the builder at the start of `block`.
@@ -347,6 +352,14 @@ Value SliceLanes(Value x, int first, int count) {
   return Shuffle(x, x, picks);
 }
 
+Value JoinLanes(absl::Span<const Value> parts) {
+  if (parts.size() == 1) return parts[0];
+  const Value low = JoinLanes(parts.first(parts.size() / 2));
+  std::vector<int64_t> picks(2 * static_cast<size_t>(low.lanes()));
+  std::iota(picks.begin(), picks.end(), 0);
+  return Shuffle(low, JoinLanes(parts.subspan(parts.size() / 2)), picks);
+}
+
 Value ReduceLanes(Value x, absl::FunctionRef<Value(Value, Value)> combine) {
   for (int half = x.lanes() / 2; half > 0; half /= 2) {
     const Value low = SliceLanes(x, 0, half);
@@ -387,7 +400,8 @@ void Store(Value pointer, Value value, Value mask) {
     Create<LLVM::masked_scatter>(Raw(value), Raw(pointer), MaskOrAll(mask, value.lanes()),
                                  alignment);
   } else if (mask.is_emitted()) {
-    Create<LLVM::MaskedStoreOp>(Raw(value), Raw(pointer), Raw(mask), alignment);
+    Create<LLVM::MaskedStoreOp>(Raw(value), Raw(pointer), MaskOrAll(mask, value.lanes()),
+                                alignment);
   } else {
     Create<LLVM::StoreOp>(Raw(value), Raw(pointer), alignment);
   }

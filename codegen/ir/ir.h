@@ -139,6 +139,8 @@ Value Insert(Value vector, int lane, Value scalar);
 // Lane i of the result is lane picks[i] of `a` followed by `b`.
 Value Shuffle(Value a, Value b, absl::Span<const int64_t> picks);
 Value SliceLanes(Value x, int first, int count);
+// Vectors of one width, as many as a power of two, one after the other.
+Value JoinLanes(absl::Span<const Value> parts);
 // Combines the halves of a vector until one lane is left.
 Value ReduceLanes(Value x, absl::FunctionRef<Value(Value, Value)> combine);
 

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <limits>
 #include <numbers>
-#include <numeric>
 
 namespace tracefuse::ir {
 namespace {
@@ -41,10 +40,8 @@ Value Estimate(const std::string& instruction, Value x) {
                          {x, x, Constant(DType::kInt16, -1)});
   }
   const int half = x.lanes() / 2;
-  std::vector<int64_t> both(x.lanes());
-  std::iota(both.begin(), both.end(), 0);
-  const Value low = Estimate(instruction, SliceLanes(x, 0, half));
-  return Shuffle(low, Estimate(instruction, SliceLanes(x, half, half)), both);
+  return JoinLanes({Estimate(instruction, SliceLanes(x, 0, half)),
+                    Estimate(instruction, SliceLanes(x, half, half))});
 }
 
 // For a finite `x` that is not zero.

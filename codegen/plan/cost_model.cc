@@ -9,7 +9,8 @@ namespace {
 // Every level's cores start two multiply-adds and two loads a cycle, and four instructions in all.
 constexpr double kPorts = 2;
 constexpr double kIssueWidth = 4;
-constexpr double kFmaLatency = 4;
+// Four cycles, but with no sum to spare any delay stalls the ports.
+constexpr double kFmaLatency = 4.75;
 // Loads are never quite hidden, so of two tiles that keep the ports busy the squarer wins.
 constexpr double kExposedLoadCycles = 0.125;
 constexpr double kHorizontalSumCycles = 8;
@@ -127,7 +128,8 @@ double StageCycles(const Stage& stage, const Target& target) {
   if (stage.kind == Stage::Kind::kDepthwise) {
     return Outputs(stage) / lanes * (Depth(stage) + BodyCycles(stage));
   }
-  return stage.extent(c.batch) * ChooseMicroTile(stage, stage.extent(c.row), target).cycles;
+  const int64_t rows = stage.extent(c.row);
+  return stage.extent(c.batch) * ChooseMicroTile(stage, rows, rows, target).cycles;
 }
 
 int64_t StageFlops(const Stage& stage) {
@@ -157,7 +159,7 @@ int64_t RereadBytes(const Stage& stage) {
   return batches * Depth(stage) * stage.extent(c.column) * SizeOf(stage.exprs[c.right].dtype);
 }
 
-MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, const Target& target) {
+MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, int64_t fewest, const Target& target) {
   if (stage.kind == Stage::Kind::kDepthwise) return ChooseDepthwiseTile(stage, target);
   const Contraction& c = stage.contraction;
   const Expr& left = stage.exprs[c.left];
@@ -184,7 +186,7 @@ MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, const Target& target
     if (v < all_vectors && kCacheLineBytes % bytes != 0 && bytes % kCacheLineBytes != 0) continue;
     const int fitting = std::max(1, (target.vector_registers - v - spare_registers) / v);
     const int most = static_cast<int>(
-        std::min<int64_t>({rows, fitting, scattered ? kMostScatteredRows : kMostRows}));
+        std::min<int64_t>({fewest, fitting, scattered ? kMostScatteredRows : kMostRows}));
     for (int r = most; r > most / 2; --r) {
       const double cycles = CeilDiv(rows, r) * (FloorDiv(all_vectors, v) * tile_cycles(r, v) +
                                                 tile_cycles(r, all_vectors % v));

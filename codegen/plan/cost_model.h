@@ -72,8 +72,9 @@ struct MicroTile {
   double cycles = 0;  // For all the rows and columns that it was chosen for.
 };
 
-// The fastest register tile for a contraction that is given `rows` of its rows at a time.
-MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, const Target& target);
+// The fastest register tile for a contraction that is given `rows` of its rows at a time, and never
+// fewer than `fewest`.
+MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, int64_t fewest, const Target& target);
 
 // Whether a product with few columns is faster as inner products, which run along the depth. The
 // depth lies in contiguous runs of `run` elements.

@@ -16,10 +16,13 @@ using Kind = Expr::Kind;
 constexpr int64_t kAmpleRows = 64;
 constexpr int kMostLanes = 64;
 constexpr double kHorizontalCycles = 8;
-// Bodies up to these costs work on four or two registers at once, to hide latency.
-constexpr double kMostCyclesUnrolledFourfold = 6;
-constexpr double kMostCyclesUnrolledTwofold = 90;
-// Below this many points, unrolling would only cost compile time.
+// A body works on up to four registers at once, whose chains of instructions then hide each other's
+// latency. That pays even where it spills, but costs compile time in proportion to the body. So
+// each register more needs this many points for each cycle of the body, and no body with a libm
+// call gets any.
+constexpr int kMostUnroll = 4;
+constexpr double kUnrolledPointsPerCycle = 128;
+constexpr double kMostUnrolledCycles = 190;
 constexpr int64_t kLeastUnrolledPoints = 2048;
 
 // Replaces `list` by variables of these extents, which cover the same points in the same order.
@@ -137,12 +140,12 @@ void Vectorize(Stage& stage, const std::vector<VarId>& loops, const Target& targ
   if (native == 1) return;
   const VectorCosts costs(stage, native);
   const auto lanes_for = [&](const VectorCosts::Choice& choice, int64_t points) {
-    const double body = BodyCycles(stage) * (target.vector_registers < 32 ? 2 : 1);
-    int unroll = body <= kMostCyclesUnrolledFourfold ? 4 : 2;
-    if (body > kMostCyclesUnrolledTwofold || choice.gathers || stage.stores.size() > 1 ||
-        points < kLeastUnrolledPoints) {
-      unroll = 1;
-    }
+    const double body = BodyCycles(stage);
+    const bool unrolls = body <= kMostUnrolledCycles && !choice.gathers &&
+                         stage.stores.size() == 1 && points >= kLeastUnrolledPoints;
+    int unroll = 1;
+    while (unrolls && unroll < kMostUnroll && points >= unroll * body * kUnrolledPointsPerCycle)
+      unroll *= 2;
     const auto whole = static_cast<int64_t>(std::bit_ceil<uint64_t>(stage.extent(choice.var)));
     return static_cast<int>(std::min<int64_t>({int64_t{native} * unroll, kMostLanes, whole}));
   };

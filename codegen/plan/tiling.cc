@@ -104,7 +104,9 @@ class Tiler {
       const int64_t at_a_time = RowsAtATime(stage, rows);
       const double parts =
           1.0 * rows / at_a_time * stage.extent(c.batch) * stage.extent(c.row) / stage.rows();
-      cycles += parts * ChooseMicroTile(stage, at_a_time, target_).cycles;
+      cycles +=
+          parts *
+          ChooseMicroTile(stage, at_a_time, std::min(at_a_time, FewestRows(stage)), target_).cycles;
     }
     return cycles;
   }
@@ -179,9 +181,6 @@ class Tiler {
       SetRows(tile);
       const double full = TaskCycles(tile);
       const double last = TaskCycles(kernel_.last_tile());
-      // All tasks share one micro-kernel, which a short last tile would shrink.
-      if (kernel_.last_tile() * 2 < tile && last / kernel_.last_tile() > full / tile * 1.5)
-        continue;
       const int64_t width = is_alone ? stage.lanes * MicroTileFor(stage).vectors : 0;
       for (int64_t columns = 1; columns <= (is_alone ? 32 : 1); columns *= 2) {
         if (is_alone) {
@@ -205,11 +204,10 @@ class Tiler {
                            stage.rows() == stage.extent(c.row);
   }
 
-  // The best micro-kernel that is no taller than the fewest rows which any task gives the stage.
-  MicroTile MicroTileFor(const Stage& stage) const {
+  // The fewest rows that any task gives the stage at a time. No micro-kernel may be taller.
+  int64_t FewestRows(const Stage& stage) const {
     const RowMap& map = stage.row_map;
-    const int64_t usual = RowsAtATime(stage, kernel_.tile * map.scale);
-    int64_t fewest = usual;
+    int64_t fewest = RowsAtATime(stage, kernel_.tile * map.scale);
     const int64_t first = map.halo() > 0 ? 0 : kernel_.row_tasks - 1;
     for (int64_t task = first; task < kernel_.row_tasks; ++task) {
       const int64_t unit = task * kernel_.tile;
@@ -219,9 +217,12 @@ class Tiler {
         if (rows > 0) fewest = std::min(fewest, RowsAtATime(stage, rows));
       }
     }
-    const MicroTile tile = ChooseMicroTile(stage, usual, target_);
-    const bool fits = tile.rows <= fewest || stage.kind == Stage::Kind::kDepthwise;
-    return fits ? tile : ChooseMicroTile(stage, fewest, target_);
+    return fewest;
+  }
+
+  MicroTile MicroTileFor(const Stage& stage) const {
+    return ChooseMicroTile(stage, RowsAtATime(stage, kernel_.tile * stage.row_map.scale),
+                           FewestRows(stage), target_);
   }
 
   // Spreads the fetching of the next columns' weights over the register tiles of these. A lone

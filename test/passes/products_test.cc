@@ -7,6 +7,7 @@
 #include "graph/primitive_ops.h"
 #include "passes/hoist_products.h"
 #include "passes/merge_products.h"
+#include "passes/narrow_to_slices.h"
 
 namespace tracefuse {
 namespace {
@@ -72,6 +73,53 @@ TEST(MergeProducts, JoinsTheConstantWeightsOfOneInput) {
 
 TEST(MergeProducts, LeavesWidthsThatWouldSplitACacheLine) {
   EXPECT_EQ(LeftAfterMerging({16, 7}), 3);
+}
+
+// The dims of each product and convolution, once a function of an input of `dims` is narrowed.
+std::vector<Dims> DimsAfterNarrowing(const Dims& dims,
+                                     const std::function<Values(Value)>& function) {
+  Builder builder;
+  const GraphPtr before =
+      builder.Finish(function(builder.Parameter({DType::kFloat32, dims}))).value();
+  const GraphPtr after = NarrowToSlices(before).value();
+  EXPECT_EQ(Evaluate(*after, {Ramp(dims)}).value(), Evaluate(*before, {Ramp(dims)}).value());
+  std::vector<Dims> all;
+  for (const Node* node : after->nodes()) {
+    if (node->primitive() == kDot || node->primitive() == kConvolution)
+      all.push_back(node->output().dims());
+  }
+  return all;
+}
+
+Value Convolved(Value x, int64_t size, int64_t stride) {
+  const Dims pad(2, size / 2);
+  return prim::Convolution(x, Constant(Ramp({size, size, 2, 2})),
+                           {{stride, stride}, {1, 1}, pad, pad}, 1);
+}
+
+TEST(NarrowToSlices, ComputesABlockOnlyAtThePixelsThatStridedReadersTake) {
+  const auto block = [](int64_t window) {
+    return [=](Value x) {
+      const Value sum = prim::Elementwise(kAdd, {x, Convolved(Convolved(x, 3, 1), 1, 1)});
+      return Values{Convolved(sum, 1, 2), Convolved(sum, window, 2)};
+    };
+  };
+  const Dims all = {1, 7, 6, 2};
+  const Dims quarter = {1, 4, 3, 2};
+  EXPECT_EQ(DimsAfterNarrowing(all, block(1)), std::vector(4, quarter));
+  EXPECT_EQ(DimsAfterNarrowing(all, block(3)), (std::vector{all, all, quarter, quarter}));
+}
+
+TEST(NarrowToSlices, FollowsRowsThroughANormalisationButNotTheColumnsThatItSums) {
+  const auto sliced = [](const Dims& starts, const Dims& strides, const Dims& dims) {
+    return DimsAfterNarrowing({5, 4}, [&](Value x) {
+      const Value y = prim::Reshape(prim::Dot(x, Constant(Ramp({4, 6}))), {1, 5, 6});
+      const Value sums = prim::Reshape(prim::Reduce(y, Combiner::kAdd, {2}), {1, 5, 1});
+      return Values{prim::Slice(prim::Elementwise(kSub, {y, sums}), starts, strides, dims)};
+    });
+  };
+  EXPECT_EQ(sliced({0, 4, 0}, {1, -3, 1}, {1, 2, 6}), (std::vector{Dims{2, 6}}));
+  EXPECT_EQ(sliced({0, 0, 1}, {1, 1, 1}, {1, 5, 2}), (std::vector{Dims{5, 6}}));
 }
 
 }  // namespace
