@@ -3,8 +3,6 @@
 
 #include "codegen/ir/lower.h"
 #include "graph/status.h"
-#include "llvm/IR/IRBuilder.h"
-#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -38,33 +36,6 @@ absl::Status RunPasses(llvm::Module& module, llvm::TargetMachine& machine, const
   }
   passes.run(module, modules);
   return absl::OkStatus();
-}
-
-// Without AVX-512, LLVM 22 splits a wide masked load into registers. If the mask is a test ANDed
-// with a constant, and one register's share of that is all false, it can load that register whole.
-// So such constants are read from memory, where it cannot see them.
-void HideConstantMasks(llvm::Module& module) {
-  for (llvm::Function& function : module) {
-    for (llvm::Instruction& instruction : llvm::instructions(function)) {
-      llvm::Type* type = instruction.getType();
-      if (!type->isVectorTy() || !type->isIntOrIntVectorTy(1) ||
-          llvm::isa<llvm::PHINode>(instruction))
-        continue;
-      for (llvm::Use& operand : instruction.operands()) {
-        auto* mask = llvm::dyn_cast<llvm::ConstantVector>(operand);
-        if (mask == nullptr || mask->getType() != type || mask->getSplatValue(true) != nullptr)
-          continue;
-        llvm::IRBuilder<> builder(&instruction);
-        llvm::Type* wide = type->getWithNewBitWidth(32);
-        auto* stored = new llvm::GlobalVariable(
-            module, wide, /*isConstant=*/true, llvm::GlobalValue::PrivateLinkage,
-            llvm::cast<llvm::Constant>(builder.CreateSExt(mask, wide)), "mask");
-        stored->setAlignment(llvm::Align(4));
-        operand.set(builder.CreateIsNeg(
-            builder.CreateAlignedLoad(wide, stored, llvm::Align(4), /*isVolatile=*/true)));
-      }
-    }
-  }
 }
 
 }  // namespace
@@ -110,7 +81,6 @@ absl::StatusOr<std::string> Compile(llvm::Module& module, const plan::Target& ta
     TRACEFUSE_RETURN_IF_ERROR(LinkLibdevice(module));
     TRACEFUSE_RETURN_IF_ERROR(RunPasses(module, *machine, kLibdevicePasses));
   }
-  if (triple.isX86() && !target.has_masks) HideConstantMasks(module);
 
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream out(bytes);
