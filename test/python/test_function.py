@@ -117,6 +117,14 @@ def test_variables_change_only_if_the_call_succeeds(tmp_path):
     assert total.tolist() == [4, 6]
 
 
+def test_equal_variables_are_still_two_arguments():
+    a, b = tracefuse.Variable(0), tracefuse.Variable(0)
+    read, bump = tracefuse.function(lambda v: v + 0), tracefuse.function(lambda v: v.assign_add(1))
+    assert read(a) == read(b) and a == b
+    bump(a), bump(b), bump(b)
+    assert (int(read(a)), int(read(b))) == (1, 2)
+
+
 def test_variables_and_traces_keep_no_memory_of_the_callers():
     x = np.ones(3)
     first, second = tracefuse.Variable(x), tracefuse.Variable(x * 0)

@@ -175,7 +175,7 @@ x[x > 0], x[:, x[0] > 0], xp.nonzero(x)
 tuple(xp.unique_all(x))
 xp.linalg.norm(x), xp.linalg.vector_norm(x, axis=0, ord=1), xp.linalg.matrix_norm(x, ord=xp.inf)
 xp.fft.fft(x, 6, 0), xp.fft.ifftn(x), xp.fft.rfft(x, norm="ortho"), xp.fft.irfft(x, 4)
-xp.fft.fftshift(x)
+xp.fft.fftshift(x), xp.linalg.diagonal(x, offset=1), xp.linalg.trace(x)
 """.strip().splitlines()
 
 
@@ -224,6 +224,14 @@ def test_updated_copies(random, same, index):
 
     same(update(tnp.asarray(x), values), (added, replaced))
     same(tracefuse.function(update)(x, values), (added, replaced))
+
+
+def test_slices_need_no_known_sizes(same):
+    def slices(x):
+        return {"a": x[:, -1], "b": x[None, ::-1, ..., 1:], "c": x[-1], "d": x[1:0]}
+
+    x = np.arange(6, dtype="f4").reshape(2, 3)
+    same(tracefuse.function(slices).trace(tracefuse.Spec((None, 3)))(x=x), slices(x))
 
 
 def test_bad_indices_are_refused():

@@ -94,3 +94,15 @@ def test_python_can_exit_while_a_daemon_thread_calls():
 def test_the_module_exports_only_its_entry_point():
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", _core.__file__])
     assert symbols.split() == [b"PyInit__core"]
+
+
+def test_a_failed_allocation_is_an_error():
+    script = """if True:
+        import resource, pytest, tracefuse, tracefuse.numpy as tnp
+        f = tracefuse.function(lambda x: tnp.outer(x, x))
+        resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
+        with pytest.raises(tracefuse.Error, match="memory"):
+            f(tnp.ones(50_000))
+        assert f(tnp.ones(2)).sum() == 4"""
+    package = os.path.dirname(tracefuse.__path__[0])
+    subprocess.run([sys.executable, "-c", script], cwd=package, check=True, timeout=60)

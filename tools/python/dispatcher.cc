@@ -75,9 +75,9 @@ class Pattern {
            (PyTuple_Check(object.ptr()) && nb::hasattr(object, "_fields"));
   }
 
-  // 1, 1.0 and True trace differently. What cannot be hashed can change, so it must be the same.
+  // 1, 1.0 and True trace differently. What can change must be the very same object.
   static bool IsSame(nb::handle a, nb::handle b) {
-    return a.is(b) || (a.type().is(b.type()) &&
+    return a.is(b) || (a.type().is(b.type()) && !nb::isinstance<Variable>(a) &&
                        Py_TYPE(a.ptr())->tp_hash != PyObject_HashNotImplemented && a.equal(b));
   }
 

@@ -64,6 +64,8 @@ class ArrayMethods:
     __xor__, __rxor__ = _binary("bitwise_xor"), _binary("bitwise_xor", True)
     __lshift__, __rlshift__ = _binary("left_shift"), _binary("left_shift", True)
     __rshift__, __rrshift__ = _binary("right_shift"), _binary("right_shift", True)
+    __eq__: Callable[[Any, ArrayLike], Array] = _binary("equal")  # type: ignore[assignment]
+    __ne__: Callable[[Any, ArrayLike], Array] = _binary("not_equal")  # type: ignore[assignment]
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
 
@@ -77,6 +79,9 @@ class ArrayMethods:
     max, min, mean = _method("max"), _method("min"), _method("mean")
     prod, sum, std, var = _method("prod"), _method("sum"), _method("std"), _method("var")
     squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
+
+    def copy(self) -> Array:
+        return tracefuse.numpy.array(self)
 
     def reshape(self, *shape: Any) -> Array:
         return tracefuse.numpy.reshape(self, shape[0] if len(shape) == 1 else shape)
@@ -176,9 +181,6 @@ class Array(_core.Value, ArrayMethods):
     """
 
     __slots__ = ()
-    __eq__: Callable[[Array, ArrayLike], Array] = _binary("equal")  # type: ignore[assignment]
-    __ne__: Callable[[Array, ArrayLike], Array] = _binary("not_equal")  # type: ignore[assignment]
-    __hash__ = None  # type: ignore[assignment]
     device = "cpu"
 
     @property

@@ -16,6 +16,8 @@ class Variable(_core.Variable, ArrayMethods):
     take effect if the call succeeds. `name` is for saved files.
     """
 
+    __hash__ = object.__hash__
+
     def __init__(self, initial: ArrayLike, dtype: DTypeLike = None, name: str = "") -> None:
         super().__init__(asarray(initial, dtype), name)
         self.dtype, self.shape = self.read().dtype, self.read().shape

@@ -7,7 +7,8 @@ NumPy 2: a Python number takes the dtype of the array that it meets.
 # ruff: noqa: F401
 from math import e, inf, nan, pi
 
-from numpy import (
+from numpy import (  # type: ignore[attr-defined]
+    __array_namespace_info__,
     bool,
     bool_,
     broadcast_shapes,
@@ -200,4 +201,4 @@ bitwise_left_shift, bitwise_right_shift, invert = left_shift, right_shift, bitwi
 concatenate, conjugate, permute_dims = concat, conj, transpose
 empty, empty_like = zeros, zeros_like
 mod, power, true_divide = remainder, pow, divide
-ndarray = Array
+ndarray, unique = Array, unique_values

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -149,7 +150,32 @@ class _Index:
         return moveaxis(x, range(len(axes)), axes)
 
 
+def _slice_any_shape(x: Array, items: tuple[Any, ...]) -> Array:
+    """Basic indexing in TensorFlow's own terms, which need no sizes."""
+    spans = [i if isinstance(i, slice) else slice(i if type(i) is int else 0, 0) for i in items]
+
+    def mask(flags: Iterable[bool]) -> int:
+        return sum(flag << place for place, flag in enumerate(flags))
+
+    return op(
+        "StridedSlice",
+        x,
+        ints([span.start or 0 for span in spans]),
+        ints([span.stop or 0 for span in spans]),
+        ints([1 if span.step is None else span.step for span in spans]),
+        begin_mask=mask(span.start is None for span in spans),
+        end_mask=mask(span.stop is None for span in spans),
+        ellipsis_mask=mask(item is Ellipsis for item in items),
+        new_axis_mask=mask(item is None for item in items),
+        shrink_axis_mask=mask(type(item) is int for item in items),
+    )
+
+
 def get(x: Array, index: Any) -> Array:
+    if None in x.shape:
+        items = tuple(map(_item, index if isinstance(index, tuple) else (index,)))
+        if not any(isinstance(item, Array) for item in items):
+            return _slice_any_shape(x, items)
     parsed = _Index(x.shape, index)
     x = parsed.slice_of(x)
     return parsed.gather_from(x) if parsed.arrays else x

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracefuse._array import Array
 from tracefuse._core import to_array
-from tracefuse._ops import ArrayLike, Axes, axes_of, cast, inexact, op, promote
+from tracefuse._ops import ArrayLike, Axes, DTypeLike, axes_of, cast, inexact, op, promote
 from tracefuse.numpy._creation import eye, full
 from tracefuse.numpy._elementwise import sqrt, square
 from tracefuse.numpy._products import cross, matmul, outer, tensordot, vecdot
@@ -17,6 +17,7 @@ __all__ = [
     "cholesky",
     "cross",
     "det",
+    "diagonal",
     "inv",
     "matmul",
     "matrix_norm",
@@ -26,6 +27,7 @@ __all__ = [
     "outer",
     "solve",
     "tensordot",
+    "trace",
     "vecdot",
     "vector_norm",
 ]
@@ -54,6 +56,16 @@ def solve(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         return solve(x1, x2[:, None])[..., 0]
     batch = np.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
     return op("MatrixSolve", *(broadcast_to(x, batch + x.shape[-2:]) for x in (x1, x2)))
+
+
+def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
+    """A diagonal of each matrix."""
+    return to_array(x).diagonal(offset, -2, -1)
+
+
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike = None) -> Array:
+    """The sum of a diagonal of each matrix."""
+    return to_array(x).trace(offset, -2, -1, dtype)
 
 
 def matrix_power(x: ArrayLike, n: int, /) -> Array:
