@@ -107,7 +107,9 @@ absl::StatusOr<Tensor> ReadEntry(zip_t* archive, const zip_stat_t& entry) {
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
       zip_fopen_index(archive, entry.index, 0), zip_fclose);
   if (!file) return InvalidArgument(zip_strerror(archive));
-  const auto bytes = std::make_unique_for_overwrite<char[]>(entry.size + 1);
+  const std::unique_ptr<char[]> bytes(new (std::nothrow) char[entry.size + 1]);
+  if (bytes == nullptr)
+    return absl::ResourceExhaustedError(Cat("not enough memory for its ", entry.size, " bytes"));
   // The checksum is only verified on reading past the end.
   if (zip_fread(file.get(), bytes.get(), entry.size) != entry.size ||
       zip_fread(file.get(), bytes.get() + entry.size, 1) != 0) {

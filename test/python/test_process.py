@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import zipfile
 
 import numpy as np
 import pytest
@@ -106,3 +107,14 @@ def test_a_failed_allocation_is_an_error():
         assert f(tnp.ones(2)).sum() == 4"""
     package = os.path.dirname(tracefuse.__path__[0])
     subprocess.run([sys.executable, "-c", script], cwd=package, check=True, timeout=60)
+
+
+def test_an_archive_that_claims_too_much_memory_is_named(tmp_path):
+    tracefuse.function(tnp.sin).trace(1.0).save(tmp_path / "model.pb")
+    with zipfile.ZipFile(tmp_path / "claim.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.npy", b"little")
+        archive.filelist[0].file_size = 7 << 30
+    command = [_command.PROGRAM, "run", "model.pb", "--inputs", "claim.npz"]
+    limited = ["prlimit", f"--as={4 << 30}", *command]
+    failed = subprocess.run(limited, cwd=tmp_path, capture_output=True, text=True)
+    assert "array 'x' of 'claim.npz': not enough memory" in failed.stderr
