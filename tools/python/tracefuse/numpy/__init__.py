@@ -7,8 +7,7 @@ NumPy 2: a Python number takes the dtype of the array that it meets.
 # ruff: noqa: F401
 from math import e, inf, nan, pi
 
-from numpy import (  # type: ignore[attr-defined]
-    __array_namespace_info__,
+from numpy import (
     bool,
     bool_,
     broadcast_shapes,
@@ -33,6 +32,7 @@ from numpy import (  # type: ignore[attr-defined]
 from tracefuse._array import Array
 from tracefuse.numpy import _indexing, fft, linalg
 from tracefuse.numpy._creation import (
+    __array_namespace_info__,
     arange,
     array,
     asarray,

@@ -31,6 +31,11 @@ def _check(device: Device) -> None:
         raise ValueError(f"arrays live on the device 'cpu', not {device!r}")
 
 
+def __array_namespace_info__() -> Any:
+    """The standard's queries about devices and dtypes, which NumPy answers from version 2.1."""
+    return np.__array_namespace_info__()  # type: ignore[attr-defined]
+
+
 def asarray(
     x: ArrayLike, /, dtype: DTypeLike = None, *, device: Device = None, copy: bool | None = None
 ) -> Array:
