@@ -26,7 +26,7 @@ std::string Written(const std::string& name, absl::string_view bytes) {
 void FuzzArrays(absl::string_view bytes) {
   if (absl::StartsWith(bytes, "PK")) return ReadNpz(Written("arrays.npz", bytes)).IgnoreError();
   const absl::StatusOr<Tensor> array = ParseNpy(bytes);
-  if (!array.ok() || !IsNumeric(array->dtype())) return;
+  if (!array.ok() || array->dtype() == DType::kBFloat16) return;  // That is written as float32.
   if (ParseNpy(SerializeNpy(*array).value()).value() != *array) std::abort();
 }
 
