@@ -3,14 +3,17 @@
 # Declares the library target NAME, with the header NAME.h. The model is compiled at build time, and
 # again whenever one of its files changes. OPTIONS go to `tracefuse compile`.
 #
-# The program is TRACEFUSE_EXECUTABLE if that is set, and otherwise the one in this package.
+# The program is TRACEFUSE_EXECUTABLE if that is set, and otherwise the one in this package, or
+# on the PATH.
 function(tracefuse_add_model name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "SHARED" "MODEL" "OPTIONS")
   if(NOT ARG_MODEL OR ARG_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "usage: tracefuse_add_model(NAME MODEL path [SHARED] [OPTIONS flag...])")
   endif()
-  find_program(TRACEFUSE_EXECUTABLE tracefuse
-    HINTS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../../../bin" NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+  if(NOT TRACEFUSE_EXECUTABLE AND TARGET tracefuse::program)
+    set(TRACEFUSE_EXECUTABLE $<TARGET_FILE:tracefuse::program>)
+  endif()
+  find_program(TRACEFUSE_EXECUTABLE tracefuse NO_CMAKE_FIND_ROOT_PATH REQUIRED)
   find_package(Threads REQUIRED)
 
   get_filename_component(model "${ARG_MODEL}" ABSOLUTE)

@@ -9,6 +9,7 @@
 #include "codegen/plan/planner.h"
 #include "graph/interrupt.h"
 #include "graph/status.h"
+#include "runtime/thread_group.h"
 
 namespace tracefuse {
 namespace {
@@ -73,24 +74,20 @@ class CpuExecutable : public Executable {
 
   absl::Status Run(absl::Span<const void* const> inputs, absl::Span<void* const> outputs,
                    std::vector<KernelLaunch>* launches) override {
-    // Only the first call allocates, and one that overlaps another.
-    Memory workspace(spare_workspace_.exchange(nullptr, std::memory_order_acquire));
-    if (workspace == nullptr) {
-      TRACEFUSE_ASSIGN_OR_RETURN(workspace,
-                                 Allocate(tracefuse_workspace_bytes(&program_, pool_->threads())));
-    }
     char message[TRACEFUSE_MESSAGE_BYTES];
     tracefuse_call call{.constants = constants_.get(),
                         .inputs = inputs.data(),
                         .outputs = outputs.data(),
-                        .workspace = workspace.get(),
-                        .pool = program_.is_parallel != 0 ? pool_->Acquire() : nullptr,
                         .message = message,
                         .is_interrupted = IsInterrupted};
     const LaunchLog::Recording recording(log_, launches, call);
-    const int failed = tracefuse_program_run(&program_, &call);
-    if (call.pool != nullptr) pool_->Release();
-    workspace.reset(spare_workspace_.exchange(workspace.release(), std::memory_order_acq_rel));
+    int failed = 0;
+    if (ThreadGroup* group = ThreadGroup::Current()) {
+      TRACEFUSE_RETURN_IF_ERROR(group->Equip(program_, call));
+      failed = tracefuse_program_run(&program_, &call);
+    } else {
+      TRACEFUSE_ASSIGN_OR_RETURN(failed, RunOnSharedPool(call));
+    }
     if (failed == 2) return Interrupted();
     return failed != 0 ? absl::InvalidArgumentError(message) : absl::OkStatus();
   }
@@ -99,6 +96,21 @@ class CpuExecutable : public Executable {
   int64_t arena_bytes() const override { return program_.arena_bytes; }
 
  private:
+  absl::StatusOr<int> RunOnSharedPool(tracefuse_call& call) {
+    // Only the first call allocates, and one that overlaps another.
+    Memory workspace(spare_workspace_.exchange(nullptr, std::memory_order_acquire));
+    if (workspace == nullptr) {
+      TRACEFUSE_ASSIGN_OR_RETURN(workspace,
+                                 Allocate(tracefuse_workspace_bytes(&program_, pool_->threads())));
+    }
+    call.workspace = workspace.get();
+    call.pool = program_.is_parallel != 0 ? pool_->Acquire() : nullptr;
+    const int failed = tracefuse_program_run(&program_, &call);
+    if (call.pool != nullptr) pool_->Release();
+    workspace.reset(spare_workspace_.exchange(workspace.release(), std::memory_order_acq_rel));
+    return failed;
+  }
+
   std::shared_ptr<SharedPool> pool_;
   Tables tables_;
   Memory constants_;

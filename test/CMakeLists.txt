@@ -12,7 +12,7 @@ function(tracefuse_test folder)
   # Tests spend their time in the libraries, so optimising them only slows the build.
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${folder})
 endfunction()
 tracefuse_test(codegen tracefuse_codegen)
 
@@ -44,6 +44,12 @@ endforeach()
 
 tracefuse_test(tracing tracefuse::tracefuse)
 target_sources(tracing_test PRIVATE graph/op_table.cc)
+add_executable(c_api_test tracing/c_api_test.c)
+set_target_properties(c_api_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_compile_options(c_api_test PRIVATE -Wall -pedantic-errors)
+target_link_libraries(c_api_test PRIVATE tracefuse::tracefuse)
+add_test(NAME c_api COMMAND c_api_test)
+set_tests_properties(c_api PROPERTIES LABELS examples)
 
 tracefuse_test(graph tracefuse_graph)
 tracefuse_test(op_kernels tracefuse_codegen)
@@ -51,7 +57,29 @@ target_sources(op_kernels_test PRIVATE graph/op_table.cc)
 set_source_files_properties(graph/op_table.cc PROPERTIES
   COMPILE_DEFINITIONS TRACEFUSE_OP_RESULTS="${CMAKE_CURRENT_SOURCE_DIR}/graph/op_results.txt")
 
+# What find_package(tracefuse) would give the examples.
+include(${PROJECT_SOURCE_DIR}/cmake/tracefuse_add_model.cmake)
+if(TARGET tracefuse_mpi)
+  set(TRACEFUSE_HAS_MPI TRUE)
+endif()
 add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples examples)
+add_dependencies(tracing_test example_plugin)
+target_compile_definitions(tracing_test PRIVATE TRACEFUSE_PLUGIN="$<TARGET_FILE:example_plugin>")
+
+# The tests of a parallel device hold across processes too. Each rank runs them all, in one order.
+if(TRACEFUSE_HAS_MPI AND MPIRUN)
+  function(tracefuse_mpi_test name processes filter)
+    add_test(NAME mpi_${name} COMMAND ${MPIRUN} -n ${processes} $<TARGET_FILE:tracing_test>
+      --gtest_brief=1 --gtest_also_run_disabled_tests --gtest_filter=${filter})
+    set_tests_properties(mpi_${name} PROPERTIES TIMEOUT 200 ENVIRONMENT
+      "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1" ${ARGN})
+  endfunction()
+  tracefuse_mpi_test(two_by_two 2 FourReplicas.*)
+  tracefuse_mpi_test(four_by_one 4 FourReplicas.*)
+  tracefuse_mpi_test(a_rank_exits 2 *.ARankExits PASS_REGULAR_EXPRESSION "rank 1 has failed")
+  tracefuse_mpi_test(a_rank_is_killed 2 *.ARankIsKilled PASS_REGULAR_EXPRESSION "rank 1.*signal 9")
+  tracefuse_mpi_test(a_rank_is_late 2 *.ARankIsLate PASS_REGULAR_EXPRESSION "time limit.*rank 0 has failed")
+endif()
 
 if(TRACEFUSE_BUILD_PYTHON)
   add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -29,8 +29,26 @@ foreach(library ${libraries})
     LINKER:--whole-archive,$<TARGET_FILE:${library}>,--no-whole-archive)
 endforeach()
 target_link_options(tracefuse_shared PRIVATE LINKER:-Bsymbolic-functions)
+if(TRACEFUSE_STATIC_LLVM)
+  # So that only the parts of LLVM that we call stay, and a program can have an LLVM of its own.
+  file(CONFIGURE OUTPUT hidden.map CONTENT "{ local: *4llvm*; *4mlir*; *3lld*; LLVM*; };")
+  target_link_options(tracefuse_shared PRIVATE
+    LINKER:--gc-sections,--version-script=${CMAKE_CURRENT_BINARY_DIR}/hidden.map)
+endif()
 
-install(TARGETS tracefuse_shared EXPORT tracefuse)
+# The only part that needs MPI. The library looks for it in its own folder.
+find_package(MPI COMPONENTS C)
+if(MPI_C_FOUND)
+  add_library(tracefuse_mpi MODULE parallel/mpi/module.c)
+  tracefuse_target_options(tracefuse_mpi)
+  target_include_directories(tracefuse_mpi PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(tracefuse_mpi PRIVATE MPI::MPI_C)
+  set_target_properties(tracefuse_mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(tracefuse_shared tracefuse_mpi)
+  install(TARGETS tracefuse_mpi DESTINATION lib)
+endif()
+
+install(TARGETS tracefuse_shared EXPORT tracefuse DESTINATION lib)
 install(EXPORT tracefuse NAMESPACE tracefuse:: FILE tracefuse-targets.cmake DESTINATION lib/cmake/tracefuse)
 install(FILES ${PROJECT_SOURCE_DIR}/cmake/tracefuse-config.cmake
               ${PROJECT_SOURCE_DIR}/cmake/tracefuse_add_model.cmake DESTINATION lib/cmake/tracefuse)
@@ -38,6 +56,7 @@ foreach(header
     graph/attr graph/builder graph/dtype graph/graph graph/op_def graph/primitive graph/shape
     graph/signature graph/status graph/tensor graph/ops/functions graph/ops/raw passes/custom_passes
     tracing/c_api tracing/context tracing/extension tracing/function tracing/introspection
+    tracing/parallel/collectives tracing/parallel/device
     tracing/tape tracing/traced_function tracing/tracefuse tracing/tracing_context tracing/variable)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${PROJECT_SOURCE_DIR}/${header}.h DESTINATION include/tracefuse/${folder})

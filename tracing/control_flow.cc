@@ -24,9 +24,14 @@ std::optional<bool> Decide(const Value& predicate) {
   if (predicate.dtype() != DType::kBool || (shape.is_static() && ElementCount(shape.dims()) != 1))
     Fail("a condition must be one bool, but is ", predicate.type());
   if (!builder.status().ok() || internal::CurrentEagerContext() == nullptr) return std::nullopt;
+  // This process's replicas may agree where those of another do not.
+  const auto* parallel = internal::ReplicatedHandle::Of(predicate);
+  if (parallel != nullptr &&
+      std::ssize(parallel->components()) < Context::Current()->replicas().count)
+    return std::nullopt;
   const absl::StatusOr<Tensor> truth = Read(predicate);
   if (truth.ok()) return truth->IntAt(0) != 0;
-  if (internal::ReplicatedHandle::Of(predicate) == nullptr) builder.Propagate(truth.status());
+  if (parallel == nullptr) builder.Propagate(truth.status());
   return std::nullopt;
 }
 

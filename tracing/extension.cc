@@ -54,7 +54,15 @@ absl::Status RegisterCustomOp(CustomOp op) {
     return InvalidArgument("the op '", def.name,
                            "' needs a shape rule, and either a kernel or a way to create one");
   }
-  def.shape_rule = std::move(op.shape);
+  def.shape_rule = [rule = std::move(op.shape)](const OpCall& call) {
+    std::vector<Type> types = rule(call);
+    int64_t count = 0;
+    for (const ArgDef& result : call.def.outputs) count += ArgCount(result, call.attrs);
+    Require(std::ssize(types) == count, "its shape rule gives ", types.size(),
+            " results instead of ", count);
+    for (Type& type : types) type = {.shape = type.shape};
+    return types;
+  };
   def.gradient = std::move(op.gradient);
   if (op.kernel) {
     op.create = [kernel = std::move(op.kernel)](const AttrMap& attrs) -> Kernel {

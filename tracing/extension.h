@@ -17,7 +17,7 @@ using Kernel = std::function<absl::StatusOr<std::vector<Tensor>>(absl::Span<cons
 struct CustomOp {
   // Such as "Scale(x: T) -> y: T; T: float32, by = 2.0": see graph/signature.h.
   std::string signature;
-  // One Type per result. The signature gives the dtypes.
+  // One Type per result, of which only the shape counts. The signature gives the dtypes.
   ShapeRule shape;
   // One of these two. `create` runs once for a node, and what its kernel holds is destroyed with
   // the compiled function.

@@ -14,12 +14,12 @@ using TraceCache = SpecializationCache<const TracedFunction>;
 
 Values CallCompiled(const Function& function, TraceCache& cache, const EagerContext& context,
                     const Values& arguments) {
-  absl::InlinedVector<Argument, 4> signature;
+  absl::InlinedVector<Argument, 8> signature;
   for (const Value& argument : arguments)
     signature.push_back({{argument.dtype(), argument.shape()}});
   // A trace with collectives is for one parallel device.
-  if (const uint64_t device = context.replicas().device; device != 0)
-    signature.push_back({{.shape = Dims{static_cast<int64_t>(device)}}});
+  const Shape device = Dims{static_cast<int64_t>(context.replicas().device)};
+  signature.push_back({{.shape = device}});
 
   TracedFunctionPtr failed;  // It is not kept, but knows how many results there would have been.
   const TraceCache::Result traced = cache.GetOrMake(signature, [&]() -> TraceCache::Result {
@@ -28,7 +28,15 @@ Values CallCompiled(const Function& function, TraceCache& cache, const EagerCont
     failed = std::move(made);
     return failed->status();
   });
-  return (traced.ok() ? *traced : failed)->Call(arguments);
+  if (traced.ok()) return (*traced)->Call(arguments);
+  // An earlier trace also knows whether other processes wait for this call.
+  const TracedFunctionPtr earlier = cache.Find([&](absl::Span<const Argument> known) {
+    return context.replicas().device != 0 && known.size() == signature.size() &&
+           known.back().type.shape == device;
+  });
+  absl::Status error = internal::FirstFailure(arguments);
+  error.Update(traced.status());
+  return (earlier != nullptr ? earlier : failed)->Call({ToValue(error)});
 }
 
 }  // namespace

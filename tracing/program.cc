@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "codegen/devices.h"
+#include "runtime/core/pool.h"
 
 namespace tracefuse::internal {
 namespace {
@@ -17,12 +18,13 @@ absl::StatusOr<std::shared_ptr<Compiler>> SharedCompiler(absl::string_view devic
   static std::mutex mutex;
   static auto* const compilers = new std::map<std::tuple<std::string, std::string, int, bool, bool>,
                                               std::shared_ptr<Compiler>>;
+  const int threads = options.threads != 0 ? options.threads : DefaultThreads();
   const std::lock_guard lock(mutex);
-  std::shared_ptr<Compiler>& compiler = (*compilers)[{
-      std::string(device), options.cpu_level, options.threads, options.winograd, options.verify}];
+  std::shared_ptr<Compiler>& compiler = (*compilers)[{std::string(device), options.cpu_level,
+                                                      threads, options.winograd, options.verify}];
   if (compiler == nullptr) {
     TRACEFUSE_ASSIGN_OR_RETURN(compiler, MakeCompiler(device, {.level = options.cpu_level,
-                                                               .threads = options.threads,
+                                                               .threads = threads,
                                                                .winograd = options.winograd,
                                                                .verify = options.verify}));
   }
@@ -65,6 +67,11 @@ PipelineOptions ToPipelineOptions(const JitOptions& options) {
           .min_cluster_size = options.min_cluster_size,
           .disabled_passes = options.disabled_passes,
           .verify = options.verify};
+}
+
+int DefaultThreads() {
+  static const int kThreads = tracefuse_usable_cores();
+  return kThreads;
 }
 
 int64_t TakeRandomStreams(int count) {

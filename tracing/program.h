@@ -31,6 +31,9 @@ class Program {
 
 PipelineOptions ToPipelineOptions(const JitOptions& options);
 
+// The cores that the thread which first asked could use.
+int DefaultThreads();
+
 // The first of `count` streams of random numbers that nothing in this process has used.
 int64_t TakeRandomStreams(int count);
 

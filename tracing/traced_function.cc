@@ -87,9 +87,16 @@ TracedFunction::Compiled& TracedFunction::compiled() const {
 Values TracedFunction::Call(const Values& arguments) const {
   const TracedParts& function = *parts_;
   const size_t count = function.output_names.size();
-  if (absl::Status fits = CheckArguments(function, arguments); !fits.ok())
-    return internal::Failures(count, fits);
   EagerContext* context = internal::CurrentEagerContext();
+  if (absl::Status fits = CheckArguments(function, arguments); !fits.ok()) {
+    // The other processes of a parallel device must hear of it, or they would wait for this one.
+    const auto nothing = [](const internal::Site&, absl::Span<const Tensor>) {
+      return std::vector<Tensor>();
+    };
+    if (context != nullptr && context->replicas().device != 0)
+      context->Compute({ToValue(fits)}, compiled().reach, nothing).IgnoreError();
+    return internal::Failures(count, fits);
+  }
   if (context == nullptr || context->is_taping()) return ApplyOps(function, arguments);
 
   Values operands;

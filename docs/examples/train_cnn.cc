@@ -1,4 +1,5 @@
-// Trains a small CNN to tell noisy horizontal stripes from vertical ones.
+// Trains a small CNN to tell noisy horizontal stripes from vertical ones. Then it saves the
+// training step, with the weights, as the SavedModel "cnn" in the current folder.
 #include <iostream>
 
 #include "tracing/tracefuse.h"
@@ -23,27 +24,41 @@ Value Loss(const Value& filter, const Value& dense, const Value& images, const V
   return Mean(raw::SparseSoftmaxCrossEntropyWithLogits({logits, labels})[0]);
 }
 
-int main() {
-  const Variable filter(*Read(Noise({3, 3, 1, 8}, 1) * 0.3));
-  const Variable dense(*Read(Noise({8, 2}, 2) * 0.3));
+absl::Status Train() {
+  const Variable filter(Noise({3, 3, 1, 8}, 1) * 0.3, "filter");
+  const Variable dense(Noise({8, 2}, 2) * 0.3, "dense");
   const Function step = Jit([&](const Value& images, const Value& labels) {
     const Values out = ValueAndGrad(Loss, {0, 1}).Call({filter.Get(), dense.Get(), images, labels});
-    // A failed assignment also fails the call.
+    // In a trace, a failed assignment also fails the call.
     filter.Assign(filter.Get() - out[1] * 0.3).IgnoreError();
     dense.Assign(dense.Get() - out[2] * 0.3).IgnoreError();
     return out[0];
   });
 
   const Value labels = raw::Range({0, kBatch, 1})[0] % 2;
-  double loss = 0;
+  Tensor loss;
   for (int i = 0; i < 60; ++i) {
-    const absl::StatusOr<Tensor> result = Read(step(Images(labels, 10 + i), labels));
-    if (!result.ok()) {
-      std::cerr << result.status() << '\n';
-      return 1;
-    }
-    loss = result->DoubleAt(0);
-    if (i % 10 == 0) std::cout << "step " << i << ": loss " << loss << '\n';
+    TRACEFUSE_ASSIGN_OR_RETURN(loss, Read(step(Images(labels, 10 + i), labels)));
+    if (i % 10 == 0) std::cout << "step " << i << ": loss " << loss.DoubleAt(0) << '\n';
   }
-  return loss < 0.1 ? 0 : 1;
+  if (!(loss.DoubleAt(0) < 0.1)) return InvalidArgument("the loss stays at ", loss);
+
+  // Two more steps, here and in the saved model, must give the same losses.
+  const Value images = Images(labels, 0);
+  TRACEFUSE_RETURN_IF_ERROR(
+      step.Named({"images", "labels"}, {"loss"}).Trace(images, labels)->SaveModel("cnn"));
+  const Function loaded = Load("cnn");
+  const Value losses = Stack({step(images, labels), step(images, labels)});
+  const Value again = Stack({loaded(images, labels), loaded(images, labels)});
+  TRACEFUSE_ASSIGN_OR_RETURN(const Tensor gap, Read(Max(Abs(losses - again))));
+  if (!(gap.DoubleAt(0) < 1e-6)) return InvalidArgument("the saved model is off by ", gap);
+  return SaveVariables(
+      {Variable(images, "images"), Variable(labels, "labels"), Variable(losses, "loss")},
+      "cnn.npz");
+}
+
+int main() {
+  const absl::Status status = Train();
+  std::cout << status << '\n';
+  return status.ok() ? 0 : 1;
 }

@@ -30,6 +30,7 @@ void RegisterHostOps(OpLibrary& ops);
 void RegisterControlFlowOps(OpLibrary& ops);
 void RegisterListOps(OpLibrary& ops);
 void RegisterVariableOps(OpLibrary& ops);
+void RegisterCollectiveOps(OpLibrary& ops);
 
 void RegisterBuiltinOps(OpLibrary& ops) {
   RegisterPrimitives(ops);
@@ -59,6 +60,7 @@ void RegisterBuiltinOps(OpLibrary& ops) {
   RegisterControlFlowOps(ops);
   RegisterListOps(ops);
   RegisterVariableOps(ops);
+  RegisterCollectiveOps(ops);
 }
 
 }  // namespace tracefuse

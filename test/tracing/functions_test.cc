@@ -276,6 +276,16 @@ TEST(CustomPasses, AFailureNamesThePassAndOnlyFailsThatCompilation) {
   ASSERT_EQ(UnregisterPass("flaky"), kOk);
 }
 
+TEST(Plugins, BringAnOpWithItsGradientAndAPass) {
+  ASSERT_EQ(LoadPlugin(TRACEFUSE_PLUGIN), kOk);
+  ASSERT_EQ(LoadPlugin(TRACEFUSE_PLUGIN), kOk);
+  const Function scale = [](const Value& x) { return -Call("Scale", {x}, {{"by", 3.0F}}); };
+  Expect(scale(2.0F), {-6});
+  Expect(Grad(scale)(2.0F), {-3});
+  Expect(Jit(scale)(2.0F), {6});
+  ASSERT_EQ(UnregisterPass("drop-negation"), kOk);
+}
+
 TEST(Plugins, AFileThatIsNoneIsRefused) {
   const Scratch scratch;
   EXPECT_THAT(ErrorOf(LoadPlugin(scratch.Write("text.so", "words"))), HasSubstr("text.so"));

@@ -1,3 +1,3 @@
 add_executable(tracefuse_bench_tracing main.cc)
 tracefuse_target_options(tracefuse_bench_tracing)
-target_link_libraries(tracefuse_bench_tracing PRIVATE tracefuse_tracing)
+target_link_libraries(tracefuse_bench_tracing PRIVATE tracefuse::tracefuse)

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "graph/suggest.h"
 #include "tools/cli/terminal.h"
+#include "tracing/extension.h"
 
 namespace tracefuse::cli {
 namespace {
@@ -100,7 +101,8 @@ Program::Program()
 Program::~Program() = default;
 
 Command& Program::Add(const std::string& name, const std::string& summary) {
-  return commands_.emplace_back(app_->add_subcommand(name, summary)->footer(""));
+  return commands_.emplace_back(app_->add_subcommand(name, summary)->footer(""))
+      .Option("--plugin", plugins_, "FILE.so", "Load custom ops and passes first");
 }
 
 int Program::ReportUnexpected(const CLI::App& app, const std::string& argument) const {
@@ -129,7 +131,8 @@ int Program::Main(int argc, char** argv) {
       return ReportUnexpected(*command.app_, extras[0]);
     absl::Status status;
     try {
-      status = command.action_();
+      for (const std::string& plugin : plugins_) status.Update(LoadPlugin(plugin));
+      if (status.ok()) status = command.action_();
     } catch (const std::bad_alloc&) {
       status = absl::ResourceExhaustedError("there is not enough memory");
     }

@@ -77,6 +77,7 @@ class Program {
 
   std::unique_ptr<CLI::App> app_;
   std::deque<Command> commands_;
+  std::vector<std::string> plugins_;
 };
 
 }  // namespace tracefuse::cli

@@ -6,9 +6,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind REQUIRED CONFIG)
 
 nanobind_add_module(tracefuse_python NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP
-  arrays.cc dispatcher.cc functions.cc interpreter.cc)
+  arrays.cc dispatcher.cc functions.cc interpreter.cc parallel.cc)
 tracefuse_target_options(tracefuse_python)
-set_source_files_properties(functions.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(functions.cc parallel.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(interpreter.cc PROPERTIES
   COMPILE_DEFINITIONS TRACEFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tracefuse_python PRIVATE tracefuse_tracing)
@@ -26,6 +26,12 @@ foreach(entry ${entries} numpy)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tracefuse/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
+if(TARGET tracefuse_mpi)
+  # It goes beside the extension, and uses the machine's own MPI.
+  add_dependencies(tracefuse_python tracefuse_mpi)
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/tracing/libtracefuse_mpi.so ${package}/libtracefuse_mpi.so SYMBOLIC)
+  install(TARGETS tracefuse_mpi DESTINATION tracefuse COMPONENT wheel EXCLUDE_FROM_ALL)
+endif()
 
 if(SKBUILD)
   # Unlike a RUNPATH, an RPATH also finds the libraries that the bundled ones need.

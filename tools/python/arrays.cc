@@ -243,6 +243,9 @@ void BindArrays(nb::module_& module) {
                    })
       .def_prop_ro("_type", [](const Array& x) { return Cat(x.value.type()); })
       .def_prop_ro("_is_traced", [](const Array& x) { return x.value.handle() == nullptr; })
+      .def_prop_ro(
+          "_differs",
+          [](const Array& x) { return x.value.handle() != nullptr && ElementsOf(x) == nullptr; })
       .def_ro("_weak", &Array::is_weak)
       .def("_with_weak", [](const Array& x, bool is_weak) { return Wrap({x.value, is_weak}); })
       .def("_copied",

@@ -73,6 +73,9 @@ void BindInterpreter(nb::module_& module);
 Values CallTraced(const TracedFunction& function, const Values& arguments);
 void BindFunctions(nb::module_& module);
 
+// parallel.cc
+void BindParallel(nb::module_& module);
+
 // dispatcher.cc
 void BindDispatcher(nb::module_& module);
 

@@ -122,6 +122,7 @@ struct Trace {
   Pattern keywords;
   Pattern results;
   TracedFunctionPtr function;
+  uint64_t device = Context::Current()->replicas().device;  // Its collectives are for that one.
 };
 
 // The interpreter's lock guards it.
@@ -143,7 +144,8 @@ class Dispatcher {
     for (size_t i = 0; i < traces_.size(); ++i, arrays.clear()) {
       // Matching can run Python code, and so let another thread change the list.
       const std::shared_ptr<const Trace> trace = traces_[i];
-      if (!trace->arguments.Match(arguments, arrays) || !trace->keywords.Match(keywords, arrays))
+      if (trace->device != context->replicas().device ||
+          !trace->arguments.Match(arguments, arrays) || !trace->keywords.Match(keywords, arrays))
         continue;
       if (const auto found = std::ranges::find(traces_, trace); found != traces_.end())
         std::rotate(traces_.begin(), found, found + 1);

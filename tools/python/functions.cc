@@ -289,10 +289,11 @@ Values CallTraced(const TracedFunction& function, const Values& arguments) {
     const Variable& variable = function.variables()[position];
     const Value stored = variable.Get();
     const auto is_lent = [&](const Value& argument) {
-      return argument.handle() != nullptr &&
+      return argument.constant() != nullptr &&
              argument.constant()->data() == stored.constant()->data();
     };
-    if (stored.handle() != nullptr && std::ranges::any_of(arguments, is_lent))
+    if (stored.handle() != nullptr && stored.constant() != nullptr &&
+        std::ranges::any_of(arguments, is_lent))
       Check(variable.Assign(ToValue(CopyOf(*stored.constant()))));
   }
   return results;

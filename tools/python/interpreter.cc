@@ -137,4 +137,5 @@ NB_MODULE(_core, module) {
   BindArrays(module);
   BindFunctions(module);
   BindDispatcher(module);
+  BindParallel(module);
 }

@@ -8,7 +8,7 @@ tracefuse.grad(loss)(w, x, y)
 tracefuse.load("saved_model")({"image": image})
 """
 
-from tracefuse import _tree, nn, numpy, raw  # noqa: F401
+from tracefuse import _tree, nn, numpy, parallel, raw  # noqa: F401
 from tracefuse._array import Array
 from tracefuse._control_flow import cond, scan, while_loop
 from tracefuse._core import Error, __version__
@@ -34,6 +34,7 @@ __all__ = [
     "load",
     "nn",
     "numpy",
+    "parallel",
     "raw",
     "restore_variables",
     "save_variables",

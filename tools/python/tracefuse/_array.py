@@ -130,6 +130,8 @@ class ArrayMethods:
         array = _core.to_array(self)
         if array._is_traced:
             raise TracedValueError(f"{array!r} has no elements yet. {advice}")
+        if array._differs:
+            raise _core.Error(f"{array!r} differs between replicas: unpack it, or reduce it.")
         if array.dtype.kind == "S":
             return np.array(array._strings(), object).reshape(array.shape)
         if array.dtype.name == "bfloat16":
@@ -212,11 +214,13 @@ class Array(_core.Value, ArrayMethods):
         return format(self.__array__(), specification) if specification else str(self)
 
     def __str__(self) -> str:
-        return repr(self) if self._is_traced else str(self.__array__())
+        return repr(self) if self._is_traced or self._differs else str(self.__array__())
 
     def __repr__(self) -> str:
         if self._is_traced:
             return f"the traced array {self._type}"
+        if self._differs:
+            return f"the parallel array {self._type}"
         elements = np.array2string(self.__array__(), separator=", ", prefix="Array(")
         return f"Array({elements}, dtype={self.dtype})"
 
