@@ -75,7 +75,7 @@ if(TRACEFUSE_HAS_MPI AND MPIRUN)
       "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1" ${ARGN})
   endfunction()
   tracefuse_mpi_test(two_by_two 2 FourReplicas.*)
-  tracefuse_mpi_test(four_by_one 4 FourReplicas.*)
+  tracefuse_mpi_test(four_by_one 4 FourReplicas.*-*Thousand*)  # That takes long on few cores.
   tracefuse_mpi_test(a_rank_exits 2 *.ARankExits PASS_REGULAR_EXPRESSION "rank 1 has failed")
   tracefuse_mpi_test(a_rank_is_killed 2 *.ARankIsKilled PASS_REGULAR_EXPRESSION "rank 1.*signal 9")
   tracefuse_mpi_test(a_rank_is_late 2 *.ARankIsLate PASS_REGULAR_EXPRESSION "time limit.*rank 0 has failed")
