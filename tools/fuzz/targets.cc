@@ -68,7 +68,7 @@ void FuzzInlining(absl::string_view bytes) {
     TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr cut, Cut(model, binding));
     return Normalize(*cut, model.read_variable, {.verify = true}).status();
   }();
-  if (!absl::StrContains(status.message(), "left a faulty graph")) return;
+  if (!absl::IsInternal(status)) return;
   std::cerr << status << '\n';
   std::abort();
 }
