@@ -1,5 +1,6 @@
 #include "graph/io/checkpoint.h"
 
+#include <google/protobuf/io/coded_stream.h>
 #include <isa-l/crc.h>
 #include <leveldb/env.h>
 #include <leveldb/iterator.h>
@@ -29,6 +30,8 @@ class BytesAsFile : public leveldb::RandomAccessFile {
 
   leveldb::Status Read(uint64_t offset, size_t count, leveldb::Slice* result,
                        char*) const override {
+    // A block ends in a type and a checksum, so a smaller count comes from a size that overflowed.
+    if (count < 5) return leveldb::Status::Corruption("a block is too large");
     const absl::string_view part = absl::ClippedSubstr(bytes_, offset, count);
     *result = {part.data(), part.size()};
     return leveldb::Status::OK();
@@ -53,6 +56,19 @@ class StringAsFile : public leveldb::WritableFile {
  private:
   std::string& bytes_;
 };
+
+// The footer has no checksum, and LevelDB allocates whatever sizes it finds there.
+bool FooterFits(absl::string_view index) {
+  constexpr size_t kFooterBytes = 48;
+  if (index.size() < kFooterBytes) return true;  // LevelDB says so itself.
+  google::protobuf::io::CodedInputStream footer(
+      reinterpret_cast<const uint8_t*>(index.end()) - kFooterBytes, kFooterBytes);
+  for (int field = 0; field < 4; ++field) {  // The offset and size of two blocks.
+    uint64_t number = 0;
+    if (!footer.ReadVarint64(&number) || number > index.size()) return false;
+  }
+  return true;
+}
 
 // CRC-32C, rotated and offset as LevelDB and TensorFlow store it.
 uint32_t MaskedChecksum(Tensor tensor) {
@@ -94,7 +110,7 @@ std::string SliceKey(const std::string& name, const std::string& slice) {
 
 }  // namespace
 
-absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& prefix) {
+absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& prefix) try {
   const std::string path = prefix + ".index";
   const absl::StatusOr<MappedFile> index = MappedFile::Open(path);
   TRACEFUSE_RETURN_IF_ERROR(WithContext(index.status(), "the model's checkpoint is missing"));
@@ -102,6 +118,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& prefix) {
     return InvalidArgument("the checkpoint index '", path, "' is damaged: ", how);
   };
 
+  if (!FooterFits(index->bytes())) return damaged("its footer points outside it");
   BytesAsFile file(index->bytes());
   leveldb::Options options;
   options.paranoid_checks = true;
@@ -129,6 +146,9 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& prefix) {
   checkpoint.prefix_ = prefix;
   checkpoint.shard_count_ = header.num_shards();
   return checkpoint;
+} catch (const std::bad_alloc&) {
+  return InvalidArgument("the checkpoint index '", prefix,
+                         ".index' is damaged: a block is too large");
 }
 
 absl::StatusOr<Tensor> Checkpoint::Read(const std::string& name, const std::string& slice) const {

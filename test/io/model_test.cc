@@ -140,6 +140,14 @@ TEST_F(SavedModelTest, IsFoundFromItsFileFolderOrParent) {
   EXPECT_EQ(Must(LoadModel(scratch_.Path("m"))).signatures.at(0).outputs.at(0).tensor, "v:0");
 }
 
+TEST_F(SavedModelTest, RefusesAnIndexWhoseFooterClaimsAHugeBlock) {
+  const std::string name = "m/1/variables/variables.index";
+  std::string index = ReadText(scratch_.Path(name));
+  index.replace(index.size() - 48, 13, std::string(3, '\0') + std::string(9, '\xff') + '\1');
+  scratch_.Write(name, index);
+  EXPECT_THAT(ErrorOf(ReadVariable()), HasSubstr("its footer points outside it"));
+}
+
 TEST_F(SavedModelTest, NamesADamagedCheckpoint) {
   scratch_.Write(kShard, "123456780");
   EXPECT_THAT(ErrorOf(ReadVariable()), HasSubstr("checksum of 'layer/kernel'"));

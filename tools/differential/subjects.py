@@ -77,8 +77,12 @@ def is_wrong_in_tensorflow(step: Step) -> bool:
     """Calls that TensorFlow 2.18 gets wrong on a CPU."""
     if step.op == "Round":  # Every integer rounds to 0.
         return step.inputs[0].dtype.kind in "iu"
+    if step.op == "Rsqrt" and step.inputs[0].dtype.kind == "c":  # Unlike Sqrt, it ignores a -0.
+        return bool((step.inputs[0].array.imag == 0).any())
     # A NaN is lost or kept by its place, and a window of only NaN gives the lowest finite float.
-    return step.op == "MaxPool" and not np.isfinite(step.inputs[0].array).all()
+    return step.op in ("MaxPool", "TensorScatterMax", "TensorScatterMin") and not all(
+        np.isfinite(x.array).all() for x in step.inputs
+    )
 
 
 def _tensorflow(case: Case) -> Arrays:
