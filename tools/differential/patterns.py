@@ -15,14 +15,14 @@ import tracefuse.numpy as tnp
 
 def neutral_operand(g: Generator, x: Value) -> None:
     """x + 0, x * 1 and their like, which must stay if a sign, one element or the shape differs."""
-    name = g.pick(["AddV2", "Sub", "Mul", "RealDiv"])
-    if x.dtype.kind == "f" and g.chance(0.5):
-        x = source(np.resize(np.array([0.0, -0.0, 1.5, np.inf], x.dtype), x.shape), False)
-    numbers = [0.0, -0.0] if name in ("AddV2", "Sub") else [1, 1, 1, 0, -1]
-    neutral = np.full(g.broadcasting(x), g.pick(numbers)).astype(x.dtype)
-    if neutral.size and g.chance(0.3):
-        neutral.flat[g.pick([0, -1])] = 2
-    g.op(name, *[x, neutral][:: g.pick([1, -1])])
+    if x.dtype.kind == "f" and g.chance(0.8):
+        x = source(np.resize(np.array([-0.0, 0.0, 1.5, np.inf], x.dtype), x.shape), False)
+    for name in ["AddV2", "Sub", "Mul", "RealDiv"][: 4 if x.dtype.kind == "f" else 3]:
+        numbers = [0.0, -0.0] if name in ("AddV2", "Sub") else [1, 1, 1, 0, -1]
+        neutral = np.full(g.broadcasting(x), g.pick(numbers)).astype(x.dtype)
+        if neutral.size and g.chance(0.3):
+            neutral.flat[g.pick([0, -1])] = 2
+        g.op(name, *[x, neutral][:: g.pick([1, -1])])
 
 
 def undone(g: Generator, x: Value) -> None:
@@ -159,6 +159,44 @@ def large_block(g: Generator, x: Value) -> None:
         _affine_chain(g, g.op("Conv2D", y, kernel, **same))
 
 
+def partly_read(g: Generator, x: Value) -> None:
+    """Ops whose result is only sliced, so that the slice can move up, unless they mix positions."""
+    y = moves.image(g, x) if g.chance(0.5) else g.of_rank(g.floating(x), 3)
+    before: list[Any] = [
+        moves.matmul,
+        moves.binary,
+        moves.unary,
+        moves.reduce,
+        moves.transpose,
+        row_by_row,
+    ]
+    for _ in range(g.between(1, 3)):
+        g.pick([*before, moves.reshape, *[moves.convolution] * (y.rank - 3) * 3])(g, y)
+        y = g.values[-1]
+    for _ in range(g.pick([1, 1, 2])):
+        if y.rank == 4 and g.chance(0.4):
+            kernel = g.weights([1, 1, y.shape[-1], 3], y.dtype, y.shape[-1])
+            g.op("Conv2D", y, kernel, strides=[1, g.between(1, 3), 2, 1], padding="VALID")
+        else:
+            moves.strided_slice(g, y)
+
+
+def sibling_products(g: Generator, x: Value) -> None:
+    """Products of one left operand, which join unless a right one is fed or follows another."""
+    x = g.shaped(g.floating(x), [g.pick([1, 7, 64]), depth := g.pick([8, 16, 32])])
+    for _ in range(g.between(2, 3)):
+        y = g.op("MatMul", x, g.weights([depth, g.pick([depth, 16, 5])], x.dtype, depth))
+        x = y if y.shape == x.shape and g.chance(0.2) else x
+
+
+def long_reduction(g: Generator, x: Value) -> None:
+    """A reduction with so few results that it is cut into parts, of sizes that leave a rest."""
+    shape = [g.pick([1, 3]), g.pick([4099, 20011, 70001])][:: g.pick([1, -1])]
+    y = source(g.random.integers(-1, 2, shape).astype(g.pick(["float32", "int32"])), False)
+    y.array.flat[g.pick([0, -1])] = 5
+    g.op(g.pick(["Sum", "Max"]), y, g.pick([[0, 1], [int(np.argmax(shape))]]))
+
+
 def _formula(g: Generator) -> Any:
     """A function of two arrays of one type, for the body of a branch or a loop."""
     return g.pick(
@@ -248,5 +286,5 @@ def recurrence(g: Generator, x: Value) -> None:
 PATTERNS: list[Any] = [
     *[neutral_operand, undone, scaled_product] * 2,
     *[twins, padded_convolution, dilated_convolution, row_by_row, attention, large_block],
-    *[branch, loop, recurrence],
+    *[branch, loop, recurrence, partly_read, partly_read, sibling_products, long_reduction],
 ]
