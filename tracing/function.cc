@@ -93,7 +93,10 @@ TracedFunctionPtr Function::Trace(const std::vector<Type>& types) const {
   return (*context)->Finalize(Call(arguments), output_names(), options());
 }
 
-Function Jit(const Function& function) {
+Function Jit(const Function& function) { return Jit(function, function.options()); }
+
+Function Jit(const Function& given, JitOptions options) {
+  const Function function = given.WithOptions(std::move(options));
   const auto call = [function, cache = std::make_shared<TraceCache>()](const Values& arguments) {
     const EagerContext* context = internal::CurrentEagerContext();
     if (context == nullptr || context->is_taping()) return function.Call(arguments);
@@ -102,10 +105,6 @@ Function Jit(const Function& function) {
   return Function(call)
       .Named(function.input_names(), function.output_names())
       .WithOptions(function.options());
-}
-
-Function Jit(const Function& function, JitOptions options) {
-  return Jit(function.WithOptions(std::move(options)));
 }
 
 Function ValueAndGrad(const Function& function, std::vector<int> positions) {
