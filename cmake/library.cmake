@@ -6,6 +6,23 @@ function(tracefuse_target_options target)
     -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -ffp-contract=off)
 endfunction()
 
+option(TRACEFUSE_PRECOMPILE "Parse the common headers once for each large target. Needs clang" OFF)
+
+# tracefuse_precompile(TARGET [header...])
+#
+# The standard library and abseil take most of a small file's time, in the build and in clang-tidy.
+function(tracefuse_precompile target)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cc$")
+  list(LENGTH sources count)
+  if(NOT TRACEFUSE_PRECOMPILE OR count LESS 4)
+    return()
+  endif()
+  target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/common_headers.h ${ARGN})
+  # Files of one target differ in their -O, and ccache needs a header that is the same every time.
+  target_compile_options(${target} PRIVATE "SHELL:-Xclang -fno-validate-pch" "SHELL:-Xclang -fno-pch-timestamp")
+endfunction()
+
 # tracefuse_library(NAME [GLOB pattern...] [PUBLIC target...] [PRIVATE target...])
 #
 # Declares tracefuse_NAME from the files that match the patterns, below the current folder.

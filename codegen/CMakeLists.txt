@@ -23,12 +23,14 @@ if(TRACEFUSE_STATIC_LLVM)
 endif()
 
 tracefuse_library(plan GLOB plan/*.cc PUBLIC tracefuse_graph tracefuse_runtime_core absl::hash)
+tracefuse_precompile(tracefuse_plan)
 
 tracefuse_library(codegen
   GLOB *.cc ir/*.cc cpu/*.cc gpu/*.cc aot/*.cc
   PUBLIC tracefuse_plan
   PRIVATE tracefuse_io tracefuse_runtime tracefuse_runtime_bitcode absl::cleanup absl::str_format
           ${llvm_libraries})
+tracefuse_precompile(tracefuse_codegen)
 target_include_directories(tracefuse_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 
 # These only call into LLVM's libraries, and optimising the headers' templates doubles their time.

@@ -2,6 +2,7 @@ tracefuse_library(graph
   GLOB *.cc evaluator/*.cc ops/*.cc
   PUBLIC absl::status absl::statusor absl::strings absl::span absl::inlined_vector
          absl::flat_hash_map absl::flat_hash_set absl::function_ref)
+tracefuse_precompile(tracefuse_graph)
 
 # The op library is much code that runs once per node, so it is built for size, which is quicker.
 file(GLOB op_sources CONFIGURE_DEPENDS ops/*.cc)

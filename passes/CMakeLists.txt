@@ -1,4 +1,5 @@
 tracefuse_library(passes GLOB *.cc PUBLIC tracefuse_graph)
+tracefuse_precompile(tracefuse_passes)
 # The passes chase pointers, which more optimisation hardly speeds up. Only one has loops over weights.
 target_compile_options(tracefuse_passes PRIVATE $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(fold_batch_norm.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)

@@ -9,6 +9,7 @@ function(tracefuse_test folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
   add_executable(${name} ${sources})
   tracefuse_target_options(${name})
+  tracefuse_precompile(${name} <gmock/gmock.h>)
   # Tests spend their time in the libraries, so optimising them only slows the build.
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)

@@ -4,6 +4,7 @@ tracefuse_library(tracing
   GLOB *.cc c/*.cc parallel/*.cc
   PUBLIC tracefuse_call tracefuse_codegen Threads::Threads
   PRIVATE absl::cleanup ${CMAKE_DL_LIBS})
+tracefuse_precompile(tracefuse_tracing)
 # Only the files that every eager op or compiled call goes through are worth the time to optimise.
 get_target_property(sources tracefuse_tracing SOURCES)
 list(FILTER sources EXCLUDE REGEX "/(context|eager_op|handles|program|reduce)\\.cc$")

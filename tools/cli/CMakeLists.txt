@@ -5,6 +5,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(tracefuse_cli ${sources})
 set_target_properties(tracefuse_cli PROPERTIES OUTPUT_NAME tracefuse)
 tracefuse_target_options(tracefuse_cli)
+tracefuse_precompile(tracefuse_cli)
 # CLI11 and JSON are slow to optimise. But not -O0: the linker would give the libraries these files'
 # unoptimised copies of the templates that they share.
 target_compile_options(tracefuse_cli PRIVATE $<$<CONFIG:Release>:-O1>)
