@@ -138,7 +138,7 @@ class CpuCompiler : public Compiler {
   std::shared_ptr<SharedPool> pool_;
 };
 
-absl::StatusOr<plan::Options> PlanOptions(const CpuOptions& options) {
+absl::StatusOr<plan::Options> PlanOptions(const DeviceOptions& options) {
   TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target target,
                              plan::FindTarget(options.triple, options.level));
   return plan::Options{.target = target, .winograd = options.winograd, .verify = options.verify};
@@ -154,7 +154,7 @@ std::vector<std::string> HostCpuLevels() {
   return levels;
 }
 
-absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler(const CpuOptions& options) {
+absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler(const DeviceOptions& options) {
   TRACEFUSE_ASSIGN_OR_RETURN(const plan::Options planning, PlanOptions(options));
   if (!RunsOnHost(planning.target)) {
     return InvalidArgument("this machine cannot run code for ", planning.target.level);

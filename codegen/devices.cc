@@ -18,18 +18,16 @@ bool IsGpu(absl::string_view device) { return device == "cuda" || device == "cud
 std::vector<std::string> DeviceNames() { return {"cpu", "reference", "cuda", "cuda-sim"}; }
 
 absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(absl::string_view device,
-                                                       const CpuOptions& options) {
+                                                       const DeviceOptions& options) {
   if (device == "cpu") return MakeCpuCompiler(options);
   if (device == "reference") return MakeReferenceCompiler();
-  if (IsGpu(device))
-    return MakeGpuCompiler(
-        {.simulated = device == "cuda-sim", .verify = options.verify, .tf32 = options.tf32});
+  if (IsGpu(device)) return MakeGpuCompiler(options, /*simulated=*/device == "cuda-sim");
   return InvalidArgument("unknown device '", device, "': choose from ",
                          absl::StrJoin(DeviceNames(), ", "));
 }
 
 absl::StatusOr<std::string> DumpCode(GraphPtr primitives, absl::string_view device,
-                                     const CpuOptions& options, CodeFormat format) {
+                                     const DeviceOptions& options, CodeFormat format) {
   TRACEFUSE_ASSIGN_OR_RETURN(
       const plan::Target target,
       IsGpu(device) ? plan::GpuTarget() : plan::FindTarget(options.triple, options.level));

@@ -116,29 +116,32 @@ class GpuExecutable : public Executable {
 
 class GpuCompiler : public Compiler {
  public:
-  GpuCompiler(const GpuOptions& options, Gpu probe) : options_(options), probe_(std::move(probe)) {}
+  GpuCompiler(DeviceOptions options, bool simulated, Gpu probe)
+      : options_(std::move(options)), simulated_(simulated), probe_(std::move(probe)) {}
 
   absl::StatusOr<std::unique_ptr<Executable>> Compile(GraphPtr primitives) override {
     TRACEFUSE_ASSIGN_OR_RETURN(const plan::Program program,
                                plan::MakePlan(*primitives, {.target = plan::GpuTarget(),
                                                             .verify = options_.verify,
                                                             .tf32 = options_.tf32}));
-    auto executable = std::make_unique<GpuExecutable>(options_.simulated);
+    auto executable = std::make_unique<GpuExecutable>(simulated_);
     TRACEFUSE_RETURN_IF_ERROR(executable->Build(program));
     return executable;
   }
 
  private:
-  GpuOptions options_;
+  DeviceOptions options_;
+  bool simulated_;
   Gpu probe_;  // It keeps the device's context, which is slow to make, for the executables.
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Compiler>> MakeGpuCompiler(const GpuOptions& options) {
+absl::StatusOr<std::unique_ptr<Compiler>> MakeGpuCompiler(const DeviceOptions& options,
+                                                          bool simulated) {
   static constexpr tracefuse_gpu_model kNothing{};
-  TRACEFUSE_ASSIGN_OR_RETURN(Gpu probe, Open(options.simulated, kNothing, nullptr));
-  return std::make_unique<GpuCompiler>(options, std::move(probe));
+  TRACEFUSE_ASSIGN_OR_RETURN(Gpu probe, Open(simulated, kNothing, nullptr));
+  return std::make_unique<GpuCompiler>(options, simulated, std::move(probe));
 }
 
 }  // namespace tracefuse

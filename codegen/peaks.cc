@@ -41,7 +41,7 @@ void DefineProbe(const std::string& name, int lanes, int64_t trips,
 
 }  // namespace
 
-absl::StatusOr<Peaks> MeasurePeaks(const CpuOptions& options) {
+absl::StatusOr<Peaks> MeasurePeaks(const DeviceOptions& options) {
   TRACEFUSE_RETURN_IF_ERROR(MakeCpuCompiler(options).status());
   TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target target, plan::FindTarget("", options.level));
   const int lanes = target.Lanes(DType::kFloat32);

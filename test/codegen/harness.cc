@@ -49,7 +49,7 @@ int64_t FirstMismatch(const Tensor& got, const Tensor& want, double tolerance) {
 
 void ExpectClose(const absl::StatusOr<std::vector<Tensor>>& got, const std::vector<Tensor>& want,
                  double tolerance, const Example& example, const char* device,
-                 const CpuOptions& options) {
+                 const DeviceOptions& options) {
   const auto plan = [&] { return *DumpCode(example.graph, device, options, CodeFormat::kPlan); };
   ASSERT_TRUE(got.ok()) << device << ": " << got.status() << '\n' << plan();
   for (size_t i = 0; i < want.size(); ++i) {
@@ -97,9 +97,9 @@ Example MakeExample(const std::function<Values(Inputs&)>& build, uint32_t seed) 
   return {*graph, inputs.fed()};
 }
 
-absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example, const CpuOptions& options,
-                                                const char* device) {
-  CpuOptions verifying = options;
+absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example,
+                                                const DeviceOptions& options, const char* device) {
+  DeviceOptions verifying = options;
   verifying.verify = true;
   TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler, MakeCompiler(device, verifying));
   TRACEFUSE_ASSIGN_OR_RETURN(const auto executable, compiler->Compile(example.graph));
@@ -128,7 +128,7 @@ void ExpectMatchesEvaluator(const Example& example, double tolerance) {
   const auto want = Evaluate(*example.graph, example.arguments);
   ASSERT_TRUE(want.ok()) << want.status();
   for (const std::string& level : HostCpuLevels()) {
-    const CpuOptions options{.level = level, .threads = 1};
+    const DeviceOptions options{.level = level, .threads = 1};
     const auto got = RunCompiled(example, options);
     ExpectClose(got, *want, tolerance, example, "cpu", options);
     EXPECT_TRUE(RunCompiled(example, {.level = level, .threads = 2}) == got) << level;

@@ -42,7 +42,8 @@ class Inputs {
 Example MakeExample(const std::function<Values(Inputs&)>& build, uint32_t seed = 1);
 
 // Each buffer ends, or begins, at a page that may not be touched.
-absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example, const CpuOptions& options,
+absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example,
+                                                const DeviceOptions& options,
                                                 const char* device = "cpu");
 
 // On each level that this machine runs, on one thread and on two, which must agree bit for bit;

@@ -96,7 +96,7 @@ absl::StatusOr<std::string> Render(Command& command, const ModelFlags& model_fla
   if (is_code) {
     TRACEFUSE_ASSIGN_OR_RETURN(const WholeModel whole, model.Whole());
     return DumpCode(whole.primitives, flags.format == "ptx" ? "cuda" : model_flags.device,
-                    model_flags.cpu_options(), code_formats.at(flags.format));
+                    model_flags.device_options(), code_formats.at(flags.format));
   }
   if (!is_proto) return Draw(model, model_flags, flags);
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, GraphAfter(model, model_flags, flags.after));

@@ -47,7 +47,7 @@ absl::StatusOr<Tensor> MadeUp(const Type& type, int seed) {
 
 }  // namespace
 
-CpuOptions ModelFlags::cpu_options() const {
+DeviceOptions ModelFlags::device_options() const {
   return {
       .level = cpu, .threads = threads, .winograd = !no_winograd, .verify = verify, .tf32 = tf32};
 }
@@ -86,7 +86,7 @@ ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
 }
 
 absl::StatusOr<std::shared_ptr<Compiler>> MakeCompiler(const ModelFlags& flags) {
-  return tracefuse::MakeCompiler(flags.device, flags.cpu_options());
+  return tracefuse::MakeCompiler(flags.device, flags.device_options());
 }
 
 absl::StatusOr<OpenModel> OpenModel::Open(const ModelFlags& flags) {
@@ -145,7 +145,8 @@ void OpenModel::OpenBatch() {
     }
   }
   for (Endpoint* input : batched) {
-    PrintNote(Cat("taking the first dim of input '", input->name, "', ", input->type.shape, ", as the batch"));
+    PrintNote(Cat("taking the first dim of input '", input->name, "', ", input->type.shape,
+                  ", as the batch"));
     Dims dims = input->type.shape.dims();
     dims[0] = kUnknownDim;
     input->type.shape = dims;

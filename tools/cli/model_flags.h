@@ -32,7 +32,7 @@ struct ModelFlags {
   std::vector<std::string> disabled_passes;
   bool verify = false;
 
-  CpuOptions cpu_options() const;
+  DeviceOptions device_options() const;
   PipelineOptions pipeline_options() const;
 };
 

@@ -1,0 +1,17 @@
+// What a user can ask of a back end. Each ignores what does not apply to it.
+#pragma once
+
+#include <string>
+
+namespace tracefuse {
+
+struct DeviceOptions {
+  std::string triple;  // Empty for this machine's.
+  std::string level;   // One of CpuLevels(); empty for the best that this machine runs.
+  int threads = 0;     // 0 for every core that the process may use.
+  bool winograd = true;
+  bool verify = false;  // Whether each plan is checked.
+  bool tf32 = false;    // Whether a GPU's float32 products may round their operands to 10 bits.
+};
+
+}  // namespace tracefuse
