@@ -55,6 +55,32 @@ TEST_F(ExecutorTest, AnyCountOfRowsNeedsOnlyAFewCompilations) {
   EXPECT_EQ(compiler_->count, 1 + 3);  // The head, and the tail for three batch sizes.
 }
 
+TEST_F(ExecutorTest, TwoHundredBoxCountsAfterSuppressionStopCompiling) {
+  const auto callable = Make(R"(
+    boxes = Placeholder() dtype=float32 shape=shape[200,4]
+    logits = Placeholder() dtype=float32 shape=shape[200]
+    most = Const() value=int32[]{200}
+    half = Const() value=float32[]{0.5}
+    first = Const() value=int32[]{0}
+    w = Const() value=float32[4,256]{1}
+    scores = Sigmoid(logits)
+    kept = NonMaxSuppressionV3(boxes, scores, most, half, half)
+    chosen = GatherV2(boxes, kept, first)
+    y = MatMul(chosen, w)
+  )");
+  std::vector<float> corners;
+  for (float x = 0; x < 400; x += 2) corners.insert(corners.end(), {0, x, 1, x + 1});
+  std::vector<float> logits(200, -1);
+  for (int count = 1; count <= 200; ++count) {
+    logits[count - 1] = 1;
+    const Tensor y = Must(callable->Call({Floats({200, 4}, corners), Floats({200}, logits)}))[0];
+    ASSERT_EQ(y.dims(), (Dims{count, 256}));
+    ASSERT_EQ(y.DoubleAt(y.size() - 1), 4 * (count - 1) + 2);
+  }
+  EXPECT_LE(compiler_->count, 1 + 4);  // The scores, and the tail for four batch sizes.
+  RecordProperty("compilations", compiler_->count);
+}
+
 TEST_F(ExecutorTest, PaddingRowsDoNotReachASumOverRows) {
   const auto callable =
       Make(Cat(kDetector, "both = Const() value=int32[2]{0,1}\n y = Sum(tail, both)"));

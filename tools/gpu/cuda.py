@@ -1,4 +1,4 @@
-"""Device memory, and what the kernels are timed against. The numbers are those of NVIDIA's headers."""
+"""Device memory, and what kernels are timed against. The numbers are from NVIDIA's headers."""
 
 import ctypes
 from collections.abc import Callable
