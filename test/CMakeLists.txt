@@ -14,7 +14,7 @@ function(tracefuse_test folder)
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
   # The disabled tests are parts of the MPI tests below, and make no sense alone.
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 TEST_FILTER -*.DISABLED_*
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 TEST_FILTER -*DISABLED_*
     PROPERTIES LABELS ${folder})
 endfunction()
 tracefuse_test(codegen tracefuse_codegen)
