@@ -2,6 +2,7 @@
 
 import collections
 import pickle
+import re
 import warnings
 
 import ml_dtypes
@@ -172,3 +173,56 @@ def test_results_behave_like_numpys():
     )
     assert isinstance(np.ones(2) @ x, tracefuse.Array)
     assert pickle.loads(pickle.dumps(x)).tolist() == [1, 2.5]
+
+
+def test_a_pickle_names_no_internal_module():
+    stored = pickle.dumps([tnp.ones(2), tracefuse.Type((None, 2))], protocol=0)
+    assert re.findall(rb"c(tracefuse.*)\n", stored) == [b"tracefuse.numpy", b"tracefuse"]
+
+
+def test_a_transformed_method_is_compiled():
+    traced = []
+
+    class Scaler:
+        def __init__(self, factor):
+            self.factor = factor
+
+        @tracefuse.function
+        def loss(self, w, x):
+            traced.append(self.factor)
+            return self.factor * w * x
+
+    two, three = Scaler(2), Scaler(3)
+    gradients = [tracefuse.grad(each.loss)(1.0, 5.0) for each in (two, three, two, three)]
+    assert (gradients, traced) == ([10, 15, 10, 15], [2, 3])
+    rows = tracefuse.vmap(tracefuse.grad(two.loss, 1), in_axes=(0, None))(np.arange(2.0), 5.0)
+    assert rows.tolist() == [0, 2]
+
+
+def test_every_augmented_assignment_changes_the_variable():
+    kept = count = tracefuse.Variable([3, 5])
+    count *= 4
+    count //= 3
+    count |= 1
+    assert count is kept
+    assert (kept.tolist(), kept.size) == ([5, 7], 2)
+    with pytest.raises(tracefuse.Error, match="float64"):
+        count /= 2
+    assert f"{tracefuse.Variable(0.25):.1f}" == "0.2"
+
+
+def test_keys_that_are_spelt_alike_get_distinct_names():
+    batch = dict.fromkeys(["a.b", "a/b", "a_b_2", "a b"], 1.0)
+    inputs = tracefuse.function(lambda x: x["a b"]).trace(batch).inputs
+    assert list(inputs) == ["x_a_b", "x_a_b_2", "x_a_b_2_2", "x_a_b_3"]
+
+
+def test_a_wrong_option_is_named():
+    with pytest.raises(TypeError, match="no option 'thread'; there are .*threads"):
+        tracefuse.function(abs, thread=1)
+    with pytest.raises(TypeError, match="'disabled_passes' must be a list, not 'simplify'"):
+        tracefuse.function(abs, disabled_passes="simplify")
+
+
+def test_raw_has_the_op_that_shares_a_name_with_a_python_type():
+    assert tracefuse.raw.Any([[False, True], [False, False]], 1).tolist() == [True, False]

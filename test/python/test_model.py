@@ -9,7 +9,7 @@ import pytest
 
 import tracefuse
 import tracefuse.numpy as tnp
-from tracefuse import Spec
+from tracefuse import Type
 
 W = np.float32([[1, 2], [3, 4], [5, 6]])
 X = np.float32([[1, 0, -1], [2, 2, 2]])
@@ -22,13 +22,18 @@ def layer(x, weights):
 
 @pytest.mark.parametrize("name", ["layer.pb", "layer.pbtxt", "saved_model"])
 def test_a_saved_function_loads_with_its_names(tmp_path, same, name):
-    traced = layer.trace(Spec((None, 3)), {"w": W})
+    traced = layer.trace(Type((None, 3)), {"w": W})
     (traced.save if "." in name else traced.save_model)(tmp_path / name)
     model = tracefuse.load(tmp_path / name)
-    assert model.inputs == {"x": Spec((None, 3)), "weights_w": Spec((3, 2))}
-    assert model.outputs == {"y": Spec((None, 2))}
+    assert model.inputs == {"x": Type((None, 3)), "weights_w": Type((3, 2))}
+    assert model.outputs == {"y": Type((None, 2))}
     same(model({"x": X.astype(float), "weights_w": W}), {"y": X @ W})
     same(tracefuse.grad(lambda w: model(x=X, weights_w=w)["y"])(W), X.T @ np.ones((2, 2), "f4"))
+
+
+def test_a_type_is_the_same_however_it_is_spelt():
+    types = {Type([None, 3], "int32"), Type((None, 3), np.int32)}
+    assert [str(each) for each in types] == ["int32[?,3]"]
 
 
 def test_wrong_inputs_are_named(tmp_path):
@@ -45,7 +50,7 @@ def test_wrong_inputs_are_named(tmp_path):
 
 
 def test_a_library_takes_any_batch(tmp_path, same):
-    tracefuse.function(lambda x: tnp.tanh(x @ W)).trace(Spec((None, 3))).compile(tmp_path, "net")
+    tracefuse.function(lambda x: tnp.tanh(x @ W)).trace(Type((None, 3))).compile(tmp_path, "net")
     library, context = ctypes.CDLL(str(tmp_path / "libnet.so")), ctypes.c_void_p()
     y = np.empty((2, 2), np.float32)
     pointers = [ctypes.byref(ctypes.c_void_p(array.ctypes.data)) for array in (X, y)]

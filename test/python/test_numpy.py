@@ -231,7 +231,7 @@ def test_slices_need_no_known_sizes(same):
         return {"a": x[:, -1], "b": x[None, ::-1, ..., 1:], "c": x[-1], "d": x[1:0]}
 
     x = np.arange(6, dtype="f4").reshape(2, 3)
-    same(tracefuse.function(slices).trace(tracefuse.Spec((None, 3)))(x=x), slices(x))
+    same(tracefuse.function(slices).trace(tracefuse.Type((None, 3)))(x=x), slices(x))
 
 
 def test_bad_indices_are_refused():

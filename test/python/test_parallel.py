@@ -21,7 +21,7 @@ def check_training(device):
 
     @tracefuse.function
     def step(x, y):
-        now = tracefuse.tree_map(lambda v: v.read(), weights)
+        now = tracefuse.tree_map(lambda v: v.get(), weights)
         gradients = tracefuse.grad(lambda p: tnp.mean((x @ p["w"] + p["b"] - y) ** 2))(now)
         for name, mean in parallel.all_reduce(gradients, "mean").items():
             weights[name].assign_sub(0.1 * mean)
@@ -32,8 +32,8 @@ def check_training(device):
             step(*device.shard((x, y)))
             error = x @ w + b - y
             w, b = w - 0.2 * x.T @ error / 16, b - 0.2 * error.mean()
-    np.testing.assert_allclose(weights["w"].read(), w, rtol=1e-12)
-    np.testing.assert_allclose(weights["b"].read(), b, rtol=1e-12)
+    np.testing.assert_allclose(weights["w"].get(), w, rtol=1e-12)
+    np.testing.assert_allclose(weights["b"].get(), b, rtol=1e-12)
 
 
 @pytest.mark.parametrize("replicas", [2, 4])

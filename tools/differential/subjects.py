@@ -27,7 +27,7 @@ class Case:
     outputs: Arrays  # As the evaluator gives them.
 
     def load(self, **options: Any) -> tracefuse.Model:
-        return tracefuse.load(self.path, None, list(self.outputs), list(self.inputs), **options)
+        return tracefuse.load(self.path, inputs=[*self.inputs], outputs=[*self.outputs], **options)
 
 
 @dataclasses.dataclass

@@ -150,7 +150,7 @@ void BindVariables(nb::module_& module) {
            })
       .def_prop_ro("name", &Variable::name)
       .def(
-          "read", [](const Variable& self) { return Wrap({Checked(Values{self.Get()})[0]}); },
+          "get", [](const Variable& self) { return Wrap({Checked(Values{self.Get()})[0]}); },
           "The present value.")
       .def("_assign", [](const Variable& self, const Array& x) { Check(self.Assign(x.value)); });
   module.def("save_variables", [](const std::vector<Variable>& all, const std::string& path) {

@@ -8,12 +8,12 @@ tracefuse.grad(loss)(w, x, y)
 tracefuse.load("saved_model")({"image": image})
 """
 
-from tracefuse import _tree, nn, numpy, parallel, raw  # noqa: F401
+from tracefuse import nn, numpy, parallel, raw
 from tracefuse._array import Array
 from tracefuse._control_flow import cond, scan, while_loop
 from tracefuse._core import Error, __version__
 from tracefuse._function import Function, function
-from tracefuse._model import Model, Spec, load
+from tracefuse._model import Model, Type, load
 from tracefuse._ops import TracedValueError
 from tracefuse._transforms import grad, stop_gradient, value_and_grad, vmap
 from tracefuse._tree import tree_map
@@ -24,8 +24,8 @@ __all__ = [
     "Error",
     "Function",
     "Model",
-    "Spec",
     "TracedValueError",
+    "Type",
     "Variable",
     "__version__",
     "cond",
@@ -45,3 +45,7 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+
+# Tracebacks and pickles then name no internal module.
+for _class in (Array, Error, Function, Model, TracedValueError, Type, Variable):
+    _class.__module__ = __name__

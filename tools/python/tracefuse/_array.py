@@ -11,8 +11,16 @@ from typing import Any
 import numpy as np
 
 import tracefuse
-from tracefuse import _core
-from tracefuse._ops import ArrayLike, Axes, DTypeLike, TracedValueError, shape_of
+from tracefuse import _core, _tree
+from tracefuse._ops import (
+    ArrayLike,
+    Axes,
+    DTypeLike,
+    TracedValueError,
+    for_numpy,
+    numpy_dtype,
+    shape_of,
+)
 
 _DLPACK_CPU = (1, 0)
 
@@ -91,6 +99,10 @@ class ArrayMethods:
         return tracefuse.numpy.transpose(self, order)
 
     @property
+    def size(self) -> int:
+        return math.prod(shape_of(_core.to_array(self).shape))
+
+    @property
     def T(self) -> Array:
         return self.transpose()
 
@@ -142,6 +154,9 @@ class ArrayMethods:
         advice = "Use tracefuse.numpy's functions on it instead of NumPy's."
         return np.array(self._elements(advice), dtype, copy=copy)
 
+    def __format__(self, specification: str) -> str:
+        return format(self.__array__(), specification) if specification else str(self)
+
     def __bool__(self) -> bool:
         return bool(
             self._elements(
@@ -190,10 +205,6 @@ class Array(_core.Value, ArrayMethods):
         """The size of each axis. In a trace, one that is not known yet is None."""
         return self._dims
 
-    @property
-    def size(self) -> int:
-        return math.prod(shape_of(self.shape))
-
     def to_device(self, device: str, /, *, stream: None = None) -> Array:
         return tracefuse.numpy.asarray(self, device=device)
 
@@ -210,9 +221,6 @@ class Array(_core.Value, ArrayMethods):
     def __reduce__(self) -> tuple[Any, ...]:
         return tracefuse.numpy.asarray, (np.asarray(self),)
 
-    def __format__(self, specification: str) -> str:
-        return format(self.__array__(), specification) if specification else str(self)
-
     def __str__(self) -> str:
         return repr(self) if self._is_traced or self._differs else str(self.__array__())
 
@@ -228,13 +236,12 @@ class Array(_core.Value, ArrayMethods):
 def _convert(x: Any) -> Any:
     """An Array or a dense NumPy array, for what the extension module cannot read as it is."""
     if isinstance(x, _core.Variable):
-        return x.read()
+        return x.get()
     if isinstance(x, list | tuple) and any(
-        isinstance(leaf, ArrayMethods) for leaf in tracefuse._tree.leaves(x)
+        isinstance(leaf, ArrayMethods) for leaf in _tree.leaves(x)
     ):
         return tracefuse.numpy.stack(x)
-    only_dlpack = hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
-    array = np.from_dlpack(x) if only_dlpack else np.asarray(x)
+    array = np.asarray(for_numpy(x))
     if array.dtype.name == "bfloat16":
         return _core.to_array(array.view(np.uint16))._viewed_as("bfloat16")
     if array.dtype.char not in "?bBhHiIlLqQefdFD":
@@ -243,10 +250,4 @@ def _convert(x: Any) -> Any:
     return np.array(array, array.dtype.name, order="C", copy=None if array.flags.aligned else True)
 
 
-def _numpy_dtype(name: DTypeLike) -> np.dtype:
-    if isinstance(name, str) and name == "bfloat16":
-        import ml_dtypes  # noqa: F401  (It gives NumPy that dtype.)
-    return np.dtype(name)
-
-
-_core.set_hooks(Array, _convert, _numpy_dtype, __file__.removesuffix("_array.py"))
+_core.set_hooks(Array, _convert, numpy_dtype, __file__.removesuffix("_array.py"))

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import re
 import warnings
 from collections.abc import Callable, Hashable, Iterable
@@ -11,12 +12,12 @@ import numpy as np
 
 from tracefuse import _core, _tree
 from tracefuse._array import Array
-from tracefuse._model import Model, Spec, make_options
+from tracefuse._model import Model, Type, make_options
 
-TRACES_BEFORE_WARNING = 5
+_TRACES_BEFORE_WARNING = 5
 
 
-def is_fixed(leaf: Any) -> bool:
+def _is_fixed(leaf: Any) -> bool:
     """Whether a leaf is plainly no array, and so is part of what is traced."""
     return isinstance(leaf, str | bytes | np.dtype | _core.Variable) or callable(leaf)
 
@@ -26,13 +27,13 @@ class _Placeholder:
 
     def __init__(self, path: _tree.Path, leaf: Any) -> None:
         self.path = path
-        self.example: Any = leaf if isinstance(leaf, Spec) else _core.to_array(leaf)
-        self.spec = Spec(self.example.shape, self.example.dtype)
+        self.example: Any = leaf if isinstance(leaf, Type) else _core.to_array(leaf)
+        self.type = Type(self.example.shape, self.example.dtype)
         self.is_weak = getattr(self.example, "_weak", False)
 
     def __repr__(self) -> str:
         return (
-            f"a Python {self.example.item().__class__.__name__}" if self.is_weak else str(self.spec)
+            f"a Python {self.example.item().__class__.__name__}" if self.is_weak else str(self.type)
         )
 
 
@@ -40,16 +41,16 @@ def _node_names(paths: Iterable[_tree.Path], taken: Iterable[str] = ()) -> list[
     """Distinct names that TensorFlow and C accept."""
     names, used = [], set(taken)
     for path in paths:
-        stem = name = re.sub(r"[^A-Za-z0-9]", "_", "_".join(map(str, path))).lstrip("_") or "x"
-        while name in used:
-            name = f"{stem}_{len(used) + len(name)}"
+        stem = re.sub(r"[^A-Za-z0-9]", "_", "_".join(map(str, path))).lstrip("_") or "x"
+        choices = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
+        name = next(name for name in choices if name not in used)
         used.add(name)
         names.append(name)
     return names
 
 
 class Function(_core.Dispatcher):
-    """A function that is traced once for each kind of arguments, and then runs compiled."""
+    """What `function` gives. It traces once for each kind of arguments, then runs compiled."""
 
     def __init__(
         self, body: Callable[..., Any], static_argnames: Iterable[str], options: dict[str, Any]
@@ -71,7 +72,7 @@ class Function(_core.Dispatcher):
         self._last_traced: dict[str, str] = {}
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Model:
-        """The graph for arguments like these. A `Spec` can stand for an array.
+        """The graph for arguments like these. A `Type` can stand for an array.
 
         Its inputs are named after the parameters. Its outputs are named after the keys of a dict,
         and otherwise "result0", "result1", ....
@@ -79,11 +80,7 @@ class Function(_core.Dispatcher):
         return Model(self._trace(self._analyse(args, kwargs))[0])
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if instance is None:
-            return self
-        method: Any = functools.partial(self, instance)
-        method.trace = functools.partial(self.trace, instance)
-        return method
+        return self if instance is None else Method(self, instance)
 
     def __repr__(self) -> str:
         return f"tracefuse.function({self._body!r})"
@@ -107,7 +104,7 @@ class Function(_core.Dispatcher):
         )
 
     def _classify(self, path: _tree.Path, leaf: Any) -> Any:
-        if path == ("self",) or is_fixed(leaf):
+        if path == ("self",) or _is_fixed(leaf):
             return leaf
         if path[0] in self._static:
             if not isinstance(leaf, Hashable):
@@ -135,7 +132,7 @@ class Function(_core.Dispatcher):
             outputs, paths = list[Array](), list[_tree.Path]()
 
             def collect(path: _tree.Path, leaf: Any) -> Any:
-                if is_fixed(leaf) and not isinstance(leaf, _core.Variable):
+                if _is_fixed(leaf) and not isinstance(leaf, _core.Variable):
                     return leaf
                 is_named = len(path) > 1 and isinstance(path[1], str)
                 paths.append(path[1:] if is_named else (f"result{len(paths)}",))
@@ -145,7 +142,7 @@ class Function(_core.Dispatcher):
             results = _tree.map_with_path(collect, ("result",), self._body(*args, **kwargs))
             return outputs, _node_names(paths, input_names)
 
-        types = [(x.spec.shape, x.spec.dtype) for x in placeholders]
+        types = [(x.type.shape, x.type.dtype) for x in placeholders]
         return _core.trace(run, types, input_names, make_options(self._options)), results
 
     def _call_slowly(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -171,7 +168,7 @@ class Function(_core.Dispatcher):
             )
         before, self._last_traced = self._last_traced, now
         self._trace_count += 1
-        if self._trace_count != TRACES_BEFORE_WARNING:
+        if self._trace_count != _TRACES_BEFORE_WARNING:
             return
         changes = [
             f"{name} changed from {before.get(name, 'nothing')} to {now.get(name, 'nothing')}"
@@ -185,6 +182,27 @@ class Function(_core.Dispatcher):
             RuntimeWarning,
             stacklevel=3,
         )
+
+
+class Method(functools.partial[Any]):
+    """A Function with its first argument, the instance."""
+
+    func: Function
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Model:
+        return self.func.trace(*self.args, *args, **kwargs)
+
+    def _derive(self, key: Hashable, transform: Callable[..., Callable[..., Any]]) -> "Method":
+        """The transformation does not count the instance among the arguments."""
+
+        def of_method(body: Callable[..., Any]) -> Callable[..., Any]:
+            @functools.wraps(body, updated=())
+            def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+                return transform(functools.partial(body, instance))(*args, **kwargs)
+
+            return method
+
+        return Method(self.func._derive(("method", key), of_method), *self.args)
 
 
 def _substitute(tree: _tree.Tree, value_of: Callable[[_Placeholder], Any]) -> _tree.Tree:

@@ -11,34 +11,48 @@ import numpy as np
 
 from tracefuse import _command, _core
 from tracefuse._array import Array
-from tracefuse._ops import ArrayLike, DTypeLike
+from tracefuse._ops import ArrayLike, DTypeLike, numpy_dtype
 
 Path = str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)
-class Spec:
+class Type:
     """The type of an array. None stands for a size, a shape or a dtype that is not known."""
 
     shape: Sequence[int | None] | None
     dtype: DTypeLike = np.dtype("float32")
+
+    def __post_init__(self) -> None:
+        if self.shape is not None:
+            object.__setattr__(self, "shape", tuple(self.shape))
+        if self.dtype is not None:
+            object.__setattr__(self, "dtype", numpy_dtype(self.dtype))
 
     def __str__(self) -> str:
         sizes = "*" if self.shape is None else ",".join(str(size) for size in self.shape)
         return f"{self.dtype or '?'}[{sizes.replace('None', '?')}]"
 
 
-def _specs(names: list[str], types: list[tuple[Any, Any]]) -> dict[str, Spec]:
-    return dict(zip(names, itertools.starmap(Spec, types), strict=True))
+def _types(names: list[str], types: list[tuple[Any, Any]]) -> dict[str, Type]:
+    return dict(zip(names, itertools.starmap(Type, types), strict=True))
+
+
+def _names(given: str | Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
 
 
 def make_options(options: Mapping[str, Any]) -> _core.Options:
     made = _core.Options()
+    known = [name for name in dir(made) if not name.startswith("_")]
     for name, value in options.items():
-        if not hasattr(made, name):
-            known = ", ".join(key for key in dir(made) if not key.startswith("_"))
-            raise TypeError(f"there is no option {name!r}; there are {known}")
-        setattr(made, name, value)
+        if name not in known:
+            raise TypeError(f"there is no option {name!r}; there are {', '.join(known)}")
+        try:
+            setattr(made, name, value)
+        except TypeError:
+            kind = type(getattr(made, name)).__name__
+            raise TypeError(f"the option {name!r} must be a {kind}, not {value!r}") from None
     return made
 
 
@@ -53,14 +67,14 @@ class Model:
         self._input_names, self._output_names = trace.input_names, trace.output_names
 
     @functools.cached_property
-    def inputs(self) -> dict[str, Spec]:
+    def inputs(self) -> dict[str, Type]:
         """Each input's name and type."""
-        return _specs(self._input_names, self._trace.input_types)
+        return _types(self._input_names, self._trace.input_types)
 
     @functools.cached_property
-    def outputs(self) -> dict[str, Spec]:
+    def outputs(self) -> dict[str, Type]:
         """Each output's name and type."""
-        return _specs(self._output_names, self._trace.output_types)
+        return _types(self._output_names, self._trace.output_types)
 
     def _in_order(self, given: Mapping[str, Any]) -> list[Any]:
         """None for what is not given. "x" and "x:0" are one name."""
@@ -107,8 +121,7 @@ class Model:
         takes any batch. The variables that the model assigns become the library's state.
         """
         fixed = self._trace.with_input_shapes(self._in_order(shapes or {}))
-        levels = [cpu] if isinstance(cpu, str) else list(cpu)
-        fixed.compile(os.fspath(folder), name, target, levels, external_weights)
+        fixed.compile(os.fspath(folder), name, target, _names(cpu), external_weights)
 
     def svg(self) -> str:
         """A picture of the graph. It needs Graphviz."""
@@ -132,17 +145,18 @@ class Model:
 
     def __repr__(self) -> str:
         inputs, outputs = (
-            ", ".join(f"{name}: {spec}" for name, spec in specs.items())
-            for specs in (self.inputs, self.outputs)
+            ", ".join(f"{name}: {each}" for name, each in types.items())
+            for types in (self.inputs, self.outputs)
         )
         return f"Model({inputs}) -> ({outputs})"
 
 
 def load(
     path: Path,
+    *,
     signature: str | None = None,
-    outputs: Sequence[str] | None = None,
     inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
     **options: Any,
 ) -> Model:
     """Loads a GraphDef, a MetaGraphDef or a SavedModel.
@@ -151,8 +165,5 @@ def load(
     signature's, or the graph's evident ones. `inputs` may name any tensors, to be fed instead of
     computed. The options are those of `function`.
     """
-    names = [
-        [given] if isinstance(given, str) else list(given or ()) for given in (inputs, outputs)
-    ]
-    trace = _core.load(os.fspath(path), signature or "", names[0], names[1], make_options(options))
-    return Model(trace)
+    jit = make_options(options)
+    return Model(_core.load(os.fspath(path), signature or "", _names(inputs), _names(outputs), jit))

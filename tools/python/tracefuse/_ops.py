@@ -40,6 +40,17 @@ def ints(values: Any) -> np.ndarray:
     return narrow if (narrow == wide).all() else wide
 
 
+def for_numpy(x: ArrayLike) -> ArrayLike:
+    """`x` in a form that `numpy.asarray` reads, which does not try DLPack itself."""
+    return np.from_dlpack(x) if hasattr(x, "__dlpack__") and not hasattr(x, "__array__") else x
+
+
+def numpy_dtype(name: DTypeLike) -> np.dtype:
+    if isinstance(name, str) and name == "bfloat16":
+        import ml_dtypes  # noqa: F401  (It gives NumPy that dtype.)
+    return np.dtype(name)
+
+
 def cast(x: ArrayLike, dtype: DTypeLike) -> Array:
     if is_number(x):
         return _core.to_array(np.asarray(x, dtype))

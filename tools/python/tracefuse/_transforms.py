@@ -6,7 +6,7 @@ from typing import Any
 
 from tracefuse import _core, _tree
 from tracefuse._array import Array
-from tracefuse._function import Function
+from tracefuse._function import Function, Method
 from tracefuse._ops import is_float, op
 from tracefuse.numpy import moveaxis
 
@@ -19,7 +19,7 @@ def _transformed(f: AnyFunction, key: Hashable, rule: AnyFunction) -> AnyFunctio
     def transform(body: AnyFunction) -> AnyFunction:
         return functools.wraps(body, updated=())(lambda *args, **kwargs: rule(body, args, kwargs))
 
-    return f._derive(key, transform) if isinstance(f, Function) else transform(f)
+    return f._derive(key, transform) if isinstance(f, Function | Method) else transform(f)
 
 
 def _like(arrays: Sequence[Array], models: Sequence[Array]) -> list[Array]:

@@ -54,13 +54,6 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     return map_with_path(lambda _, *leaves: function(*leaves), ("the tree",), tree, *others)
 
 
-def leaves_like(model: Tree, tree: Tree, name: str) -> list[Any]:
-    """The leaves of `tree`, which must have the structure of `model`, in `model`'s order."""
-    found: list[Any] = []
-    map_with_path(lambda _, __, leaf: found.append(leaf), (name,), model, tree)
-    return found
-
-
 def leaves(tree: Tree) -> list[Any]:
     found: list[Any] = []
     tree_map(found.append, tree)

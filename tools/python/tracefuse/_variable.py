@@ -1,12 +1,26 @@
 """Arrays that change between calls."""
 
+import operator
 import os
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from tracefuse import _core, _tree
 from tracefuse._array import ArrayMethods
 from tracefuse._ops import ArrayLike, DTypeLike, cast, kind_of, operand, resolve
 from tracefuse.numpy import asarray
+
+
+def _in_place(combine: Callable[[Any, Any], Any]) -> Callable[[Any, ArrayLike], Any]:
+    """Without it, Python would bind the variable's name to an array, and leave the variable be."""
+
+    def method(self: "Variable", other: ArrayLike) -> "Variable":
+        self.assign(combine(self, other))
+        return self
+
+    return method
 
 
 class Variable(_core.Variable, ArrayMethods):
@@ -18,10 +32,29 @@ class Variable(_core.Variable, ArrayMethods):
 
     __hash__ = object.__hash__
 
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
+    __ifloordiv__, __imod__ = _in_place(operator.floordiv), _in_place(operator.mod)
+    __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
+    __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
+    __ixor__, __ilshift__ = _in_place(operator.xor), _in_place(operator.lshift)
+    __irshift__ = _in_place(operator.rshift)
+
     def __init__(self, initial: ArrayLike, dtype: DTypeLike = None, name: str = "") -> None:
         super().__init__(asarray(initial, dtype), name)
-        self.dtype, self.shape = self.read().dtype, self.read().shape
-        self.ndim = len(self.shape)
+        self._dtype, self._shape = self.get().dtype, self.get().shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
 
     def assign(self, value: ArrayLike) -> None:
         """Gives it a copy of `value`, which must have its shape and fit its dtype."""
@@ -35,16 +68,8 @@ class Variable(_core.Variable, ArrayMethods):
     def assign_sub(self, value: ArrayLike) -> None:
         self.assign(self - value)
 
-    def __iadd__(self, value: ArrayLike) -> "Variable":  # type: ignore[override]
-        self.assign_add(value)
-        return self
-
-    def __isub__(self, value: ArrayLike) -> "Variable":  # type: ignore[override]
-        self.assign_sub(value)
-        return self
-
     def __repr__(self) -> str:
-        return f"Variable({self.read()!r})"
+        return f"Variable({self.get()!r})"
 
 
 def save_variables(variables: Any, path: str | os.PathLike[str]) -> None:

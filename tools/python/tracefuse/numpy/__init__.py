@@ -4,194 +4,24 @@ They run at once on arrays, and are recorded inside `tracefuse.function`. Dtypes
 NumPy 2: a Python number takes the dtype of the array that it meets.
 """
 
-# ruff: noqa: F401
-from math import e, inf, nan, pi
+# ruff: noqa: F403, F405
+import math as _math
 
-from numpy import (
-    bool,
-    bool_,
-    broadcast_shapes,
-    complex64,
-    complex128,
-    dtype,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    isdtype,
-    newaxis,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
-
-from tracefuse._array import Array
-from tracefuse.numpy import _indexing, fft, linalg
-from tracefuse.numpy._creation import (
-    __array_namespace_info__,
-    arange,
-    array,
-    asarray,
-    astype,
-    can_cast,
-    eye,
-    finfo,
-    from_dlpack,
-    full,
-    full_like,
-    identity,
-    iinfo,
-    linspace,
-    meshgrid,
-    ones,
-    ones_like,
-    result_type,
-    tril,
-    triu,
-    zeros,
-    zeros_like,
-)
-from tracefuse.numpy._elementwise import (
-    abs,
-    acos,
-    acosh,
-    add,
-    angle,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_or,
-    bitwise_xor,
-    ceil,
-    clip,
-    conj,
-    copysign,
-    cos,
-    cosh,
-    divide,
-    equal,
-    exp,
-    exp2,
-    expm1,
-    floor,
-    floor_divide,
-    fmod,
-    greater,
-    greater_equal,
-    hypot,
-    imag,
-    isclose,
-    isfinite,
-    isinf,
-    isnan,
-    left_shift,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    multiply,
-    nan_to_num,
-    negative,
-    nextafter,
-    not_equal,
-    positive,
-    pow,
-    real,
-    reciprocal,
-    remainder,
-    right_shift,
-    rint,
-    round,
-    sign,
-    signbit,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    subtract,
-    tan,
-    tanh,
-    trunc,
-    where,
-)
-from tracefuse.numpy._indexing import nonzero, take, take_along_axis
-from tracefuse.numpy._products import cross, dot, einsum, matmul, outer, tensordot, trace, vecdot
-from tracefuse.numpy._reductions import (
-    all,
-    allclose,
-    any,
-    argmax,
-    argmin,
-    count_nonzero,
-    cumprod,
-    cumsum,
-    cumulative_prod,
-    cumulative_sum,
-    diff,
-    max,
-    mean,
-    min,
-    prod,
-    std,
-    sum,
-    var,
-)
-from tracefuse.numpy._shapes import (
-    broadcast_arrays,
-    broadcast_to,
-    concat,
-    diag,
-    diagonal,
-    expand_dims,
-    flip,
-    hstack,
-    matrix_transpose,
-    moveaxis,
-    ndim,
-    pad,
-    ravel,
-    repeat,
-    reshape,
-    roll,
-    shape,
-    size,
-    split,
-    squeeze,
-    stack,
-    swapaxes,
-    tile,
-    transpose,
-    unstack,
-    vstack,
-)
-from tracefuse.numpy._sorting import (
-    argsort,
-    searchsorted,
-    sort,
-    unique_all,
-    unique_counts,
-    unique_inverse,
-    unique_values,
-)
+from tracefuse import _array
+from tracefuse.numpy import fft as fft
+from tracefuse.numpy import linalg as linalg
+from tracefuse.numpy._creation import *
+from tracefuse.numpy._dtypes import *
+from tracefuse.numpy._elementwise import *
+from tracefuse.numpy._indexing import *
+from tracefuse.numpy._products import *
+from tracefuse.numpy._reductions import *
+from tracefuse.numpy._shapes import *
+from tracefuse.numpy._sorting import *
 
 __array_api_version__ = "2024.12"
+
+e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 
 # Second names, from NumPy or from the standard.
 absolute, amax, amin, around = abs, max, min, round
@@ -201,4 +31,6 @@ bitwise_left_shift, bitwise_right_shift, invert = left_shift, right_shift, bitwi
 concatenate, conjugate, permute_dims = concat, conj, transpose
 empty, empty_like = zeros, zeros_like
 mod, power, true_divide = remainder, pow, divide
-ndarray, unique = Array, unique_values
+ndarray, unique = _array.Array, unique_values
+
+asarray.__module__ = __name__  # A pickled array names it.

@@ -1,4 +1,4 @@
-"""Making arrays, and asking about dtypes."""
+"""Making arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,16 +12,34 @@ from tracefuse._ops import (
     DTypeLike,
     ShapeLike,
     cast,
+    for_numpy,
     inexact,
     ints,
-    kind_of,
     op,
-    operand,
     promote,
-    resolve,
     shape_of,
 )
 from tracefuse._tree import leaves
+
+__all__ = [
+    "arange",
+    "array",
+    "asarray",
+    "astype",
+    "eye",
+    "from_dlpack",
+    "full",
+    "full_like",
+    "identity",
+    "linspace",
+    "meshgrid",
+    "ones",
+    "ones_like",
+    "tril",
+    "triu",
+    "zeros",
+    "zeros_like",
+]
 
 Device = str | None
 
@@ -31,20 +49,13 @@ def _check(device: Device) -> None:
         raise ValueError(f"arrays live on the device 'cpu', not {device!r}")
 
 
-def __array_namespace_info__() -> Any:
-    """The standard's queries about devices and dtypes, which NumPy answers from version 2.1."""
-    return np.__array_namespace_info__()  # type: ignore[attr-defined]
-
-
 def asarray(
     x: ArrayLike, /, dtype: DTypeLike = None, *, device: Device = None, copy: bool | None = None
 ) -> Array:
     """`x` as an Array. It shares a dense array's memory, unless `copy` is true."""
     _check(device)
     if not any(isinstance(leaf, ArrayMethods) for leaf in leaves(x)):
-        if hasattr(x, "__dlpack__") and not hasattr(x, "__array__"):
-            x = np.from_dlpack(x)
-        return to_array(np.array(x, dtype, order="C", copy=copy))
+        return to_array(np.array(for_numpy(x), dtype, order="C", copy=copy))
     result = to_array(x)
     return cast(result._copied() if copy else result, result.dtype if dtype is None else dtype)
 
@@ -63,30 +74,6 @@ def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Devi
     """`x` in another dtype."""
     _check(device)
     return cast(to_array(x), dtype)
-
-
-def result_type(*arrays_and_dtypes: Any) -> np.dtype:
-    """The dtype that these promote to."""
-    kinds = (
-        np.dtype(x) if isinstance(x, np.dtype | type | str) else kind_of(operand(x))
-        for x in arrays_and_dtypes
-    )
-    return resolve(None, tuple(kinds))
-
-
-def can_cast(from_: Any, to: DTypeLike, /) -> bool:
-    """Whether a cast keeps every value."""
-    return np.can_cast(result_type(from_), to)
-
-
-def finfo(dtype: Any, /) -> np.finfo:
-    """The limits of a floating dtype, or of an array's."""
-    return np.finfo(result_type(dtype))
-
-
-def iinfo(dtype: Any, /) -> np.iinfo:
-    """The limits of an integer dtype, or of an array's."""
-    return np.iinfo(result_type(dtype))
 
 
 def full(

@@ -10,6 +10,83 @@ from tracefuse._array import Array
 from tracefuse._core import to_array
 from tracefuse._ops import ArrayLike, cast, inexact, is_float, kind_of, op, operand, promote
 
+__all__ = [
+    "abs",
+    "acos",
+    "acosh",
+    "add",
+    "angle",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_or",
+    "bitwise_xor",
+    "ceil",
+    "clip",
+    "conj",
+    "copysign",
+    "cos",
+    "cosh",
+    "divide",
+    "equal",
+    "exp",
+    "exp2",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "greater",
+    "greater_equal",
+    "hypot",
+    "imag",
+    "isclose",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "left_shift",
+    "less",
+    "less_equal",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "logaddexp",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "multiply",
+    "nan_to_num",
+    "negative",
+    "nextafter",
+    "not_equal",
+    "positive",
+    "pow",
+    "real",
+    "reciprocal",
+    "remainder",
+    "right_shift",
+    "rint",
+    "round",
+    "sign",
+    "signbit",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "subtract",
+    "tan",
+    "tanh",
+    "trunc",
+    "where",
+]
+
 Elementwise = Callable[..., Array]
 
 
@@ -64,12 +141,9 @@ def _rounding(ufunc: np.ufunc, name: str) -> Elementwise:
     return _like(ufunc)(lambda x: op(name, x) if is_float(x.dtype) else x)
 
 
-def _logical(name: str) -> Elementwise:
-    def function(*xs: ArrayLike) -> Array:
-        """A logical operation, for which every number but zero is true."""
-        return op(name, *(cast(x, bool) for x in xs))
-
-    return function
+def _logical(ufunc: np.ufunc, name: str) -> Elementwise:
+    on_booleans = _op(ufunc, name, name)
+    return functools.wraps(on_booleans)(lambda *xs: on_booleans(*(cast(x, bool) for x in xs)))
 
 
 acos, acosh = _op(np.arccos, "Acos"), _op(np.arccosh, "Acosh")
@@ -98,8 +172,10 @@ bitwise_and = _op(np.bitwise_and, "BitwiseAnd", "LogicalAnd")
 bitwise_or = _op(np.bitwise_or, "BitwiseOr", "LogicalOr")
 bitwise_xor = _op(np.bitwise_xor, "BitwiseXor", "NotEqual")
 bitwise_invert = _op(np.invert, "Invert", "LogicalNot")
-logical_and, logical_or = _logical("LogicalAnd"), _logical("LogicalOr")
-logical_xor, logical_not = _logical("NotEqual"), _logical("LogicalNot")
+logical_and = _logical(np.logical_and, "LogicalAnd")
+logical_or = _logical(np.logical_or, "LogicalOr")
+logical_xor = _logical(np.logical_xor, "NotEqual")
+logical_not = _logical(np.logical_not, "LogicalNot")
 
 
 def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:

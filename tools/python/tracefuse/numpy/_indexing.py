@@ -13,6 +13,8 @@ from tracefuse._ops import ArrayLike, axis_of, cast, ints, op, shape_of
 from tracefuse.numpy._elementwise import clip, where
 from tracefuse.numpy._shapes import broadcast_arrays, broadcast_to, expand_dims, moveaxis, stack
 
+__all__ = ["nonzero", "take", "take_along_axis"]
+
 
 def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
     """For each axis, the positions of the elements that are not zero."""

@@ -12,6 +12,8 @@ from tracefuse.numpy._elementwise import conj
 from tracefuse.numpy._reductions import sum
 from tracefuse.numpy._shapes import diagonal, expand_dims, moveaxis, ravel, squeeze
 
+__all__ = ["cross", "dot", "einsum", "matmul", "outer", "tensordot", "trace", "vecdot"]
+
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The product of the matrices in the last two axes. A vector is a row, or a column."""

@@ -2,6 +2,7 @@
 
 import builtins
 import math
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,27 @@ from tracefuse._core import to_array
 from tracefuse._ops import ArrayLike, Axes, DTypeLike, axes_of, axis_of, cast, inexact, ints, op
 from tracefuse.numpy._elementwise import isclose, isnan, sqrt, square, where
 from tracefuse.numpy._shapes import broadcast_to, concat, expand_dims, pad, reshape
+
+__all__ = [
+    "all",
+    "allclose",
+    "any",
+    "argmax",
+    "argmin",
+    "count_nonzero",
+    "cumprod",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
+    "diff",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
 
 
 def _reduce(name: str, x: Array, axis: Axes, keepdims: bool) -> Array:
@@ -106,6 +128,8 @@ def var(
     keepdims: bool = False,
 ) -> Array:
     """The variance, whose divisor is the count less `ddof`, also called `correction`."""
+    if ddof and correction:
+        raise ValueError("ddof and correction are one option: give only one of them")
     x = inexact(x) if dtype is None else cast(x, dtype)
     deviation = x - mean(x, axis, keepdims=True)
     squares = square(abs(deviation) if x.dtype.kind == "c" else deviation)
@@ -115,18 +139,9 @@ def var(
     return sum(squares, axis, keepdims=keepdims) / builtins.max(count - (ddof or correction), 0)
 
 
-def std(
-    x: ArrayLike,
-    /,
-    axis: Axes = None,
-    dtype: DTypeLike = None,
-    *,
-    ddof: float = 0,
-    correction: float = 0,
-    keepdims: bool = False,
-) -> Array:
-    """The square root of `var`."""
-    return sqrt(var(x, axis, dtype, ddof=ddof, correction=correction, keepdims=keepdims))
+def std(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, **options: Any) -> Array:
+    """The square root of `var`, whose options it takes."""
+    return sqrt(var(x, axis, dtype, **options))
 
 
 def _running(name: str, x: Array, axis: int | None, initial: int | None) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy import broadcast_shapes
 
 from tracefuse import _core
 from tracefuse._array import Array
@@ -22,6 +23,36 @@ from tracefuse._ops import (
     promote,
     shape_of,
 )
+
+__all__ = [
+    "broadcast_arrays",
+    "broadcast_shapes",
+    "broadcast_to",
+    "concat",
+    "diag",
+    "diagonal",
+    "expand_dims",
+    "flip",
+    "hstack",
+    "matrix_transpose",
+    "moveaxis",
+    "ndim",
+    "pad",
+    "ravel",
+    "repeat",
+    "reshape",
+    "roll",
+    "shape",
+    "size",
+    "split",
+    "squeeze",
+    "stack",
+    "swapaxes",
+    "tile",
+    "transpose",
+    "unstack",
+    "vstack",
+]
 
 
 def shape(x: ArrayLike, /) -> tuple[int, ...]:
@@ -101,7 +132,7 @@ def broadcast_to(x: ArrayLike, /, shape: ShapeLike) -> Array:
 
 def broadcast_arrays(*arrays: ArrayLike) -> Sequence[Array]:
     """The arrays, each in their common shape."""
-    common = np.broadcast_shapes(*map(shape, arrays))
+    common = broadcast_shapes(*map(shape, arrays))
     return tuple(broadcast_to(x, common) for x in arrays)
 
 

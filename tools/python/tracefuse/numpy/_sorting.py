@@ -14,6 +14,16 @@ from tracefuse.numpy._elementwise import isnan, where
 from tracefuse.numpy._indexing import take
 from tracefuse.numpy._shapes import concat, flip, moveaxis
 
+__all__ = [
+    "argsort",
+    "searchsorted",
+    "sort",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
+
 
 def _ordered(x: ArrayLike, axis: int | None, descending: bool) -> tuple[Array, Array]:
     x, axis = (to_array(x).ravel(), 0) if axis is None else (to_array(x), axis)

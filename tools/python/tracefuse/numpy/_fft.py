@@ -1,0 +1,103 @@
+"""The functions of `tracefuse.numpy.fft`, from transforms along the last axis."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.fft import fftfreq, rfftfreq
+
+from tracefuse._array import Array
+from tracefuse._core import to_array
+from tracefuse._ops import ArrayLike, Axes, axes_of, cast, inexact, ints, op
+from tracefuse.numpy._shapes import moveaxis, pad, roll
+
+__all__ = [
+    "fft",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "ifft",
+    "ifftn",
+    "ifftshift",
+    "irfft",
+    "rfft",
+    "rfftfreq",
+]
+
+_SHARE_OF_FORWARD = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
+
+
+def _transform(name: str, x: ArrayLike, n: int | None, axis: int, norm: str | None) -> Array:
+    x = moveaxis(inexact(x), axis, -1)
+    if n is None:
+        n = 2 * (x.shape[-1] - 1) if name == "IRFFT" else x.shape[-1]
+    if n < 1 or norm not in _SHARE_OF_FORWARD:
+        raise ValueError(f"there is no transform of {n} points with the norm {norm!r}")
+    size = n // 2 + 1 if name == "IRFFT" else n
+    x = pad(x[..., :size], [(0, 0)] * (x.ndim - 1) + [(0, max(size - x.shape[-1], 0))])
+    whole = np.result_type(x.dtype, np.complex64)
+    part = np.finfo(whole).dtype
+    if name == "RFFT":
+        y = op(name, cast(x, part), ints([n]), Tcomplex=whole)
+    elif name == "IRFFT":
+        y = op(name, cast(x, whole), ints([n]), Treal=part)
+    else:
+        y = op(name, cast(x, whole))
+    if share := _SHARE_OF_FORWARD[norm]:
+        y = y * n ** (share if name.startswith("I") else -share)
+    return moveaxis(y, -1, axis)
+
+
+def fft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The transform along one axis, which is cut or padded to `n` points."""
+    return _transform("FFT", x, n, axis, norm)
+
+
+def ifft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The inverse of `fft`."""
+    return _transform("IFFT", x, n, axis, norm)
+
+
+def rfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The first half of the transform of real numbers."""
+    return _transform("RFFT", x, n, axis, norm)
+
+
+def irfft(x: ArrayLike, /, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    """The inverse of `rfft`."""
+    return _transform("IRFFT", x, n, axis, norm)
+
+
+def _along(name: str, x: Array, s: Sequence[int] | None, axes: Axes, norm: str | None) -> Array:
+    places = axes_of(range(-len(s), 0) if axes is None and s is not None else axes, x.ndim)
+    for axis, n in zip(places, s or [x.shape[axis] for axis in places], strict=True):
+        x = _transform(name, x, n, axis, norm)
+    return x
+
+
+def fftn(
+    x: ArrayLike, /, s: Sequence[int] | None = None, axes: Axes = None, norm: str | None = None
+) -> Array:
+    """The transform along several axes, by default all."""
+    return _along("FFT", to_array(x), s, axes, norm)
+
+
+def ifftn(
+    x: ArrayLike, /, s: Sequence[int] | None = None, axes: Axes = None, norm: str | None = None
+) -> Array:
+    """The inverse of `fftn`."""
+    return _along("IFFT", to_array(x), s, axes, norm)
+
+
+def _shift(x: Array, axes: Axes, direction: int) -> Array:
+    places = axes_of(axes, x.ndim)
+    return roll(x, [direction * (x.shape[axis] // 2) for axis in places], places)
+
+
+def fftshift(x: ArrayLike, /, axes: Axes = None) -> Array:
+    """Moves the zero frequency to the middle."""
+    return _shift(to_array(x), axes, 1)
+
+
+def ifftshift(x: ArrayLike, /, axes: Axes = None) -> Array:
+    """The inverse of `fftshift`."""
+    return _shift(to_array(x), axes, -1)
