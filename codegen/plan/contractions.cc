@@ -3,6 +3,8 @@
 // A convolution is a product whose rows are pixels and whose depth is the window and the channels.
 // Its left operand is only an address, so there is no im2col buffer.
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "codegen/plan/cost_model.h"
 #include "codegen/plan/fusion.h"
@@ -292,19 +294,38 @@ void LowerConvolution(Fusion& fusion, const Node& node, BufferId result) {
   LowerProduct(fusion, p, "convolution", result);
 }
 
+// Whether every product of a zero with these weights is known to be zero.
+bool IsKnownFinite(Value weights) {
+  if (!IsFloat(weights.dtype())) return true;
+  const Tensor* known = weights.constant();
+  for (int64_t i = 0; known != nullptr && i < known->size(); ++i) {
+    if (!std::isfinite(known->DoubleAt(i))) return false;
+  }
+  return known != nullptr;
+}
+
 void LowerDepthwise(Fusion& fusion, const Node& node, BufferId result) {
   const Value x = node.input(0);
   const Value filter = node.input(1);
   const Dims& output = node.output().dims();
   const DType dtype = ComputeDType(x.dtype());
-  const Dims input = {x.dim(0), x.dim(1), x.dim(2), output[3]};
-  const int64_t multiplier = output[3] / x.dim(3);
-  const BufferId image =
-      multiplier == 1 ? StoreOperand(fusion, x) : fusion.AddTemporary(dtype, ElementCount(input));
-  if (multiplier > 1) {
+  // The micro-kernel skips the padding, so it is written out if its products might be NaN.
+  Dims skipped = node.attrs().Ints("low");
+  Dims input = x.dims();
+  Dims written(input.size(), 0);
+  for (int axis = 0; axis < 2 && !IsKnownFinite(filter); ++axis) {
+    written[axis + 1] = std::exchange(skipped[axis], 0);
+    input[axis + 1] += written[axis + 1] + node.attrs().Ints("high")[axis];
+  }
+  BufferId image = StoreOperand(fusion, x, input, written);
+  if (const int64_t multiplier = output[3] / x.dim(3); multiplier > 1) {
+    const BufferId narrow = image;
+    const Dims narrow_dims = input;
+    input[3] = output[3];
+    image = fusion.AddTemporary(dtype, ElementCount(input));
     fusion.AddMap("map", image, input, [&](Site site) {
       site.point[3] = site.point[3] / multiplier;
-      return site.stage->Convert(fusion.Read(x, site), dtype);
+      return site.stage->Load(dtype, narrow, Linearize(site.point, narrow_dims));
     });
   }
   const BufferId weights = StoreOperand(fusion, filter);
@@ -315,7 +336,7 @@ void LowerDepthwise(Fusion& fusion, const Node& node, BufferId result) {
                                          {input[1], input[2]},
                                          node.attrs().Ints("strides"),
                                          node.attrs().Ints("dilations"),
-                                         node.attrs().Ints("low")};
+                                         skipped};
   Contraction& c = stage.contraction = {.batch = stage.AddVar(output[0] * output[1]),
                                         .row = stage.AddVar(output[2]),
                                         .column = stage.AddVar(output[3]),

@@ -135,9 +135,11 @@ class Accumulator {
         const T* weights = filter.elements<T>().data();
         do {
           const int64_t at = taps.Offset(position, tap);
-          for (int64_t g = 0; at >= 0 && g < groups; ++g) {
+          for (int64_t g = 0; g < groups; ++g) {
             for (int64_t c = 0; c < depth; ++c) {
-              AddScaled(&totals[g * group_width], pixels[at * channels + g * depth + c],
+              // The padding's zeros count, since a weight may be infinite.
+              AddScaled(&totals[g * group_width],
+                        at < 0 ? 0 : pixels[at * channels + g * depth + c],
                         weights + c * width + g * group_width, group_width);
             }
           }

@@ -91,6 +91,21 @@ TEST(Fusion, ConcatenatedConvolutionsWriteInPlace) {
   ExpectMatchesEvaluator(example, kRounding);
 }
 
+TEST(Fusion, PaddingTimesAnInfiniteWeightIsNanAsInTensorFlow) {
+  for (const auto& [groups, is_fed] : {std::pair(1, false), {2, false}, {2, true}}) {
+    const Example example = MakeExample([&](Inputs& in) {
+      Tensor filter = Tensor::Full(DType::kFloat32, {3, 3, 2 / groups, 2}, 1);
+      filter.mutable_elements<float>()[0] = INFINITY;
+      const Value x = in.Feed(Tensor::Full(DType::kFloat32, {1, 2, 2, 2}, 1));
+      return Values{SameConvolution(x, is_fed ? in.Feed(filter) : Constant(filter), 1, groups)};
+    });
+    const Tensor y = RunCompiled(example, {}).value()[0];
+    for (const int pixel : {0, 1, 2}) EXPECT_TRUE(std::isnan(y.DoubleAt(2 * pixel)));
+    EXPECT_EQ(y.DoubleAt(6), INFINITY);
+    ExpectMatchesEvaluator(example);
+  }
+}
+
 Example InvertedResidual(Dims image, int64_t window, int64_t stride) {
   return MakeExample([&](Inputs& in) {
     const Value wide =
