@@ -155,7 +155,12 @@ std::vector<std::string> HostCpuLevels() {
 }
 
 absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler(const DeviceOptions& options) {
-  TRACEFUSE_ASSIGN_OR_RETURN(const plan::Options planning, PlanOptions(options));
+  TRACEFUSE_ASSIGN_OR_RETURN(plan::Options planning, PlanOptions(options));
+  if (options.emulates_level && !RunsOnHost(planning.target)) {
+    TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target host, plan::FindTarget("", ""));
+    planning.target.llvm_cpu = host.llvm_cpu;
+    planning.target.runtime_level = host.runtime_level;
+  }
   if (!RunsOnHost(planning.target)) {
     return InvalidArgument("this machine cannot run code for ", planning.target.level);
   }

@@ -1,6 +1,7 @@
 // What a user can ask of a back end. Each ignores what does not apply to it.
 #pragma once
 
+#include <compare>
 #include <string>
 
 namespace tracefuse {
@@ -12,6 +13,11 @@ struct DeviceOptions {
   bool winograd = true;
   bool verify = false;  // Whether each plan is checked.
   bool tf32 = false;    // Whether a GPU's float32 products may round their operands to 10 bits.
+  // For tests: whether a level that this machine lacks is planned and emitted all the same, and its
+  // vectors are left for LLVM to split.
+  bool emulates_level = false;
+
+  auto operator<=>(const DeviceOptions&) const = default;
 };
 
 }  // namespace tracefuse

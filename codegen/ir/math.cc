@@ -30,8 +30,8 @@ Value Polynomial(Value x, Coefficients coefficients, double factor = 1) {
 constexpr int kEstimateLanes = 16;
 
 bool HasEstimates(Value x) {
-  return x.dtype() == DType::kFloat32 && x.lanes() >= kEstimateLanes && CurrentTarget().IsX86() &&
-         CurrentTarget().Lanes(x.dtype()) == kEstimateLanes;
+  return x.dtype() == DType::kFloat32 && x.lanes() >= kEstimateLanes &&
+         absl::string_view(CurrentTarget().llvm_cpu) == "x86-64-v4";
 }
 
 Value Estimate(const std::string& instruction, Value x) {

@@ -133,6 +133,10 @@ void ExpectMatchesEvaluator(const Example& example, double tolerance) {
     ExpectClose(got, *want, tolerance, example, "cpu", options);
     EXPECT_TRUE(RunCompiled(example, {.level = level, .threads = 2}) == got) << level;
   }
+  if (HostCpuLevels().back() == "x86-64-v3") {
+    const DeviceOptions wide{.level = "x86-64-v4", .threads = 2, .emulates_level = true};
+    ExpectClose(RunCompiled(example, wide), *want, tolerance, example, "cpu", wide);
+  }
   ExpectClose(RunCompiled(example, {}, "cuda-sim"), *want, tolerance, example, "cuda-sim", {});
 }
 

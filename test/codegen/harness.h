@@ -47,7 +47,7 @@ absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example,
                                                 const char* device = "cpu");
 
 // On each level that this machine runs, on one thread and on two, which must agree bit for bit;
-// and on the GPU simulator.
+// on AVX-512's plan if it has only AVX2; and on the GPU simulator.
 // `tolerance` is relative to the largest element of each result.
 void ExpectMatchesEvaluator(const Example& example, double tolerance = 0);
 void ExpectSimulatorMatchesEvaluator(const Example& example, double tolerance = 0,
