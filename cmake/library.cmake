@@ -35,3 +35,12 @@ function(tracefuse_library name)
   tracefuse_target_options(tracefuse_${name})
   set_property(GLOBAL APPEND PROPERTY TRACEFUSE_LIBRARIES tracefuse_${name})
 endfunction()
+
+# Installs the licences of the code that our binaries hold, as Debian's packages state them.
+function(tracefuse_install_notices destination component)
+  foreach(package liblld-22-dev llvm-22-dev libmlir-22-dev libabsl-dev libprotobuf-dev libcli11-dev
+                  nlohmann-json3-dev)
+    install(FILES /usr/share/doc/${package}/copyright RENAME ${package}
+      DESTINATION ${destination} COMPONENT ${component} OPTIONAL)
+  endforeach()
+endfunction()

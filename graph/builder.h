@@ -1,4 +1,6 @@
 // Adding checked, typed nodes to a graph.
+//
+// Internal, but for Constant, Fail and Require: programs use a Context and the op functions.
 #pragma once
 
 #include <memory>

@@ -51,7 +51,7 @@ inline bool IsInteger(DType dtype) { return IsSigned(dtype) || IsUnsigned(dtype)
 inline bool IsNumeric(DType dtype) { return SizeOf(dtype) > 0; }
 // The dtype of a complex number's parts; any other dtype unchanged.
 DType RealDType(DType dtype);
-// The dtype that arithmetic is done in: float32 for the 16-bit floats; any other unchanged.
+// Internal: the dtype that arithmetic is done in, which is float32 for the 16-bit floats.
 DType ComputeDType(DType dtype);
 
 // The 16-bit floats only store. Making one rounds to nearest, ties to even.
@@ -69,6 +69,7 @@ struct BFloat16 {
   uint16_t bits = 0;
 };
 
+// Internal.
 #define TRACEFUSE_FOR_EACH_NUMERIC_DTYPE(X) \
   X(kBool, bool)                            \
   X(kInt8, int8_t)                          \

@@ -14,7 +14,7 @@ namespace tracefuse {
 
 class Graph;
 class Node;
-struct OpDef;
+struct OpDef;  // Internal.
 
 // What is known of a value before it is computed.
 struct Type {
@@ -30,7 +30,8 @@ struct Type {
 // "float32[2,?]".
 std::ostream& operator<<(std::ostream& out, const Type& type);
 
-// A value outside every graph: what an eager op gives. A graph that uses one makes it a constant.
+// Internal: a value outside every graph, which is what an eager op gives. A graph that uses one
+// makes it a constant.
 class Handle {
  public:
   virtual ~Handle() = default;
@@ -45,6 +46,7 @@ class Handle {
 class Value {
  public:
   Value() = default;
+  // Internal, as are the next two.
   Value(Node* node, int index) : node_(node), index_(index) {}
   // Keeps `owner`, and so the node's graph, alive. Never an input of a node.
   Value(Node* node, int index, std::shared_ptr<const void> owner)
@@ -52,6 +54,7 @@ class Value {
   explicit Value(std::shared_ptr<const Handle> handle) : owner_(std::move(handle)) {}
 
   explicit operator bool() const { return node_ != nullptr || owner_ != nullptr; }
+  // Internal.
   const Handle* handle() const {
     return node_ == nullptr ? static_cast<const Handle*>(owner_.get()) : nullptr;
   }
@@ -96,7 +99,7 @@ struct Use {
 struct NodeSpec {
   std::string name;
   std::string op;
-  const OpDef* def = nullptr;  // Null for an op that we don't know.
+  const OpDef* def = nullptr;  // Internal. Null for an op that we don't know.
   Values inputs;
   std::vector<Node*> control_inputs;
   AttrMap attrs;
@@ -115,8 +118,8 @@ class Node {
   const NodeSpec& spec() const { return spec_; }
   const std::string& name() const { return spec_.name; }
   const std::string& op() const { return spec_.op; }
-  const OpDef* def() const { return spec_.def; }
-  Primitive primitive() const;
+  const OpDef* def() const { return spec_.def; }  // Internal.
+  Primitive primitive() const;                    // Internal.
   const AttrMap& attrs() const { return spec_.attrs; }
   // The name that the user knows this node by.
   const std::string& origin() const { return spec_.origin.empty() ? spec_.name : spec_.origin; }
@@ -151,10 +154,10 @@ class Graph {
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
-  // Adds a node as it is. Builder::Emit checks it and infers its types first.
+  // Internal: adds a node as it is. Builder::Emit checks it and infers its types first.
   Node* Add(NodeSpec spec);
-  // Closes a cycle of TensorFlow 1 control flow (NextIteration to Merge): the only edge that may
-  // point backwards. The input was added as a default Value.
+  // Internal: closes a cycle of TensorFlow 1 control flow (NextIteration to Merge), the only edge
+  // that may point backwards. The input was added as a default Value.
   void SetBackEdge(Node* user, int operand, Value value);
 
   const std::vector<Node*>& nodes() const { return nodes_; }

@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "graph/graph.h"
+#include "graph/op_rules.h"
+#include "graph/primitive.h"
 
 namespace tracefuse {
 
@@ -31,29 +32,8 @@ struct AttrDef {
   std::vector<std::string> choices;  // The allowed strings; empty allows any.
 };
 
-// One application of an op, as its rules see it. The attrs have their defaults filled in.
-struct OpCall {
-  const OpDef& def;
-  const Values& inputs;
-  const AttrMap& attrs;
-  // What the shape rule gave. Empty while it runs.
-  const std::vector<Type>& types;
-
-  const Value& operator[](int index) const { return inputs[index]; }
-  // The first result's dims and dtype.
-  const Dims& dims() const { return types[0].shape.dims(); }
-  DType dtype() const { return types[0].dtype; }
-};
-
-// Rules report a fault through Fail() or Require() in graph/builder.h. A shape rule may leave a
-// dtype invalid, and the signature then gives it.
-using ShapeRule = std::function<std::vector<Type>(const OpCall&)>;
 // The inputs have static shapes, and those marked is_static are constants. May use public ops.
 using Decomposition = std::function<Values(const OpCall&)>;
-// One gradient per input, in public ops; a default Value where there is none.
-using GradientRule = std::function<Values(const OpCall&, const Values& outputs, const Values& dy)>;
-using HostKernel =
-    std::function<absl::StatusOr<std::vector<Tensor>>(const AttrMap&, absl::Span<const Tensor>)>;
 
 struct OpDef {
   std::string name;

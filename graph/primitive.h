@@ -1,4 +1,4 @@
-// The primitives: the few ops that the evaluator and every back end implement.
+// Internal: the primitives, the few ops that the evaluator and every back end implement.
 //
 // These comments are the contract between the decompositions above and the back ends below. Every
 // shape is static, and nothing broadcasts or converts implicitly. No primitive can trap: only

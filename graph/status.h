@@ -1,4 +1,4 @@
-// Making and passing on errors.
+// Internal: making and passing on errors.
 #pragma once
 
 #include <sstream>

@@ -45,7 +45,7 @@ foreach(test layers_test aot_test)
     TRACEFUSE_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 endforeach()
 
-tracefuse_test(tracing tracefuse::tracefuse)
+tracefuse_test(tracing tracefuse_internal)
 target_sources(tracing_test PRIVATE graph/op_table.cc)
 add_executable(c_api_test tracing/c_api_test.c)
 set_target_properties(c_api_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
@@ -61,7 +61,6 @@ set_source_files_properties(graph/op_table.cc PROPERTIES
   COMPILE_DEFINITIONS TRACEFUSE_OP_RESULTS="${CMAKE_CURRENT_SOURCE_DIR}/graph/op_results.txt")
 
 # What find_package(tracefuse) would give the examples.
-include(${PROJECT_SOURCE_DIR}/cmake/tracefuse_add_model.cmake)
 if(TARGET tracefuse_mpi)
   set(TRACEFUSE_HAS_MPI TRUE)
 endif()

@@ -9,9 +9,11 @@ tracefuse_precompile(tracefuse_tracing)
 get_target_property(sources tracefuse_tracing SOURCES)
 list(FILTER sources EXCLUDE REGEX "/(context|eager_op|handles|program|reduce)\\.cc$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set_property(SOURCE c/values.cc PROPERTY COMPILE_DEFINITIONS TRACEFUSE_VERSION="${PROJECT_VERSION}")
 
-# What is installed: one shared library with everything, so that a program and its plugins see the
-# same registries, and the headers that tracefuse.h and c_api.h need.
+# What programs link: one shared library with everything, so that a program and its plugins see the
+# same registries.
+tracefuse_stage_public_headers()
 file(CONFIGURE OUTPUT empty.c CONTENT "")
 add_library(tracefuse_shared SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
 add_library(tracefuse::tracefuse ALIAS tracefuse_shared)
@@ -19,8 +21,8 @@ set_target_properties(tracefuse_shared PROPERTIES
   OUTPUT_NAME tracefuse EXPORT_NAME tracefuse INSTALL_RPATH_USE_LINK_PATH ON
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_compile_features(tracefuse_shared INTERFACE cxx_std_20)
-target_include_directories(tracefuse_shared PUBLIC
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<INSTALL_INTERFACE:include/tracefuse>)
+target_include_directories(tracefuse_shared INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(tracefuse_shared
   PUBLIC absl::statusor absl::strings absl::inlined_vector absl::function_ref
   PRIVATE tracefuse_tracing)
@@ -30,12 +32,19 @@ foreach(library ${libraries})
     LINKER:--whole-archive,$<TARGET_FILE:${library}>,--no-whole-archive)
 endforeach()
 target_link_options(tracefuse_shared PRIVATE LINKER:-Bsymbolic-functions)
+set(hidden "descriptor_table_*; *3lld*;")
 if(TRACEFUSE_STATIC_LLVM)
   # So that only the parts of LLVM that we call stay, and a program can have an LLVM of its own.
-  file(CONFIGURE OUTPUT hidden.map CONTENT "{ local: *4llvm*; *4mlir*; *3lld*; LLVM*; };")
-  target_link_options(tracefuse_shared PRIVATE
-    LINKER:--gc-sections,--version-script=${CMAKE_CURRENT_BINARY_DIR}/hidden.map)
+  string(APPEND hidden " *4llvm*; *4mlir*; LLVM*;")
+  target_link_options(tracefuse_shared PRIVATE LINKER:--gc-sections)
 endif()
+file(CONFIGURE OUTPUT hidden.map CONTENT "{ local: ${hidden} };")
+target_link_options(tracefuse_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/hidden.map)
+
+# The same library with every header, for the project's own programs.
+add_library(tracefuse_internal INTERFACE)
+target_include_directories(tracefuse_internal INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(tracefuse_internal INTERFACE tracefuse_shared)
 
 # The only part that needs MPI. The library looks for it in its own folder.
 find_package(MPI COMPONENTS C)
@@ -46,19 +55,4 @@ if(MPI_C_FOUND)
   target_link_libraries(tracefuse_mpi PRIVATE MPI::MPI_C)
   set_target_properties(tracefuse_mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   add_dependencies(tracefuse_shared tracefuse_mpi)
-  install(TARGETS tracefuse_mpi DESTINATION lib)
 endif()
-
-install(TARGETS tracefuse_shared EXPORT tracefuse DESTINATION lib)
-install(EXPORT tracefuse NAMESPACE tracefuse:: FILE tracefuse-targets.cmake DESTINATION lib/cmake/tracefuse)
-install(FILES ${PROJECT_SOURCE_DIR}/cmake/tracefuse-config.cmake
-              ${PROJECT_SOURCE_DIR}/cmake/tracefuse_add_model.cmake DESTINATION lib/cmake/tracefuse)
-foreach(header
-    graph/attr graph/builder graph/dtype graph/graph graph/op_def graph/primitive graph/shape
-    graph/signature graph/status graph/tensor graph/ops/functions graph/ops/raw passes/custom_passes
-    tracing/c_api tracing/context tracing/extension tracing/function tracing/introspection
-    tracing/parallel/collectives tracing/parallel/device
-    tracing/tape tracing/traced_function tracing/tracefuse tracing/tracing_context tracing/variable)
-  cmake_path(GET header PARENT_PATH folder)
-  install(FILES ${PROJECT_SOURCE_DIR}/${header}.h DESTINATION include/tracefuse/${folder})
-endforeach()

@@ -1,5 +1,5 @@
-/* The C API. It is C99, and no exception crosses it. The C++ headers beside it say more about what
- * each function does.
+/* The C API. It is C99, and no exception crosses it. Programs include it as
+ * <tracefuse/c_api.h>. The C++ headers say more about what each function does.
  *
  * Ownership. A pointer that is returned without `const` belongs to the caller, who passes it to the
  * matching _delete function; those take NULL. One with `const` is borrowed from the argument that
@@ -38,6 +38,9 @@ typedef struct tracefuse_device tracefuse_device;
 
 /* An array of values, which the callee only reads. */
 typedef const tracefuse_value* const* tracefuse_values;
+
+/* That of the library that is loaded, such as "0.1.0". */
+const char* tracefuse_version(void);
 
 /* ---- Status ---- */
 
@@ -190,11 +193,12 @@ tracefuse_function* tracefuse_finalize(tracefuse_context* trace, tracefuse_value
                                        tracefuse_status* status);
 
 /* Registers a tracing implementation that shows `observe` each node, once it is in the graph. */
-void tracefuse_register_tracing(const char* name,
-                                void (*observe)(void* user, const tracefuse_node* node,
-                                                tracefuse_status* status),
-                                void* user, tracefuse_status* status);
-void tracefuse_set_default_tracing(const char* name, tracefuse_status* status);
+void tracefuse_register_tracing_implementation(const char* name,
+                                               void (*observe)(void* user,
+                                                               const tracefuse_node* node,
+                                                               tracefuse_status* status),
+                                               void* user, tracefuse_status* status);
+void tracefuse_set_default_tracing_implementation(const char* name, tracefuse_status* status);
 
 /* ---- Functions ---- */
 
@@ -220,8 +224,8 @@ const char* tracefuse_output_name(const tracefuse_function* function, size_t ind
  * Those that `options` lacks, or all if it is NULL, keep their defaults. */
 tracefuse_function* tracefuse_jit(const tracefuse_function* function,
                                   const tracefuse_attrs* options, tracefuse_status* status);
-tracefuse_attrs* tracefuse_default_options(tracefuse_status* status);
-void tracefuse_set_default_options(const tracefuse_attrs* options, tracefuse_status* status);
+tracefuse_attrs* tracefuse_default_jit_options(tracefuse_status* status);
+void tracefuse_set_default_jit_options(const tracefuse_attrs* options, tracefuse_status* status);
 
 tracefuse_function* tracefuse_grad(const tracefuse_function* function, const int* positions,
                                    size_t count, tracefuse_status* status);
@@ -256,9 +260,10 @@ tracefuse_function* tracefuse_trace(const tracefuse_function* function, const tr
 /* The options are signature, the lists inputs and outputs, and those of tracefuse_jit. */
 tracefuse_function* tracefuse_load(const char* path, const tracefuse_attrs* options,
                                    tracefuse_status* status);
-tracefuse_function* tracefuse_subgraph(const tracefuse_graph* graph, tracefuse_values inputs,
-                                       size_t input_count, tracefuse_values outputs,
-                                       size_t output_count, tracefuse_status* status);
+tracefuse_function* tracefuse_subgraph_to_function(const tracefuse_graph* graph,
+                                                   tracefuse_values inputs, size_t input_count,
+                                                   tracefuse_values outputs, size_t output_count,
+                                                   tracefuse_status* status);
 
 tracefuse_type tracefuse_input_type(const tracefuse_function* function, size_t index,
                                     tracefuse_status* status);
@@ -274,8 +279,8 @@ void tracefuse_register_function(const char* name, const tracefuse_function* fun
                                  tracefuse_status* status);
 
 void tracefuse_unregister_function(const char* name, tracefuse_status* status);
-tracefuse_list* tracefuse_call_by_name(const char* name, tracefuse_values arguments, size_t count,
-                                       tracefuse_status* status);
+tracefuse_list* tracefuse_call_registered(const char* name, tracefuse_values arguments,
+                                          size_t count, tracefuse_status* status);
 
 /* ---- The gradient tape ---- */
 
@@ -358,7 +363,7 @@ typedef void (*tracefuse_gradient)(void* user, const tracefuse_attrs* attrs,
                                    tracefuse_status* status);
 
 typedef struct {
-  /* sizeof(tracefuse_op_def), so that fields can be added. */
+  /* sizeof(tracefuse_custom_op), so that fields can be added. */
   size_t size;
   /* Such as "Scale(x: T) -> y: T; T: float32, by = 2.0". */
   const char* signature;
@@ -375,11 +380,11 @@ typedef struct {
   void (*destroy)(void* kernel);
   /* May be NULL. */
   tracefuse_gradient gradient;
-} tracefuse_op_def;
+} tracefuse_custom_op;
 
 void tracefuse_shapes_add(tracefuse_shapes* shapes, int rank, const int64_t* dims,
                           tracefuse_status* status);
-void tracefuse_register_op(const tracefuse_op_def* op, tracefuse_status* status);
+void tracefuse_register_custom_op(const tracefuse_custom_op* op, tracefuse_status* status);
 void tracefuse_register_gradient(const char* op, tracefuse_gradient gradient, void* user,
                                  tracefuse_status* status);
 

@@ -46,8 +46,10 @@ class Context : public Builder {
   // The innermost context, or this thread's own eager one. Null inside a plain Builder.
   static Context* Current();
 
-  Values Emit(NodeSpec spec) final;
   virtual bool is_eager() const = 0;
+
+  // The rest is internal, as is all that comes from Builder.
+  Values Emit(NodeSpec spec) final;
   bool is_taping() const { return !tapes_.empty(); }
 
   // `values`, or as many failed ones if something has gone wrong since the last op. An eager
@@ -80,7 +82,7 @@ class EagerContext : public Context {
   ~EagerContext() override;
 
   bool is_eager() const final { return true; }
-  Values Settle(Values values) final;
+  Values Settle(Values values) final;  // Internal.
 
   // Internal: runs `work` on the elements of `inputs`, wherever this context computes.
   virtual absl::StatusOr<Values> Compute(absl::Span<const Value> inputs, internal::Reach reach,

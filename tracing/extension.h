@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "graph/op_def.h"
+#include "graph/op_rules.h"
 #include "passes/custom_passes.h"  // IWYU pragma: export
 
 namespace tracefuse {
@@ -15,7 +15,7 @@ using Kernel = std::function<absl::StatusOr<std::vector<Tensor>>(absl::Span<cons
 
 // It runs on the host, between compiled clusters, and its results depend only on its inputs.
 struct CustomOp {
-  // Such as "Scale(x: T) -> y: T; T: float32, by = 2.0": see graph/signature.h.
+  // Such as "Scale(x: T) -> y: T; T: float32, by = 2.0". The manual has the grammar.
   std::string signature;
   // One Type per result, of which only the shape counts. The signature gives the dtypes.
   ShapeRule shape;

@@ -89,7 +89,7 @@ TracedFunctionPtr Function::Trace(const std::vector<Type>& types) const {
   const std::vector<std::string>& names = input_names();
   Values arguments;
   for (size_t i = 0; i < types.size(); ++i)
-    arguments.push_back((*context)->Argument(types[i], i < names.size() ? names[i] : ""));
+    arguments.push_back((*context)->AddParameter(types[i], i < names.size() ? names[i] : ""));
   return (*context)->Finalize(Call(arguments), output_names(), options());
 }
 

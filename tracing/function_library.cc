@@ -92,7 +92,7 @@ absl::Status UnregisterFunction(const std::string& name) {
   return library.functions.erase(name) > 0 ? absl::OkStatus() : library.Missing(name);
 }
 
-Values CallFunction(const std::string& name, const Values& arguments) {
+Values CallRegistered(const std::string& name, const Values& arguments) {
   const TracedFunctionPtr traced = Find(name);
   const internal::TracedParts& function = traced->parts();
   if (internal::CurrentEagerContext() != nullptr || !function.is_checked ||

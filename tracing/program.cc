@@ -16,17 +16,17 @@ constexpr int64_t kDrawsPerStream = int64_t{1} << 28;
 absl::StatusOr<std::shared_ptr<Compiler>> SharedCompiler(absl::string_view device,
                                                          const JitOptions& options) {
   static std::mutex mutex;
-  static auto* const compilers = new std::map<std::tuple<std::string, std::string, int, bool, bool>,
-                                              std::shared_ptr<Compiler>>;
-  const int threads = options.threads != 0 ? options.threads : DefaultThreads();
+  static auto* const compilers =
+      new std::map<std::pair<std::string, DeviceOptions>, std::shared_ptr<Compiler>>;
+  const DeviceOptions wanted{.level = options.cpu,
+                             .threads = options.threads != 0 ? options.threads : DefaultThreads(),
+                             .winograd = options.winograd,
+                             .verify = options.verify,
+                             .tf32 = options.tf32};
   const std::lock_guard lock(mutex);
-  std::shared_ptr<Compiler>& compiler = (*compilers)[{std::string(device), options.cpu_level,
-                                                      threads, options.winograd, options.verify}];
+  std::shared_ptr<Compiler>& compiler = (*compilers)[{std::string(device), wanted}];
   if (compiler == nullptr) {
-    TRACEFUSE_ASSIGN_OR_RETURN(compiler, MakeCompiler(device, {.level = options.cpu_level,
-                                                               .threads = threads,
-                                                               .winograd = options.winograd,
-                                                               .verify = options.verify}));
+    TRACEFUSE_ASSIGN_OR_RETURN(compiler, MakeCompiler(device, wanted));
   }
   return compiler;
 }

@@ -156,6 +156,8 @@ absl::Status TracedFunction::Compile(const CompileOptions& options) const {
                               .triple = options.target,
                               .levels = options.cpu,
                               .winograd = parts_->options.winograd,
+                              .gpu = parts_->options.device == "cuda",
+                              .tf32 = parts_->options.tf32,
                               .external_weights = options.external_weights})
       .status();
 }

@@ -8,7 +8,7 @@
 
 namespace tracefuse {
 
-struct Step;
+struct Step;  // Internal.
 
 // While it lives, it records the ops of the current context that depend on a watched value. Tapes
 // nest: an outer one records an inner one's gradient, which gives higher orders.

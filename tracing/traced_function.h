@@ -9,6 +9,7 @@
 
 namespace tracefuse {
 
+// As the command line's flags of the same names.
 struct JitOptions {
   std::string device = "cpu";  // Or "reference", "cuda" or "cuda-sim".
   int threads = 0;             // 0 for every core that the process may use.
@@ -16,15 +17,16 @@ struct JitOptions {
   int min_cluster_size = 1;  // Smaller clusters of ops are evaluated instead of compiled.
   bool winograd = true;
   std::vector<std::string> disabled_passes;
-  std::string cpu_level;  // Such as "x86-64-v2"; empty for the best that this machine runs.
-  bool verify = false;    // Whether to check each pass's graph and the plan, for our own faults.
+  std::string cpu;      // Such as "x86-64-v2"; empty for the best that this machine runs.
+  bool verify = false;  // Whether to check each pass's graph and the plan, for our own faults.
+  bool tf32 = false;    // Whether a GPU's float32 products may round their operands to 10 bits.
 };
 
 // What functions get that are made without options of their own.
 JitOptions DefaultJitOptions();
 void SetDefaultJitOptions(JitOptions options);
 
-// As the flags of `tracefuse compile`.
+// As the flags of `tracefuse compile`. The device and the rest come from the function's JitOptions.
 struct CompileOptions {
   std::string name = "model";
   std::string folder = ".";
@@ -41,7 +43,7 @@ struct TracedParts;
 // status() says why, and calling or saving it gives that error.
 class TracedFunction {
  public:
-  explicit TracedFunction(internal::TracedParts parts);
+  explicit TracedFunction(internal::TracedParts parts);  // Internal.
   ~TracedFunction();
 
   const absl::Status& status() const;
@@ -68,7 +70,7 @@ class TracedFunction {
   // batch. The variables that the function writes become its state, and the others weights.
   absl::Status Compile(const CompileOptions& options) const;
 
-  const internal::TracedParts& parts() const { return *parts_; }
+  const internal::TracedParts& parts() const { return *parts_; }  // Internal.
 
  private:
   struct Compiled;
@@ -102,6 +104,6 @@ TracedFunctionPtr SubgraphToFunction(const Graph& graph, const Values& inputs,
 absl::Status RegisterFunction(const std::string& name, TracedFunctionPtr function);
 absl::Status UnregisterFunction(const std::string& name);
 // In a trace it is one call node, and the function goes into the saved graph's library.
-Values CallFunction(const std::string& name, const Values& arguments);
+Values CallRegistered(const std::string& name, const Values& arguments);
 
 }  // namespace tracefuse

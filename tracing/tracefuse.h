@@ -1,4 +1,7 @@
 // Everything that a program needs to run, trace, differentiate, compile and save functions.
+//
+// Programs include it as <tracefuse/tracefuse.h>. What it declares is promised for later releases,
+// except namespace internal and whatever a comment marks as internal.
 #pragma once
 
 #include "graph/ops/functions.h"           // IWYU pragma: export

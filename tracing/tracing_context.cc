@@ -76,7 +76,7 @@ Value TracingContext::OwnParameter(const Type& type, std::string name) {
   return {Parameter({type.dtype, type.shape}, std::move(name)).node(), 0, state_->graph};
 }
 
-Value TracingContext::Argument(Type type, std::string name) {
+Value TracingContext::AddParameter(Type type, std::string name) {
   if (name.empty()) name = absl::StrCat("arg", state_->arguments.size());
   const auto is_dim = [](int64_t dim) { return dim >= kUnknownDim; };
   if (type.dtype == DType::kInvalid || !std::ranges::all_of(type.shape.dims(), is_dim))

@@ -13,7 +13,7 @@ namespace tracefuse {
 // Records each op as a node. Its values keep the graph alive, and no other trace takes them.
 //
 //   TracingContext trace;
-//   Value x = trace.Argument({DType::kFloat32, Dims{kUnknownDim, 3}}, "x");
+//   Value x = trace.AddParameter({DType::kFloat32, Dims{kUnknownDim, 3}}, "x");
 //   TracedFunctionPtr f = trace.Finalize({Tanh(x)}, {"y"});
 class TracingContext : public Context {
  public:
@@ -24,7 +24,7 @@ class TracingContext : public Context {
 
   // A parameter of the function. Its shape may be partly unknown, and its name is "argN" by
   // default.
-  Value Argument(Type type, std::string name = "");
+  Value AddParameter(Type type, std::string name = "");
 
   // Ends the trace. An output without a name is "resultN".
   TracedFunctionPtr Finalize(const Values& outputs, std::vector<std::string> names = {},

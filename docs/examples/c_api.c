@@ -1,7 +1,6 @@
 /* Fits y = w * x from C: one function is differentiated, compiled, and updates a variable. */
-#include "tracing/c_api.h"
-
 #include <stdio.h>
+#include <tracefuse/c_api.h>
 
 static tracefuse_value* binary(const char* op, const tracefuse_value* a, const tracefuse_value* b,
                                tracefuse_status* status) {

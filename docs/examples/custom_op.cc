@@ -1,7 +1,7 @@
 // Adds an op with a kernel in C++, and differentiates and compiles a function that uses it.
-#include <iostream>
+#include <tracefuse/tracefuse.h>
 
-#include "tracing/tracefuse.h"
+#include <iostream>
 
 using namespace tracefuse;
 

@@ -1,8 +1,8 @@
 // Adds a pass that rewrites log(1 + x) as log1p(x), which keeps the digits of a small x.
+#include <tracefuse/tracefuse.h>
+
 #include <cmath>
 #include <iostream>
-
-#include "tracing/tracefuse.h"
 
 using namespace tracefuse;
 

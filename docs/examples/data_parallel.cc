@@ -3,10 +3,10 @@
 //
 //   example_data_parallel [REPLICAS_PER_PROCESS [CHECKPOINT]]
 //   mpirun -n 4 example_data_parallel 1
+#include <tracefuse/tracefuse.h>
+
 #include <cstdlib>
 #include <iostream>
-
-#include "tracing/tracefuse.h"
 
 using namespace tracefuse;
 

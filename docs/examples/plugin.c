@@ -3,8 +3,7 @@
  *   tracefuse run plugin.pbtxt --plugin libexample_plugin.so --no-constant-folding */
 #include <stdlib.h>
 #include <string.h>
-
-#include "tracing/c_api.h"
+#include <tracefuse/c_api.h>
 
 static void same_shape(void* user, const tracefuse_attrs* attrs, tracefuse_values inputs,
                        size_t count, tracefuse_shapes* results, tracefuse_status* status) {
@@ -52,14 +51,14 @@ static int drop_negation(void* user, const tracefuse_node* node, tracefuse_value
 }
 
 void tracefuse_plugin_init(tracefuse_status* status) {
-  const tracefuse_op_def scale = {.size = sizeof scale,
-                                  .signature = "Scale(x: float32) -> y: float32; by = 1.0",
-                                  .shape = same_shape,
-                                  .create = create,
-                                  .compute = compute,
-                                  .destroy = free,
-                                  .gradient = gradient};
-  tracefuse_register_op(&scale, status);
+  const tracefuse_custom_op scale = {.size = sizeof scale,
+                                     .signature = "Scale(x: float32) -> y: float32; by = 1.0",
+                                     .shape = same_shape,
+                                     .create = create,
+                                     .compute = compute,
+                                     .destroy = free,
+                                     .gradient = gradient};
+  tracefuse_register_custom_op(&scale, status);
   if (tracefuse_status_code(status) == TRACEFUSE_OK)
     tracefuse_register_pass("drop-negation", "optimized", drop_negation, NULL, status);
 }

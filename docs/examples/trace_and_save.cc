@@ -1,8 +1,8 @@
 // Runs functions eagerly and compiled, saves their graphs, and loads those again. It writes into
 // the current folder, where tools/check_traces.py can run the same files in TensorFlow.
-#include <iostream>
+#include <tracefuse/tracefuse.h>
 
-#include "tracing/tracefuse.h"
+#include <iostream>
 
 using namespace tracefuse;
 

@@ -1,8 +1,8 @@
 // Trains a small CNN to tell noisy horizontal stripes from vertical ones. Then it saves the
 // training step, with the weights, as the SavedModel "cnn" in the current folder.
-#include <iostream>
+#include <tracefuse/tracefuse.h>
 
-#include "tracing/tracefuse.h"
+#include <iostream>
 
 using namespace tracefuse;
 

@@ -1,7 +1,7 @@
 # What generated code runs on, in this process.
 tracefuse_library(runtime_core GLOB cpu_level.c cuda_driver.c gpu.c pool.c program.c
   PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_options(tracefuse_runtime_core PRIVATE -ffreestanding)
+target_compile_options(tracefuse_runtime_core PRIVATE -ffreestanding -fvisibility=hidden)
 
 # The same and library.c as bitcode, which is linked into every ahead-of-time library.
 enable_language(ASM)

@@ -1,9 +1,8 @@
 /* Each part of the C API, called from C99. The examples cover training and custom ops and passes.
  */
-#include "tracing/c_api.h"
-
 #include <stdio.h>
 #include <string.h>
+#include <tracefuse/c_api.h>
 
 static tracefuse_status* status;
 static int failures;
@@ -102,7 +101,7 @@ static void count_node(void* user, const tracefuse_node* node, tracefuse_status*
 static void test_a_function_is_built_walked_cut_saved_and_called(void) {
   static int seen;
   const char* name = "y";
-  tracefuse_register_tracing("counting", count_node, &seen, status);
+  tracefuse_register_tracing_implementation("counting", count_node, &seen, status);
   CHECK(!tracefuse_tracing_context_new("mlir", status) &&
         failed_with(TRACEFUSE_INVALID_ARGUMENT, "'counting', 'graphdef'"));
   tracefuse_context* trace = tracefuse_tracing_context_new("counting", status);
@@ -126,14 +125,14 @@ static void test_a_function_is_built_walked_cut_saved_and_called(void) {
         failed_with(TRACEFUSE_INVALID_ARGUMENT, "of kind float"));
   CHECK(!tracefuse_graph_node_at(graph, tracefuse_graph_size(graph), status) &&
         failed_with(TRACEFUSE_OUT_OF_RANGE, "node 2"));
-  CHECK(!tracefuse_subgraph(graph, NULL, 0, &y, 1, status) &&
+  CHECK(!tracefuse_subgraph_to_function(graph, NULL, 0, &y, 1, status) &&
         failed_with(TRACEFUSE_INVALID_ARGUMENT, "need 'x'"));
-  const tracefuse_function* cut = kept(tracefuse_subgraph(
+  const tracefuse_function* cut = kept(tracefuse_subgraph_to_function(
       graph, all(tracefuse_node_inputs(node, "features", status)), 1, &y, 1, status));
 
   x = pair(3, -8);
   tracefuse_register_function("leaky", cut, status);
-  CHECK(is_pair(first(tracefuse_call_by_name("leaky", &x, 1, status)), 3, -4));
+  CHECK(is_pair(first(tracefuse_call_registered("leaky", &x, 1, status)), 3, -4));
   tracefuse_save_model(leaky, "c_api_model", status);
   const tracefuse_function* loaded = kept(tracefuse_load("c_api_model", NULL, status));
   CHECK(loaded != NULL && strcmp(tracefuse_output_name(loaded, 0), "y") == 0);
@@ -164,8 +163,8 @@ static void test_control_flow_and_transformations(void) {
 static void test_options_are_read_and_set(void) {
   tracefuse_attrs* options = tracefuse_attrs_new("min_cluster_size = 3", status);
   tracefuse_attrs_set_bool(options, "constant_folding", 0, status);
-  tracefuse_set_default_options(options, status);
-  tracefuse_attrs* now = tracefuse_default_options(status);
+  tracefuse_set_default_jit_options(options, status);
+  tracefuse_attrs* now = tracefuse_default_jit_options(status);
   CHECK(tracefuse_attrs_int(now, "min_cluster_size", status) == 3 &&
         !tracefuse_attrs_bool(now, "constant_folding", status));
   tracefuse_attrs_set_string(now, "colour", "red", status);
@@ -198,9 +197,9 @@ static void bad_shape(void* user, const tracefuse_attrs* attrs, tracefuse_values
 static void test_a_failure_inside_a_rule_returns_through_the_callback(void) {
   static int returned;
   const tracefuse_value* x = pair(1, 2);
-  const tracefuse_op_def op = {
+  const tracefuse_custom_op op = {
       sizeof op, "Odd(x: T) -> y: T", &returned, bad_shape, NULL, apply_op, NULL, NULL};
-  tracefuse_register_op(&op, status);
+  tracefuse_register_custom_op(&op, status);
   CHECK(!tracefuse_op("Odd", NULL, &x, 1, status) &&
         failed_with(TRACEFUSE_UNIMPLEMENTED, "Missing") && returned);
 }

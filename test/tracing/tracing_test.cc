@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "graph/op_def.h"
 #include "test/graph/op_table.h"
 #include "test/tracing/values.h"
 
@@ -220,12 +221,12 @@ TEST_P(EveryContext, ARegisteredFunctionIsCalledAndDifferentiated) {
   TracedFunctionPtr cube;
   {
     TracingContext trace;
-    const Value x = trace.Argument({DType::kFloat64, Shape::OfRank(1)}, "x");
+    const Value x = trace.AddParameter({DType::kFloat64, Shape::OfRank(1)}, "x");
     cube = trace.Finalize({Cube(x) * scale.Get()}, {"y"});
   }
   ASSERT_EQ(RegisterFunction("cube", cube), absl::OkStatus());
   EXPECT_EQ(RegisterFunction("cube", cube).code(), absl::StatusCode::kAlreadyExists);
-  const Function call = [](const Value& x) { return CallFunction("cube", {x}); };
+  const Function call = [](const Value& x) { return CallRegistered("cube", {x}); };
   Expect(Run(call, Vector({1, 2, 3})), {2, 16, 54});
   Expect(Run(Grad(call), Vector({1, 2})), {6, 24});
   EXPECT_THAT(ErrorOf(Run(call, 1.0F)), HasSubstr("input 'x' must be float64[?]"));

@@ -1,12 +1,12 @@
 // Times the front end. Each line of output is a name, a tab, and microseconds or a ratio.
 //
 //   tracefuse_bench_tracing [ops|cnn|scan|replicas|all_reduce]...
+#include <tracefuse/tracefuse.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <map>
-
-#include "tracing/tracefuse.h"
 
 namespace tracefuse {
 namespace {

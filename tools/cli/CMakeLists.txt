@@ -11,11 +11,10 @@ tracefuse_precompile(tracefuse_cli)
 target_compile_options(tracefuse_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 target_compile_definitions(tracefuse_cli PRIVATE TRACEFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tracefuse_cli PRIVATE
-  tracefuse::tracefuse absl::flat_hash_map absl::flat_hash_set absl::str_format CLI11::CLI11
+  tracefuse_internal absl::flat_hash_map absl::flat_hash_set absl::str_format CLI11::CLI11
   nlohmann_json::nlohmann_json)
 set_target_properties(tracefuse_cli PROPERTIES EXPORT_NAME program INSTALL_RPATH $ORIGIN/../lib)
 add_executable(tracefuse::program ALIAS tracefuse_cli)
-install(TARGETS tracefuse_cli EXPORT tracefuse DESTINATION bin)
 
 # The viewer's page is compiled in, as a string literal.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS viewer/page.html viewer/style.css viewer/viewer.js)

@@ -126,7 +126,7 @@ def evaluated() -> list[Subject]:
 
 def other_back_ends() -> list[Subject]:
     return [
-        *(_compiled(level, cpu_level=level) for level in _core.host_cpu_levels()[:-1]),
+        *(_compiled(level, cpu=level) for level in _core.host_cpu_levels()[:-1]),
         _compiled("two threads", True, threads=2),
         Subject("library", _library, is_twin=True),
         *(_compiled(name, device=name) for name in _core.device_names() if name.endswith("-sim")),

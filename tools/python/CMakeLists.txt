@@ -51,6 +51,17 @@ if(SKBUILD)
     foreach(library ${libraries})
       cmake_path(GET library FILENAME name)
       file(COPY_FILE ${library} ${CMAKE_INSTALL_PREFIX}/tracefuse/lib/${name})
+      execute_process(COMMAND dpkg-query --search */${name} OUTPUT_VARIABLE owner ERROR_QUIET)
+      if(owner MATCHES "^([^:]+):")
+        file(INSTALL /usr/share/doc/${CMAKE_MATCH_1}/copyright TYPE FILE RENAME ${CMAKE_MATCH_1}
+          DESTINATION ${CMAKE_INSTALL_PREFIX}/tracefuse/third-party)
+      endif()
     endforeach()
   ]] COMPONENT wheel)
+  tracefuse_install_notices(tracefuse/third-party wheel)
+  file(GLOB_RECURSE licence ${nanobind_ROOT}/../../nanobind-*.dist-info/*LICENSE)
+  install(FILES ${licence} RENAME nanobind DESTINATION tracefuse/third-party COMPONENT wheel)
+  # Its licence is at the top of each of its headers.
+  install(FILES ${nanobind_ROOT}/../ext/robin_map/include/tsl/robin_growth_policy.h RENAME robin_map
+    DESTINATION tracefuse/third-party COMPONENT wheel)
 endif()

@@ -173,7 +173,7 @@ TracedFunctionPtr TraceBody(nb::handle body, nb::handle types, const Names& name
   const std::unique_ptr<TracingContext> context = Checked(MakeTracingContext());
   Values arguments;
   for (const nb::handle type : types)
-    arguments.push_back(context->Argument(ToType(type), names.at(arguments.size())));
+    arguments.push_back(context->AddParameter(ToType(type), names.at(arguments.size())));
   const nb::object given = body(WrapAll(Checked(arguments)));
   return Sound(context->Finalize(ToOperands(given[0]), nb::cast<Names>(given[1]), options));
 }
@@ -225,11 +225,12 @@ void BindTraces(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("device", &JitOptions::device)
       .def_rw("threads", &JitOptions::threads)
-      .def_rw("cpu_level", &JitOptions::cpu_level)
+      .def_rw("cpu", &JitOptions::cpu)
       .def_rw("constant_folding", &JitOptions::constant_folding)
       .def_rw("min_cluster_size", &JitOptions::min_cluster_size)
       .def_rw("winograd", &JitOptions::winograd)
       .def_rw("disabled_passes", &JitOptions::disabled_passes)
+      .def_rw("tf32", &JitOptions::tf32)
       .def_rw("verify", &JitOptions::verify);
 
   using Self = const TracedFunction&;

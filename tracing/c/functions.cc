@@ -54,8 +54,9 @@ JitOptions JitOptionsFrom(Options options) {
   JitOptions jit = DefaultJitOptions();
   options.Take("device", jit.device)
       .Take("threads", jit.threads)
-      .Take("cpu_level", jit.cpu_level)
+      .Take("cpu", jit.cpu)
       .Take("verify", jit.verify)
+      .Take("tf32", jit.tf32)
       .Take("constant_folding", jit.constant_folding)
       .Take("min_cluster_size", jit.min_cluster_size)
       .Take("winograd", jit.winograd)
@@ -116,7 +117,7 @@ void tracefuse_context_delete(tracefuse_context* context) { delete context; }
 tracefuse_value* tracefuse_add_parameter(tracefuse_context* trace, tracefuse_type type,
                                          const char* name, tracefuse_status* status) {
   return Guarded(status, [&] {
-    const Value parameter = TraceOf(trace).Argument(From(type), Texts(&name, 1)[0]);
+    const Value parameter = TraceOf(trace).AddParameter(From(type), Texts(&name, 1)[0]);
     Must(TraceOf(trace).status());
     return new tracefuse_value{parameter};
   });
@@ -131,8 +132,8 @@ tracefuse_function* tracefuse_finalize(tracefuse_context* trace, tracefuse_value
   });
 }
 
-void tracefuse_register_tracing(const char* name, ObservedTrace::Observer observe, void* user,
-                                tracefuse_status* status) {
+void tracefuse_register_tracing_implementation(const char* name, ObservedTrace::Observer observe,
+                                               void* user, tracefuse_status* status) {
   Guarded(status, [&] {
     Need(observe, "the callback");
     Must(RegisterTracingImplementation(
@@ -140,7 +141,7 @@ void tracefuse_register_tracing(const char* name, ObservedTrace::Observer observ
   });
 }
 
-void tracefuse_set_default_tracing(const char* name, tracefuse_status* status) {
+void tracefuse_set_default_tracing_implementation(const char* name, tracefuse_status* status) {
   Guarded(status, [&] { Must(SetDefaultTracingImplementation(Text(name))); });
 }
 
@@ -185,14 +186,15 @@ tracefuse_function* tracefuse_jit(const tracefuse_function* function,
       status, [&] { return NewFunction(Jit(From(function), JitOptionsFrom(Options(options)))); });
 }
 
-tracefuse_attrs* tracefuse_default_options(tracefuse_status* status) {
+tracefuse_attrs* tracefuse_default_jit_options(tracefuse_status* status) {
   return Guarded(status, [] {
     const JitOptions jit = DefaultJitOptions();
     return reinterpret_cast<tracefuse_attrs*>(
         new AttrMap{{"device", jit.device},
                     {"threads", int64_t{jit.threads}},
-                    {"cpu_level", jit.cpu_level},
+                    {"cpu", jit.cpu},
                     {"verify", jit.verify},
+                    {"tf32", jit.tf32},
                     {"constant_folding", jit.constant_folding},
                     {"min_cluster_size", int64_t{jit.min_cluster_size}},
                     {"winograd", jit.winograd},
@@ -200,7 +202,7 @@ tracefuse_attrs* tracefuse_default_options(tracefuse_status* status) {
   });
 }
 
-void tracefuse_set_default_options(const tracefuse_attrs* options, tracefuse_status* status) {
+void tracefuse_set_default_jit_options(const tracefuse_attrs* options, tracefuse_status* status) {
   Guarded(status,
           [&] { SetDefaultJitOptions(JitOptionsFrom(Options(&Need(options, "the attrs")))); });
 }
@@ -277,9 +279,10 @@ tracefuse_function* tracefuse_load(const char* path, const tracefuse_attrs* opti
   });
 }
 
-tracefuse_function* tracefuse_subgraph(const tracefuse_graph* graph, tracefuse_values inputs,
-                                       size_t input_count, tracefuse_values outputs,
-                                       size_t output_count, tracefuse_status* status) {
+tracefuse_function* tracefuse_subgraph_to_function(const tracefuse_graph* graph,
+                                                   tracefuse_values inputs, size_t input_count,
+                                                   tracefuse_values outputs, size_t output_count,
+                                                   tracefuse_status* status) {
   return Guarded(status, [&] {
     return NewGraph(
         SubgraphToFunction(From(graph), From(inputs, input_count), From(outputs, output_count)));
@@ -334,9 +337,9 @@ void tracefuse_unregister_function(const char* name, tracefuse_status* status) {
   Guarded(status, [&] { Must(UnregisterFunction(Text(name))); });
 }
 
-tracefuse_list* tracefuse_call_by_name(const char* name, tracefuse_values arguments, size_t count,
-                                       tracefuse_status* status) {
-  return Guarded(status, [&] { return New(CallFunction(Text(name), From(arguments, count))); });
+tracefuse_list* tracefuse_call_registered(const char* name, tracefuse_values arguments,
+                                          size_t count, tracefuse_status* status) {
+  return Guarded(status, [&] { return New(CallRegistered(Text(name), From(arguments, count))); });
 }
 
 tracefuse_tape* tracefuse_tape_new(int is_persistent, tracefuse_status* status) {

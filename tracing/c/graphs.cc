@@ -20,7 +20,7 @@ void RequireOk(const absl::Status& status) {
   Require(Builder::Current().status().ok());
 }
 
-ShapeRule ShapeRuleOf(const tracefuse_op_def& def) {
+ShapeRule ShapeRuleOf(const tracefuse_custom_op& def) {
   return [def](const OpCall& op) {
     const tracefuse_list inputs(op.inputs);
     tracefuse_shapes shapes;
@@ -31,7 +31,7 @@ ShapeRule ShapeRuleOf(const tracefuse_op_def& def) {
   };
 }
 
-absl::StatusOr<Kernel> CreateKernel(const tracefuse_op_def& def, const AttrMap& attrs) {
+absl::StatusOr<Kernel> CreateKernel(const tracefuse_custom_op& def, const AttrMap& attrs) {
   tracefuse_status status;
   void* made = def.create != nullptr ? def.create(def.user, Borrow(attrs), &status) : def.user;
   TRACEFUSE_RETURN_IF_ERROR(status.status);
@@ -157,10 +157,10 @@ void tracefuse_shapes_add(tracefuse_shapes* shapes, int rank, const int64_t* dim
           [&] { Need(shapes, "the shapes").types.push_back({.shape = ShapeFrom(rank, dims)}); });
 }
 
-void tracefuse_register_op(const tracefuse_op_def* op, tracefuse_status* status) {
+void tracefuse_register_custom_op(const tracefuse_custom_op* op, tracefuse_status* status) {
   Guarded(status, [&] {
     if (Need(op, "the op").size != sizeof *op)
-      Must(InvalidArgument("the op's size must be sizeof(tracefuse_op_def)"));
+      Must(InvalidArgument("the op's size must be sizeof(tracefuse_custom_op)"));
     Need(op->shape, "the shape function");
     Need(op->compute, "the compute function");
     Must(RegisterCustomOp({.signature = Text(op->signature),

@@ -193,6 +193,8 @@ tracefuse_list::~tracefuse_list() {
   for (const tracefuse_value* value : values) delete value;
 }
 
+const char* tracefuse_version() { return TRACEFUSE_VERSION; }
+
 tracefuse_status* tracefuse_status_new() { return new (std::nothrow) tracefuse_status; }
 void tracefuse_status_delete(tracefuse_status* status) { delete status; }
 int tracefuse_status_code(const tracefuse_status* status) {

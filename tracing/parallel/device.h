@@ -75,6 +75,7 @@ class ParallelContext : public EagerContext {
  public:
   explicit ParallelContext(ParallelDevicePtr device);
 
+  // Internal.
   absl::StatusOr<Values> Compute(absl::Span<const Value> inputs, internal::Reach reach,
                                  internal::Work work) override;
 

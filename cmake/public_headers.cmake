@@ -1,0 +1,36 @@
+# The headers that programs see, in PROJECT_BINARY_DIR/include.
+#
+# They are <tracefuse/tracefuse.h>, <tracefuse/c_api.h> and what those include, copied under the
+# prefix tracefuse/ so that our folders' names cannot clash with a program's own.
+function(tracefuse_stage_public_headers)
+  set(roots tracing/tracefuse.h tracing/c_api.h)
+  set(own_header "#include \"((graph|passes|tracing)/[a-z_/]+\\.h)\"")
+  set(pending ${roots})
+  set(staged)
+  while(pending)
+    list(POP_FRONT pending header)
+    set(source ${PROJECT_SOURCE_DIR}/${header})
+    if(header IN_LIST roots)
+      cmake_path(GET header FILENAME header)
+    endif()
+    set(copy ${PROJECT_BINARY_DIR}/include/tracefuse/${header})
+    if(copy IN_LIST staged)
+      continue()
+    endif()
+    list(APPEND staged ${copy})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+
+    file(READ ${source} text)
+    string(REGEX MATCHALL ${own_header} includes "${text}")
+    list(TRANSFORM includes REPLACE ${own_header} "\\1")
+    list(APPEND pending ${includes})
+    string(REGEX REPLACE ${own_header} "#include \"tracefuse/\\1\"" text "${text}")
+    file(CONFIGURE OUTPUT ${copy} CONTENT "@text@" @ONLY)
+  endwhile()
+
+  file(GLOB_RECURSE stale ${PROJECT_BINARY_DIR}/include/*)
+  list(REMOVE_ITEM stale ${staged})
+  if(stale)
+    file(REMOVE ${stale})
+  endif()
+endfunction()
