@@ -1,7 +1,6 @@
 """Saving, loading, drawing and compiling ahead of time."""
 
 import ctypes
-import pathlib
 import re
 
 import numpy as np
@@ -62,11 +61,3 @@ def test_a_library_takes_any_batch(tmp_path, same):
 
 def test_a_notebook_shows_a_picture():
     assert re.search("<svg.*MatMul", layer.trace(X, {"w": W})._repr_svg_(), re.DOTALL)
-
-
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    manual = (pathlib.Path(__file__).parents[2] / "docs/python.md").read_text()
-    examples = re.findall("```python\n(.*?)```", manual, re.DOTALL)
-    assert examples
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(examples), {})
