@@ -17,6 +17,8 @@ namespace {
 constexpr int64_t kMostDepthwiseWidth = 32;
 // With no more rows than this, packing the right operand costs more than it saves.
 constexpr int64_t kMostRowsUnpacked = 16;
+// Rows in a panel of a left operand: about a register tile's, so that it reads little else.
+constexpr int kLeastLeftPanel = 8;
 
 // A matrix's element, by batch, row and column.
 using PointOf = std::function<Point(const Index&, const Index&, const Index&)>;
@@ -81,6 +83,24 @@ RightView ViewRight(Fusion& fusion, const Product& p) {
                          .column_stride = *address.Stride(2)}};
 }
 
+// Adds the stage that fills `buffer` with panels, `band` levels at a time. `element` gets a site
+// whose point is the batch, the level and the column.
+void AddPacking(Fusion& fusion, BufferId buffer, const Packing& packing, int64_t band,
+                const std::function<ExprId(Site)>& element) {
+  const Dims dims = {packing.batches, packing.depth / band, CeilDiv(packing.columns, packing.panel),
+                     band, packing.panel};
+  Index address;
+  Stage& stage = fusion.AddMap("pack", buffer, dims, [&](Site site) {
+    const Point at = site.point;
+    site.point = {at[0], at[1] * band + at[3], at[2] * packing.panel + at[4]};
+    site.guard = site.stage->Within(site.point[2], packing.columns);
+    site.count = 1.0 * packing.batches * packing.depth * packing.columns;
+    address = packing.Address(site.point[0], site.point[1], site.point[2]);
+    return element(std::move(site));
+  });
+  stage.stores[0].address = address;
+}
+
 // Packs the right operand into panels: now if it is constant, and otherwise by a stage.
 std::pair<BufferId, Packing> PackRight(Fusion& fusion, const Product& p, const RightView& view,
                                        int64_t panel) {
@@ -95,15 +115,40 @@ std::pair<BufferId, Packing> PackRight(Fusion& fusion, const Product& p, const R
     constant.packing = packing;
     return {buffer, packing};
   }
-  const Dims dims = {packing.batches, CeilDiv(p.columns, panel), p.depth, panel};
-  fusion.AddMap("pack", buffer, dims, [&](Site site) {
-    const Index column = site.point[1] * panel + site.point[3];
-    site.guard = site.stage->Within(column, p.columns);
-    site.count = 1.0 * packing.batches * p.depth * p.columns;
-    site.point = p.right_point(site.point[0], site.point[2], column);
+  const bool is_transposed = view.strides && view.strides->depth_stride == 1;
+  const int64_t band =
+      is_transposed || panel == 1
+          ? p.depth
+          : ChoosePackingBand(p.depth, p.columns * SizeOf(dtype), fusion.options().target);
+  AddPacking(fusion, buffer, packing, band, [&](Site site) {
+    site.point = p.right_point(site.point[0], site.point[1], site.point[2]);
     return site.stage->Convert(fusion.Read(p.right, site), dtype);
   });
   return {buffer, packing};
+}
+
+// Copies a transposed left operand into panels of rows, if its lines would evict each other.
+void PackLeft(Fusion& fusion, Product& p) {
+  const Target& target = fusion.options().target;
+  const DType dtype = ComputeDType(p.right.dtype());
+  const Index address =
+      p.left(Index::Var(0, p.batches), Index::Var(1, p.rows), Index::Var(2, p.depth)).second;
+  const int64_t stride_bytes = address.Stride(2).value_or(0) * SizeOf(dtype);
+  Packing packing{address.Uses(0) ? p.batches : 1, p.depth, p.rows};
+  packing.panel = std::max(target.Lanes(dtype), kLeastLeftPanel);
+  if (address.Stride(1) != 1 || p.rows < packing.panel ||
+      !PrefersPackedLeft(stride_bytes, p.depth, target)) {
+    return;
+  }
+  const BufferId packed = fusion.AddTemporary(dtype, packing.size());
+  const int64_t band = ChoosePackingBand(p.depth, p.rows * SizeOf(dtype), target);
+  AddPacking(fusion, packed, packing, band, [&](const Site& site) {
+    const auto [buffer, at] = p.left(site.point[0], site.point[2], site.point[1]);
+    return site.stage->Load(dtype, buffer, at, site.guard);
+  });
+  p.left = [=](const Index& batch, const Index& row, const Index& level) {
+    return std::pair(packed, packing.Address(packing.batches > 1 ? batch : 0, level, row));
+  };
 }
 
 // The length of the contiguous runs in which the left operand's depth lies.
@@ -147,7 +192,7 @@ void AddSum(Stage& stage, const Product& p, const Contraction& c, bool inner_pro
   stage.takes_epilogue = true;
 }
 
-void LowerCpuProduct(Fusion& fusion, const Product& p, const char* label, BufferId result) {
+void LowerCpuProduct(Fusion& fusion, Product p, const char* label, BufferId result) {
   const Target& target = fusion.options().target;
   const DType dtype = ComputeDType(p.right.dtype());
   const RightView view = ViewRight(fusion, p);
@@ -167,6 +212,7 @@ void LowerCpuProduct(Fusion& fusion, const Product& p, const char* label, Buffer
   const auto [right, layout] =
       packs ? PackRight(fusion, p, view, inner_products ? 1 : kCacheLineBytes / SizeOf(dtype))
             : std::pair(fusion.Stored(view.value), *view.strides);
+  if (!inner_products) PackLeft(fusion, p);
 
   Stage& stage = fusion.AddStage(label);
   Contraction c = AddLoops(stage, p);
@@ -203,7 +249,8 @@ void LowerGpuProduct(Fusion& fusion, const Product& p, const char* label, Buffer
 }
 
 void LowerProduct(Fusion& fusion, const Product& p, const char* label, BufferId result) {
-  (fusion.options().target.IsGpu() ? LowerGpuProduct : LowerCpuProduct)(fusion, p, label, result);
+  if (fusion.options().target.IsGpu()) return LowerGpuProduct(fusion, p, label, result);
+  LowerCpuProduct(fusion, p, label, result);
 }
 
 // Reads `x` through its views, so that transposes and slices cost nothing.

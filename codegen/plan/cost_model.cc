@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 namespace tracefuse::plan {
 namespace {
@@ -21,6 +22,10 @@ constexpr int kMostScatteredRows = 8;
 constexpr int kMostRows = 14;
 constexpr int kMostVectors = 8;
 constexpr int64_t kL1WayBytes = 4096;
+// A stride that the hardware does not prefetch as a stream of lines.
+constexpr int64_t kLeastFarStrideBytes = 256;
+// Lines of a matrix that are read side by side: each is a stream, and may share one set of L1.
+constexpr int64_t kMostPackedLines = 8;
 // With fewer channels, Winograd's transforms cost more than the products that they save.
 constexpr int64_t kLeastWinogradChannels = 32;
 // It must win by this factor to be worth its rounding and its larger weights.
@@ -199,6 +204,19 @@ MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, int64_t fewest, cons
 bool PrefersInnerProducts(int64_t columns, int64_t run, int64_t depth, int lanes) {
   const double vectors = 1.0 * depth / run * CeilDiv(run, lanes);
   return columns * (vectors + kHorizontalSumCycles) < depth * CeilDiv(columns, lanes) / 1.5;
+}
+
+bool PrefersPackedLeft(int64_t stride_bytes, int64_t depth, const Target& target) {
+  // Each level takes a line, and in effect all those in the sets that the stride passes over.
+  const int64_t level_bytes = std::max(std::gcd(stride_bytes, kL1WayBytes), kCacheLineBytes);
+  return stride_bytes >= kLeastFarStrideBytes && depth * level_bytes >= 2 * target.l1_bytes;
+}
+
+int64_t ChoosePackingBand(int64_t depth, int64_t line_bytes, const Target& target) {
+  if (line_bytes < kLeastFarStrideBytes || depth * line_bytes <= target.l2_bytes / 2) return depth;
+  int64_t band = kMostPackedLines;
+  while (depth % band != 0) --band;
+  return band;
 }
 
 int64_t ChooseReductionParts(int64_t points, int64_t terms) {

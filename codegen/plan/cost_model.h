@@ -80,6 +80,12 @@ MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, int64_t fewest, cons
 // depth lies in contiguous runs of `run` elements.
 bool PrefersInnerProducts(int64_t columns, int64_t run, int64_t depth, int lanes);
 
+// Whether a left operand whose levels lie `stride_bytes` apart is worth copying into panels.
+bool PrefersPackedLeft(int64_t stride_bytes, int64_t depth, const Target& target);
+
+// How many of a matrix's `depth` lines are packed together, across all panels. It divides `depth`.
+int64_t ChoosePackingBand(int64_t depth, int64_t line_bytes, const Target& target);
+
 // The parts of a reduction of `terms` at each of `points`; fewer than two if it should stay whole.
 int64_t ChooseReductionParts(int64_t points, int64_t terms);
 

@@ -2,6 +2,7 @@
 // right at odd sizes.
 #include <gmock/gmock.h>
 
+#include "absl/strings/str_split.h"
 #include "codegen/plan/planner.h"
 #include "codegen/plan/verify.h"
 #include "test/codegen/harness.h"
@@ -89,6 +90,25 @@ TEST(Fusion, ConcatenatedConvolutionsWriteInPlace) {
   EXPECT_THAT(KernelsOf(example), ElementsAre("convolution+concat", "convolution+concat"));
   EXPECT_THAT(PlanOf(example), HasSubstr("arena: 0 bytes"));
   ExpectMatchesEvaluator(example, kRounding);
+}
+
+Example TransposedTimes(int64_t batches, int64_t depth, int64_t rows, int64_t columns) {
+  return MakeExample([&](Inputs& in) {
+    const Value left = prim::Transpose(in.Floats({batches, depth, rows}), {0, 2, 1});
+    return Values{prim::Dot(left, in.Floats({batches, depth, columns}))};
+  });
+}
+
+TEST(Fusion, TransposedLeftOperandIsPackedOnlyIfItsLinesWouldEvictEachOther) {
+  const auto packs = [](const Example& example) {
+    return std::vector<std::string>(absl::StrSplit(PlanOf(example), "stage pack")).size() - 1;
+  };
+  EXPECT_EQ(packs(TransposedTimes(1, 131, 256, 90)), 2);
+  EXPECT_EQ(packs(TransposedTimes(1, 131, 250, 90)), 1);
+  ExpectMatchesEvaluator(TransposedTimes(1, 131, 256, 90), kRounding);
+  // Long, ragged and batched, and large enough to be packed in bands.
+  EXPECT_EQ(packs(TransposedTimes(2, 2051, 67, 69)), 2);
+  ExpectMatchesEvaluator(TransposedTimes(2, 2051, 67, 69), kRounding);
 }
 
 TEST(Fusion, PaddingTimesAnInfiniteWeightIsNanAsInTensorFlow) {
