@@ -14,7 +14,7 @@ inline constexpr int64_t kMaxArrayBytes = int64_t{1} << 33;
 // In a file, and again once calls are inlined.
 inline constexpr int64_t kMaxNodes = 2'000'000;
 inline constexpr int kMaxOutputsPerNode = 1 << 16;
-inline constexpr int kMaxRank = 64;
+inline constexpr int kMaxRankInFile = 64;
 // Of messages in a file, of functions that call each other, and of control flow.
 inline constexpr int kMaxNesting = 100;
 inline constexpr int64_t kMaxListLength = int64_t{1} << 24;

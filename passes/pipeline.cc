@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 
-#include "graph/suggest.h"
 #include "passes/cluster.h"
 #include "passes/convert_arrays.h"
 #include "passes/densify_lists.h"
@@ -17,6 +16,7 @@
 #include "passes/narrow_to_slices.h"
 #include "passes/prune.h"
 #include "passes/registry.h"
+#include "passes/rotate_loops.h"
 #include "passes/simplify_algebra.h"
 #include "passes/simplify_primitives.h"
 #include "passes/specialize.h"
@@ -26,120 +26,187 @@
 namespace tracefuse {
 namespace {
 
-// Carries a graph, or the first error, from pass to pass.
-class Passes {
- public:
-  Passes(GraphPtr graph, const PipelineOptions& options)
-      : graph_(std::move(graph)), options_(options) {}
-
-  void Run(const char* name, absl::FunctionRef<GraphOr(const GraphPtr&)> pass) {
-    if (!graph_.ok() || std::ranges::count(options_.disabled_passes, name) > 0) return;
-    const auto start = std::chrono::steady_clock::now();
-    graph_ = pass(*graph_);
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    const PassInfo* info = FindPass(name);
-    if (info == nullptr) return;  // Another thread has unregistered it.
-    if (graph_.ok() && options_.verify) {
-      Check(VerifyStructure);
-      if (GivesTypes(*info)) Check(VerifyTypes);
-      if (!graph_.ok())
-        graph_ = WithContext(graph_.status(), "the pass '", name, "' left a faulty graph");
-    }
-    if (graph_.ok() && options_.observer) options_.observer(*info, *graph_, elapsed.count());
-  }
-
-  void Run(Phase phase) {
-    if (!options_.custom_passes) return;
-    for (const CustomPass& pass : CustomPassesOf(phase))
-      Run(pass.name.c_str(), [&](const GraphPtr& graph) { return RunCustomPass(pass, graph); });
-  }
-
-  void Check(absl::Status (*check)(const Graph&)) {
-    if (!graph_.ok()) return;
-    if (absl::Status status = check(**graph_); !status.ok()) graph_ = std::move(status);
-  }
-
-  const GraphOr& result() const { return graph_; }
-
- private:
-  GraphOr graph_;
-  const PipelineOptions& options_;
+// What the passes of one step know besides the graph.
+struct Job {
+  const PipelineOptions& options;
+  const Graph* source = nullptr;
+  VariableReader read_variable;
+  absl::Span<const Argument> arguments;
+  std::vector<StateValue> state;  // What "resolve-state" has made explicit.
 };
+
+struct Pass {
+  PassInfo info;
+  GraphOr (*run)(const GraphPtr&, Job&);
+  absl::Status (*precondition)(const Graph&) = nullptr;
+};
+
+constexpr bool kRequired = false;
+constexpr bool kOptional = true;
+
+template <GraphOr (*kRun)(const GraphPtr&)>
+GraphOr Plain(const GraphPtr& graph, Job&) {
+  return kRun(graph);
+}
+
+constexpr Pass kNormalizing[] = {
+    {{"prune", "Keep what the outputs need", kRequired},
+     [](const GraphPtr&, Job& job) { return Prune(*job.source); }},
+    // An array's handle is traced to its maker while both are still in one graph.
+    {{"convert-arrays", "Turn TensorFlow 1's tensor arrays into lists", kRequired},
+     Plain<ConvertArrays>,
+     CheckInlinedSize},
+    // Control edges say which branch a node is in, and inlining drops them.
+    {{"functionalize", "Turn Switch, Merge, Enter and Exit into If and While", kRequired},
+     Plain<Functionalize>},
+    {{"inline-calls", "Replace calls by their functions' nodes", kRequired}, Plain<InlineCalls>},
+    {{"trim-control-flow", "Drop the unread results of loops and branches", kOptional},
+     Plain<TrimControlFlow>},
+    // Only now are the nodes gone that feed unread results, and so need no support.
+    {{"rotate-loops", "Take writes and random draws out of loops' conditions", kRequired},
+     [](const GraphPtr& graph, Job& job) {
+       return RotateLoops(graph, job.options.keep_random_ops);
+     },
+     CheckSupported},
+    // Rotating has copied conditions, which may nest.
+    {{"resolve-state", "Make variables constants, and what changes explicit", kRequired},
+     [](const GraphPtr& graph, Job& job) -> GraphOr {
+       TRACEFUSE_ASSIGN_OR_RETURN(
+           PureGraph pure, ResolveState(graph, job.read_variable, job.options.keep_random_ops));
+       job.state = std::move(pure.state);
+       return pure.graph;
+     },
+     CheckInlinedSize},
+};
+
+constexpr Pass kSpecializing[] = {
+    {{"specialize", "Infer shapes from the inputs', and fold constants", kRequired},
+     [](const GraphPtr& graph, Job& job) {
+       return Specialize(*graph, job.arguments, job.options.constant_folding);
+     }},
+};
+
+constexpr Pass kSimplifying[] = {
+    {{"densify-lists", "Store lists of known shape as plain tensors", kOptional},
+     Plain<DensifyLists>},
+    {{"simplify-algebra", "Remove ops that change nothing", kOptional}, Plain<SimplifyAlgebra>},
+    // A batch norm meets its convolution only once BatchToSpaceND is out of the way.
+    {{"dilate-convolutions", "Turn SpaceToBatchND round a convolution into dilation", kOptional},
+     Plain<DilateConvolutions>},
+    {{"fold-padding", "Fold zero padding into convolutions", kOptional}, Plain<FoldPadding>},
+    // Before merging, which would give a convolution a second reader.
+    {{"fold-batch-norm", "Fold constant scales and shifts into weights", kOptional},
+     Plain<FoldBatchNorm>},
+    {{"merge-common", "Compute equal nodes once", kOptional}, Plain<MergeCommonNodes>},
+};
+
+constexpr Pass kPartitioning[] = {
+    {{"cluster", "Divide the graph between the compiler and the host", kRequired},
+     [](const GraphPtr& graph, Job& job) { return Cluster(graph, job.options.min_cluster_size); }},
+};
+
+constexpr Pass kLowering[] = {
+    {{"lower", "Decompose ops into primitives", kRequired},
+     [](const GraphPtr& graph, Job&) { return Lower(*graph); }},
+    {{"simplify-primitives", "Fold constants, join moves, hoist loop invariants", kOptional},
+     [](const GraphPtr& graph, Job& job) {
+       return SimplifyPrimitives(graph, job.options.constant_folding);
+     }},
+    {{"hoist-products", "Multiply a recurrent loop's inputs before the loop", kOptional},
+     Plain<HoistProducts>},
+    {{"merge-primitives", "Compute equal primitives once", kOptional}, Plain<MergeCommonNodes>},
+    // After merging, so that slices which are equal count as one; and before products grow wider.
+    {{"narrow-to-slices", "Compute only the part of a value that is read", kOptional},
+     Plain<NarrowToSlices>},
+    {{"merge-products", "Join products that share their left operand", kOptional},
+     Plain<MergeProducts>},
+};
+
+// Built-in passes, and the phase whose custom passes follow them.
+struct Step {
+  absl::Span<const Pass> passes;
+  std::optional<Phase> phase;
+};
+
+constexpr Step kNormalize{kNormalizing};
+constexpr Step kSpecialize{kSpecializing, Phase::kSpecialized};
+constexpr Step kSimplify{kSimplifying, Phase::kOptimized};
+constexpr Step kPartition{kPartitioning};
+constexpr Step kLower{kLowering, Phase::kLowered};
+
+// Runs one pass unless it is disabled, and lets the verifier and the observer see its graph.
+GraphOr RunPass(const char* name, const GraphPtr& before, const PipelineOptions& options,
+                absl::FunctionRef<GraphOr()> pass) {
+  if (std::ranges::count(options.disabled_passes, name) > 0) return before;
+  const auto start = std::chrono::steady_clock::now();
+  TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr graph, pass());
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  const PassInfo* info = FindPass(name);
+  if (info == nullptr) return graph;  // Another thread has unregistered it.
+  if (options.verify) {
+    absl::Status sound = VerifyStructure(*graph);
+    if (sound.ok() && GivesTypes(*info)) sound = VerifyTypes(*graph);
+    TRACEFUSE_RETURN_IF_ERROR(WithContext(sound, "the pass '", name, "' left a faulty graph"));
+  }
+  if (options.observer) options.observer(*info, graph, elapsed.count());
+  return graph;
+}
+
+GraphOr RunStep(const Step& step, GraphPtr graph, Job& job) {
+  for (const Pass& pass : step.passes) {
+    if (pass.precondition != nullptr) TRACEFUSE_RETURN_IF_ERROR(pass.precondition(*graph));
+    TRACEFUSE_ASSIGN_OR_RETURN(
+        graph, RunPass(pass.info.name, graph, job.options, [&] { return pass.run(graph, job); }));
+  }
+  if (!step.phase || !job.options.custom_passes) return graph;
+  for (const CustomPass& pass : CustomPassesOf(*step.phase)) {
+    TRACEFUSE_ASSIGN_OR_RETURN(graph, RunPass(pass.name.c_str(), graph, job.options,
+                                              [&] { return RunCustomPass(pass, graph); }));
+  }
+  return graph;
+}
 
 }  // namespace
 
-absl::Status CheckOptions(const PipelineOptions& options) {
-  for (const std::string& name : options.disabled_passes) {
-    const PassInfo* pass = FindPass(name);
-    if (pass != nullptr && pass->is_optional) continue;
-    if (pass != nullptr) return InvalidArgument("the pass '", name, "' cannot be disabled");
-    std::vector<absl::string_view> names;
-    for (const PassInfo& each : AllPasses()) names.emplace_back(each.name);
-    return InvalidArgument("there is no pass '", name, "'", DidYouMean(name, names));
+std::vector<PassInfo> ListPasses(
+    absl::FunctionRef<void(Phase, std::vector<PassInfo>&)> add_custom) {
+  std::vector<PassInfo> list;
+  for (const Step& step : {kNormalize, kSpecialize, kSimplify, kPartition, kLower}) {
+    for (const Pass& pass : step.passes) list.push_back(pass.info);
+    if (step.phase) add_custom(*step.phase, list);
   }
-  return absl::OkStatus();
+  return list;
+}
+
+bool GivesTypes(const PassInfo& pass) {
+  return std::ranges::none_of(kNormalizing, [&](const Pass& early) {
+    return absl::string_view(early.info.name) == pass.name;
+  });
 }
 
 absl::StatusOr<PureGraph> Normalize(const Graph& graph, const VariableReader& read_variable,
                                     const PipelineOptions& options) {
   TRACEFUSE_RETURN_IF_ERROR(CheckOptions(options));
-  PureGraph pure;
-  Passes passes(nullptr, options);
-  passes.Run("prune", [&](const GraphPtr&) { return Prune(graph); });
-  passes.Check(CheckInlinedSize);
-  // An array's handle is traced to its maker while both are still in one graph.
-  passes.Run("convert-arrays", ConvertArrays);
-  // Control edges say which branch a node is in, and inlining drops them.
-  passes.Run("functionalize", Functionalize);
-  passes.Run("inline-calls", InlineCalls);
-  passes.Run("trim-control-flow", TrimControlFlow);
-  // Only now are the nodes gone that feed unread results.
-  passes.Check(CheckSupported);
-  passes.Run("resolve-state", [&](const GraphPtr& inlined) -> GraphOr {
-    TRACEFUSE_ASSIGN_OR_RETURN(pure, ResolveState(inlined, read_variable, options.keep_random_ops));
-    return pure.graph;
-  });
-  TRACEFUSE_RETURN_IF_ERROR(passes.result().status());
-  return pure;
+  Job job{.options = options, .source = &graph, .read_variable = read_variable};
+  TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr pure, RunStep(kNormalize, nullptr, job));
+  return PureGraph{std::move(pure), std::move(job.state)};
 }
 
 GraphOr Optimize(const GraphPtr& graph, absl::Span<const Argument> arguments,
                  const PipelineOptions& options) {
-  Passes passes(graph, options);
-  passes.Run("specialize", [&](const GraphPtr& g) {
-    return Specialize(*g, arguments, options.constant_folding);
-  });
-  passes.Run(Phase::kSpecialized);
-  passes.Run("densify-lists", DensifyLists);
-  passes.Run("simplify-algebra", SimplifyAlgebra);
-  // A batch norm meets its convolution only once BatchToSpaceND is out of the way.
-  passes.Run("dilate-convolutions", DilateConvolutions);
-  passes.Run("fold-padding", FoldPadding);
-  // Before merging, which would give a convolution a second reader.
-  passes.Run("fold-batch-norm", FoldBatchNorm);
-  passes.Run("merge-common", MergeCommonNodes);
-  passes.Run(Phase::kOptimized);
-  return passes.result();
+  Job job{.options = options, .arguments = arguments};
+  TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr specialized, RunStep(kSpecialize, graph, job));
+  return RunStep(kSimplify, std::move(specialized), job);
 }
 
 GraphOr Partition(const GraphPtr& graph, const PipelineOptions& options) {
-  Passes passes(graph, options);
-  passes.Run("cluster", [&](const GraphPtr& g) { return Cluster(g, options.min_cluster_size); });
-  return passes.result();
+  Job job{options};
+  return RunStep(kPartition, graph, job);
 }
 
 GraphOr ToPrimitives(const GraphPtr& graph, const PipelineOptions& options) {
-  Passes passes(graph, options);
-  passes.Run("lower", [](const GraphPtr& g) { return Lower(*g); });
-  passes.Run("simplify-primitives",
-             [&](const GraphPtr& g) { return SimplifyPrimitives(g, options.constant_folding); });
-  passes.Run("hoist-products", HoistProducts);
-  passes.Run("merge-primitives", MergeCommonNodes);
-  // After merging, so that slices which are equal count as one; and before products grow wider.
-  passes.Run("narrow-to-slices", NarrowToSlices);
-  passes.Run("merge-products", MergeProducts);
-  passes.Run(Phase::kLowered);
-  return passes.result();
+  Job job{options};
+  return RunStep(kLower, graph, job);
 }
 
 }  // namespace tracefuse

@@ -4,42 +4,14 @@
 #include <deque>
 #include <mutex>
 
+#include "graph/suggest.h"
 #include "passes/verify.h"
 
 namespace tracefuse {
 namespace {
 
-// In the order of pipeline.cc.
-constexpr PassInfo kPasses[] = {
-    {"prune", "Keep what the outputs need", false},
-    {"convert-arrays", "Turn TensorFlow 1's tensor arrays into lists", false},
-    {"functionalize", "Turn Switch, Merge, Enter and Exit into If and While", false},
-    {"inline-calls", "Replace calls by their functions' nodes", false},
-    {"trim-control-flow", "Drop the unread results of loops and branches", true},
-    {"resolve-state", "Make variables constants, and what changes explicit", false},
-    {"specialize", "Infer shapes from the inputs', and fold constants", false},
-    {"densify-lists", "Store lists of known shape as plain tensors", true},
-    {"simplify-algebra", "Remove ops that change nothing", true},
-    {"dilate-convolutions", "Turn SpaceToBatchND round a convolution into dilation", true},
-    {"fold-padding", "Fold zero padding into convolutions", true},
-    {"fold-batch-norm", "Fold constant scales and shifts into weights", true},
-    {"merge-common", "Compute equal nodes once", true},
-    {"cluster", "Divide the graph between the compiler and the host", false},
-    {"lower", "Decompose ops into primitives", false},
-    {"simplify-primitives", "Fold constants, join moves, hoist loop invariants", true},
-    {"hoist-products", "Multiply a recurrent loop's inputs before the loop", true},
-    {"merge-primitives", "Compute equal primitives once", true},
-    {"narrow-to-slices", "Compute only the part of a value that is read", true},
-    {"merge-products", "Join products that share their left operand", true},
-};
-
 // By Phase.
-struct PhaseInfo {
-  const char* name;
-  const char* followed_by;  // A built-in pass, or nothing at the end.
-};
-constexpr PhaseInfo kPhases[] = {
-    {"specialized", "densify-lists"}, {"optimized", "cluster"}, {"lowered", ""}};
+constexpr absl::string_view kPhases[] = {"specialized", "optimized", "lowered"};
 
 struct Registry {
   static Registry& Get() {
@@ -51,12 +23,12 @@ struct Registry {
 
   // Callers keep pointers into a list, so a change makes a new one and leaves the old ones whole.
   void List() {
-    std::vector<PassInfo>& list = lists.emplace_back(std::begin(kPasses), std::end(kPasses));
-    for (const CustomPass& pass : custom) {
-      const absl::string_view next = kPhases[static_cast<int>(pass.phase)].followed_by;
-      list.insert(std::ranges::find(list, next, &PassInfo::name),
-                  {names.emplace_back(pass.name).c_str(), "A custom pass", true});
-    }
+    lists.push_back(ListPasses([&](Phase phase, std::vector<PassInfo>& list) {
+      for (const CustomPass& pass : custom) {
+        if (pass.phase == phase)
+          list.push_back({names.emplace_back(pass.name).c_str(), "A custom pass", true});
+      }
+    }));
   }
 
   std::mutex mutex;
@@ -109,11 +81,16 @@ const PassInfo* FindPass(absl::string_view name) {
   return pass == passes.end() ? nullptr : pass;
 }
 
-bool GivesTypes(const PassInfo& pass) {
-  const auto place = [](absl::string_view name) {
-    return std::ranges::find(kPasses, name, &PassInfo::name);
-  };
-  return place(pass.name) >= place("specialize");
+absl::Status CheckOptions(const PipelineOptions& options) {
+  for (const std::string& name : options.disabled_passes) {
+    const PassInfo* pass = FindPass(name);
+    if (pass != nullptr && pass->is_optional) continue;
+    if (pass != nullptr) return InvalidArgument("the pass '", name, "' cannot be disabled");
+    std::vector<absl::string_view> names;
+    for (const PassInfo& each : AllPasses()) names.emplace_back(each.name);
+    return InvalidArgument("there is no pass '", name, "'", DidYouMean(name, names));
+  }
+  return absl::OkStatus();
 }
 
 std::vector<CustomPass> CustomPassesOf(Phase phase) {
@@ -152,7 +129,7 @@ absl::Status UnregisterPass(const std::string& name) {
 }
 
 absl::StatusOr<Phase> PhaseFromName(absl::string_view name) {
-  const auto* phase = std::ranges::find(kPhases, name, &PhaseInfo::name);
+  const auto* phase = std::ranges::find(kPhases, name);
   if (phase != std::end(kPhases)) return static_cast<Phase>(phase - kPhases);
   return InvalidArgument("there is no phase '", name,
                          "'; they are 'specialized', 'optimized' and 'lowered'");

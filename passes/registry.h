@@ -6,6 +6,9 @@
 
 namespace tracefuse {
 
+// The built-in passes of pipeline.cc, in order. `add_custom` appends those of each phase.
+std::vector<PassInfo> ListPasses(absl::FunctionRef<void(Phase, std::vector<PassInfo>&)> add_custom);
+
 // Null if there is none.
 const PassInfo* FindPass(absl::string_view name);
 

@@ -6,26 +6,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "graph/seeding.h"
 
 namespace tracefuse {
 namespace {
-
-constexpr std::pair<const char*, const char*> kStatelessForms[] = {
-    {"RandomUniform", "StatelessRandomUniform"},
-    {"RandomStandardNormal", "StatelessRandomNormal"},
-    {"TruncatedNormal", "StatelessTruncatedNormal"},
-    {"RandomUniformInt", "StatelessRandomUniformInt"},
-    {"Multinomial", "StatelessMultinomial"}};
-
-const char* StatelessForm(const Node& node) {
-  if (!node.def()->is_stateful) return nullptr;
-  for (const auto& [stateful, stateless] : kStatelessForms) {
-    if (node.op() == stateful) return stateless;
-  }
-  return nullptr;
-}
-
-bool IsRandom(const Node& node) { return StatelessForm(node) != nullptr; }
 
 // Keeps the streams of different nodes apart, and is the same in every process.
 int64_t RandomKey(const Node& node) {
@@ -149,7 +133,7 @@ class Resolver : public Rewriter {
     if (!Bodies(node.attrs()).empty()) return VisitControlFlow(node, std::move(inputs));
     const int id = inputs.empty() ? -1 : HandleOf(inputs[0]);
     for (size_t i = 1; i < inputs.size(); ++i) inputs[i] = Dereference(inputs[i]);
-    if (IsRandom(node) && !variables_.keep_random_ops) return Draw(node, std::move(inputs));
+    if (IsRandom(node.spec()) && !variables_.keep_random_ops) return Draw(node, std::move(inputs));
     if (id < 0) {
       const auto& args = node.def()->inputs;
       if (node.def()->is_stateful && !args.empty() &&
@@ -221,12 +205,8 @@ class Resolver : public Rewriter {
         Make("AddV2", {counter, Constant(Tensor::Scalar<int64_t>(1))}, DType::kInt64);
     const Value seed =
         Make("Pack", {Constant(Tensor::Scalar(RandomKey(node))), counter}, DType::kInt64);
-    const bool is_multinomial = node.op() == "Multinomial";
     inputs[0] = Dereference(inputs[0]);
-    inputs.insert(inputs.begin() + (is_multinomial ? 2 : 1), seed);
-    const DType dtype = node.output().dtype();
-    return {Make(StatelessForm(node), std::move(inputs), dtype,
-                 {{is_multinomial ? "output_dtype" : "dtype", dtype}})};
+    return Append(Seeded(SpecOf(node, std::move(inputs)), seed));
   }
 
   // The variables that a loop or branch can reach go in as further operands, and come out again.
@@ -246,7 +226,7 @@ class Resolver : public Rewriter {
         inputs[i] = Dereference(inputs[i]);
       if (handles.emplace_back(HandleOf(inputs[i])) >= 0) passed.push_back(handles.back());
     }
-    if (std::ranges::any_of(old, [](const GraphPtr& body) { return Contains(*body, IsRandom); })) {
+    if (std::ranges::any_of(old, [](const GraphPtr& body) { return DrawsRandomNumbers(*body); })) {
       passed.push_back(Variables::kRandomCounter);
     }
     std::ranges::sort(passed);

@@ -24,7 +24,8 @@ struct PureGraph {
 };
 
 // The state is each variable that the graph both reads and writes, and a counter for the random
-// ops, which become stateless ones unless they are kept. Calls must have been inlined.
+// ops, which become stateless ones unless they are kept. Calls must have been inlined, and loops
+// rotated.
 absl::StatusOr<PureGraph> ResolveState(const GraphPtr& graph, const VariableReader& read_variable,
                                        bool keep_random_ops);
 

@@ -66,4 +66,10 @@ absl::StatusOr<Tensor> AllocateResult(DType dtype, const Dims& dims) {
   return Tensor::Wrap(dtype, dims, {lease, lease->buffer.mutable_data()});
 }
 
+Tensor CopyOf(const Tensor& tensor) {
+  Tensor copy(tensor.dtype(), tensor.dims());
+  std::copy_n(tensor.data(), tensor.bytes(), copy.mutable_data());
+  return copy;
+}
+
 }  // namespace tracefuse

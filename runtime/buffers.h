@@ -11,4 +11,7 @@ namespace tracefuse {
 // buffers for each, and neither clears memory nor faults pages in.
 absl::StatusOr<Tensor> AllocateResult(DType dtype, const Dims& dims);
 
+// A numeric tensor with elements of its own, for one whose buffer a caller may reuse.
+Tensor CopyOf(const Tensor& tensor);
+
 }  // namespace tracefuse

@@ -4,8 +4,8 @@
 
 #include "graph/status.h"
 #include "runtime/buffers.h"
+#include "runtime/flops.h"
 #include "runtime/reference_compiler.h"
-#include "runtime/work.h"
 
 namespace tracefuse {
 namespace {
@@ -130,12 +130,8 @@ TensorsOr ClusterRunner::RunWhole(absl::Span<const Tensor> inputs, ClusterKind a
     const Type& known = body_->parameters[arguments.size()].type();
     arguments.push_back({{input.dtype(), input.dims(), known.elements}});
   }
-  for (int64_t position : by_value_) {
-    // The cache outlives the call, and the caller may reuse its buffer.
-    Tensor& copy =
-        arguments[position].value.emplace(inputs[position].dtype(), inputs[position].dims());
-    std::copy_n(inputs[position].data(), copy.bytes(), copy.mutable_data());
-  }
+  // The cache outlives the call.
+  for (int64_t position : by_value_) arguments[position].value = CopyOf(inputs[position]);
   TRACEFUSE_ASSIGN_OR_RETURN(const std::shared_ptr<Compiled> compiled, Specialize(arguments, as));
   return Launch(compiled, inputs, timeline);
 }

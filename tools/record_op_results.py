@@ -2,11 +2,13 @@
 """Record what TensorFlow computes for one or two small calls of each op, for the tests.
 
     record_op_results.py > test/graph/op_results.txt
+    record_op_results.py NewOp >> test/graph/op_results.txt
 
 Each line is `Op attr=kind:value... input... -> output...`, and a tensor is `dtype[dims]values`.
 """
 
 import inspect
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -263,6 +265,8 @@ def random() -> Iterator[Row]:
         yield from each(f"StatelessRandomUniformFullInt{suffix}", i(5), *source, dtype=tf.int32)
     yield from each("StatelessRandomGetKeyCounter StatelessRandomGetKeyCounterAlg", i(3, 4))
     yield from each("StatelessRandomGetAlg")
+    logits = np.array([[0.5, -np.inf, 1, -1], [900, 901, np.nan, 899]], np.float32)
+    yield from each("StatelessMultinomial", logits, 8, i(3, 4))
 
 
 def tensor_text(value: Any) -> str:
@@ -295,9 +299,13 @@ def call(name: str, inputs: list[Any], attrs: dict[str, Any]) -> Any:
 
 
 def main() -> None:
-    print("# Recorded from TensorFlow", tf.__version__, "by tools/record_op_results.py.")
+    wanted = sys.argv[1:]
+    if not wanted:
+        print("# Recorded from TensorFlow", tf.__version__, "by tools/record_op_results.py.")
     for family in [elementwise, reductions, algebra, windows, images, arrays, random]:
         for name, inputs, attrs in family():
+            if wanted and name not in wanted:
+                continue
             outputs = flattened(call(name, inputs, attrs))
             if name.startswith("FusedBatchNorm"):  # The others are scratch space.
                 outputs = outputs[: 3 if attrs["is_training"] or "Grad" in name else 1]

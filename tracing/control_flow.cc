@@ -4,6 +4,7 @@
 #include "graph/autodiff.h"
 #include "graph/carried_gradient.h"
 #include "graph/ops/shape_rules.h"
+#include "graph/seeding.h"
 #include "tracing/function.h"
 #include "tracing/handles.h"
 #include "tracing/traced_parts.h"
@@ -47,8 +48,30 @@ size_t PositionOf(const std::vector<T>& list, const T& element) {
   return std::ranges::find(list, element) - list.begin();
 }
 
+// Makes the random ops that it adds stateless, each with a seed of its own derived from one.
+class SeedingBuilder : public Builder {
+ public:
+  // Builders with one seed and different streams draw different numbers.
+  void Seed(Value seed, int64_t stream) {
+    seed_ = std::move(seed);
+    offset_ = stream << 32;
+  }
+
+  Values Emit(NodeSpec spec) override {
+    if (IsRandom(spec)) spec = Seeded(std::move(spec), seed_ + Dims{offset_++, 0});
+    return Builder::Emit(std::move(spec));
+  }
+
+ private:
+  Value seed_;
+  int64_t offset_ = 0;
+};
+
 // Functions of the same arguments, traced for one node. That node's operands are the arguments,
 // the variables that any function writes, the other variables, and all that they capture.
+//
+// A gradient runs the functions again, and must see the same random numbers. So if they draw any,
+// one seed is drawn before the node, as its last operand. A loop moves it on with each iteration.
 class Bodies {
  public:
   Bodies(const std::vector<Function>& functions, const Values& arguments) : arguments_(arguments) {
@@ -62,6 +85,11 @@ class Bodies {
     for (const TracedFunctionPtr& traced : traced_) {
       for (const Variable& variable : traced->variables()) AddOnce(variables_, variable);
       for (const Value& capture : traced->parts().captures) AddOnce(captures_, capture);
+      is_seeded_ =
+          is_seeded_ || std::ranges::any_of(traced->graph().nodes(), IsRandom, &Node::spec);
+    }
+    if (is_seeded_) {
+      captures_.push_back(Call("RandomUniformInt", {Dims{2}, Scalar(0, DType::kInt64), kSeeds}));
     }
   }
 
@@ -84,7 +112,7 @@ class Bodies {
     for (const Value& capture : captures_) types.push_back({capture.dtype(), capture.shape()});
     absl::StatusOr<GraphPtr> graph;
     {
-      Builder builder;
+      SeedingBuilder builder;
       Values all;
       for (const Type& type : types) all.push_back(builder.Parameter(type));
       Values own = Some(all, 0, arguments_.size());
@@ -93,7 +121,9 @@ class Bodies {
         own.push_back(rest[PositionOf(variables_, variable)]);
       for (const Value& capture : function.captures)
         own.push_back(rest[variables_.size() + PositionOf(captures_, capture)]);
+      if (is_seeded_) builder.Seed(all.back(), static_cast<int64_t>(index));
       Values results = builder.Inline(*function.graph, own);
+      if (is_seeded_ && tail == Tail::kEverything) rest.back() = rest.back() + Dims{0, 1};
       const size_t count = function.output_names.size();
       for (size_t i = 0; i < function.written.size(); ++i)
         rest[PositionOf(variables_, function.variables[function.written[i]])] = results[count + i];
@@ -117,6 +147,9 @@ class Bodies {
   }
 
  private:
+  // Leaves room for what is added to a seed.
+  static constexpr int64_t kSeeds = int64_t{1} << 62;
+
   template <typename T>
   static void AddOnce(std::vector<T>& list, const T& element) {
     if (PositionOf(list, element) == list.size()) list.push_back(element);
@@ -127,6 +160,7 @@ class Bodies {
   std::vector<Variable> variables_;
   size_t written_ = 0;
   Values captures_;
+  bool is_seeded_ = false;
 };
 
 Values TracedWhile(const Function& condition, const Function& body, const Values& state,

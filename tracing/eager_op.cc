@@ -10,8 +10,9 @@
 #include "graph/evaluator.h"
 #include "graph/op_def.h"
 #include "graph/walk.h"
+#include "runtime/buffers.h"
+#include "runtime/flops.h"
 #include "runtime/kernels.h"
-#include "runtime/work.h"
 #include "tracing/program.h"
 
 namespace tracefuse::internal {
@@ -96,10 +97,7 @@ absl::StatusOr<GraphPtr> Decompose(const NodeSpec& checked, Tensors inputs, Plan
       const Tensor& input = inputs[operands.size()];
       Value operand = builder.Parameter({input.dtype(), input.dims()});
       if (arg.is_static) {
-        Tensor copy(input.dtype(), input.dims());  // The caller may reuse its buffer.
-        std::copy_n(input.data(), input.bytes(), copy.mutable_data());
-        operand = Constant(copy);
-        plan.operands[operands.size()].value = std::move(copy);
+        operand = Constant(plan.operands[operands.size()].value.emplace(CopyOf(input)));
       }
       operands.push_back(operand);
     }

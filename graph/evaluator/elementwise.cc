@@ -1,8 +1,8 @@
 // Evaluates the elementwise primitives.
 #include <algorithm>
 #include <cstring>
-#include <limits>
 
+#include "graph/convert_number.h"
 #include "graph/evaluator/kernels.h"
 #include "graph/op_def.h"
 
@@ -10,21 +10,6 @@ namespace tracefuse::evaluator {
 namespace {
 
 using enum Primitive;
-
-template <typename To, typename Lane>
-To Narrow(Lane value) {
-  if constexpr (std::is_class_v<To>) {
-    return To(static_cast<float>(value));
-  } else if constexpr (std::is_floating_point_v<Lane> && std::is_integral_v<To> &&
-                       !std::is_same_v<To, bool>) {
-    using Limits = std::numeric_limits<To>;
-    if (std::isnan(value)) return 0;
-    if (value >= static_cast<Lane>(Limits::max())) return Limits::max();
-    return value <= static_cast<Lane>(Limits::min()) ? Limits::min() : static_cast<To>(value);
-  } else {
-    return static_cast<To>(value);
-  }
-}
 
 template <typename T, typename Function>
 Tensor Map(const Tensor& x, Function function) {
@@ -200,7 +185,7 @@ Tensor Convert(const Tensor& x, DType dtype) {
   VisitLane(x.dtype(), [&]<typename Lane>() {
     VisitNumeric(dtype, [&]<typename To>() {
       if constexpr (!requires(To z) { z.real(); })
-        y = Map<Lane>(x, [](Lane a) { return Narrow<To>(a); });
+        y = Map<Lane>(x, [](Lane a) { return ConvertNumber<To>(a); });
     });
   });
   return y;

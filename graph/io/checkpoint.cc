@@ -201,8 +201,7 @@ CheckpointFiles SerializeCheckpoint(const std::map<std::string, Tensor>& tensors
   for (const auto& [name, tensor] : tensors) {
     proto::BundleEntryProto entry;
     entry.set_dtype(static_cast<proto::DataType>(tensor.dtype()));
-    proto::TensorShapeProto& shape = *entry.mutable_shape();
-    for (const int64_t dim : tensor.dims()) shape.add_dim()->set_size(dim);
+    ShapeToProto(tensor.dims(), *entry.mutable_shape());
     entry.set_offset(std::ssize(files.shard));
     entry.set_size(tensor.bytes());
     entry.set_crc32c(MaskedChecksum(tensor));

@@ -44,10 +44,7 @@ std::string ResultName(Value value) {
   int index = value.index();
   if (node.def() != nullptr) {
     for (const ArgDef& result : node.def()->outputs) {
-      int64_t count = result.count_attr.empty() ? 1 : node.attrs().Int(result.count_attr);
-      if (!result.type_list_attr.empty()) {
-        count = std::ssize(node.attrs().Get<std::vector<DType>>(result.type_list_attr));
-      }
+      const int64_t count = ArgCount(result, node.attrs());
       if (index < count) return Cat(result.name, ":", index);
       index -= static_cast<int>(count);
     }

@@ -49,6 +49,12 @@ class Library {
   bool Has(const std::string& name) const { return functions_.contains(name); }
   absl::StatusOr<GraphPtr> Body(const std::string& name);
 
+  // A few bytes can declare many outputs, so those after a node's first have a limit in all.
+  absl::Status CountLaterOutputs(int64_t count) {
+    if ((later_outputs_ += std::max<int64_t>(count, 0)) <= kMaxNodes) return absl::OkStatus();
+    return InvalidArgument("the nodes' outputs after their first exceed the limit of ", kMaxNodes);
+  }
+
   absl::StatusOr<int> ResultIndex(const std::string& function, absl::string_view result) const {
     const auto& results = functions_.at(function).definition->signature().output_arg();
     for (int i = 0; i < results.size(); ++i) {
@@ -66,6 +72,7 @@ class Library {
   };
 
   int producer_;
+  int64_t later_outputs_ = 0;
   absl::flat_hash_map<std::string, Function> functions_;
   std::vector<Function*> active_;
 };
@@ -147,6 +154,8 @@ class Importer {
       pending_.push_back({.spec = ReadNode(node),
                           .is_back_edge_source = absl::EndsWith(node.op(), "NextIteration")});
       pending_.back().is_call_by_name = pending_.back().spec.op != node.op();
+      TRACEFUSE_RETURN_IF_ERROR(
+          library_.CountLaterOutputs(std::ssize(pending_.back().spec.types) - 1));
     }
     for (int i = 0; i < nodes.size(); ++i) {
       for (const std::string& input : nodes[i].input()) {
@@ -251,7 +260,11 @@ class Importer {
       return InvalidArgument("its input '", input, "' does not exist: that node has only ",
                              types.size(), types.size() == 1 ? " output" : " outputs");
     }
-    if (port >= types.size()) types.resize(port + 1);
+    if (port >= types.size()) {
+      TRACEFUSE_RETURN_IF_ERROR(
+          library_.CountLaterOutputs(port + 1 - std::max<int64_t>(std::ssize(types), 1)));
+      types.resize(port + 1);
+    }
     return Edge{found->second, port};
   }
 

@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <filesystem>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "graph/interrupt.h"
 #include "graph/io/file.h"
 #include "graph/limits.h"
 #include "graph/status.h"
@@ -69,8 +71,8 @@ absl::StatusOr<Header> ParseHeader(absl::string_view dict) {
       return InvalidArgument("the array's header has the bad dim '", dim, "'");
     }
   }
-  if (header.dims.size() > kMaxRank)
-    return InvalidArgument("its rank exceeds the limit of ", kMaxRank);
+  if (header.dims.size() > kMaxRankInFile)
+    return InvalidArgument("its rank exceeds the limit of ", kMaxRankInFile);
   return header;
 }
 
@@ -202,8 +204,15 @@ absl::StatusOr<std::vector<NamedTensor>> ReadNpz(const std::string& path) {
 }
 
 absl::Status WriteNpz(const std::string& path, const std::vector<NamedTensor>& arrays) {
-  // libzip writes under a temporary name, and reads the buffers only when the archive is closed.
-  TRACEFUSE_ASSIGN_OR_RETURN(Archive archive, OpenArchive(path, ZIP_CREATE | ZIP_TRUNCATE));
+  // libzip would delete an archive without entries, which is only its 22-byte end record.
+  if (arrays.empty()) return WriteFile(path, "PK\5\6" + std::string(18, '\0'));
+  // It writes under a temporary name, and reads the buffers only when the archive is closed.
+  // Renaming over a symbolic link would replace the link, and not the file that it names.
+  std::error_code ignored;
+  const std::string target = std::filesystem::is_symlink(path, ignored)
+                                 ? std::filesystem::weakly_canonical(path, ignored).string()
+                                 : path;
+  TRACEFUSE_ASSIGN_OR_RETURN(Archive archive, OpenArchive(target, ZIP_CREATE | ZIP_TRUNCATE));
   const auto failure = [&] {
     return InvalidArgument("cannot write '", path, "': ", zip_strerror(archive.get()));
   };
@@ -221,6 +230,7 @@ absl::Status WriteNpz(const std::string& path, const std::vector<NamedTensor>& a
     }
     zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0);
   }
+  const PendingWrite pending;
   if (zip_close(archive.get()) != 0) return failure();
   std::ignore = archive.release();  // Closing freed it.
   return absl::OkStatus();

@@ -84,14 +84,9 @@ absl::StatusOr<Attr> TakeListAttr(proto::AttrValue::ListValue& list) {
   return Attr(Dims(list.i().begin(), list.i().end()));
 }
 
-void ToProto(const Shape& shape, proto::TensorShapeProto& out) {
-  out.set_unknown_rank(!shape.has_rank());
-  for (int64_t dim : shape.dims()) out.add_dim()->set_size(dim);
-}
-
 void ToProto(const Tensor& tensor, proto::TensorProto& out) {
   out.set_dtype(static_cast<proto::DataType>(tensor.dtype()));
-  ToProto(tensor.dims(), *out.mutable_tensor_shape());
+  ShapeToProto(tensor.dims(), *out.mutable_tensor_shape());
   if (tensor.dtype() == DType::kString) {
     for (const std::string& text : tensor.elements<std::string>()) out.add_string_val(text);
   } else if (tensor.size() == 1 && tensor.dtype() == DType::kFloat32) {  // Readable as text.
@@ -109,7 +104,7 @@ struct AttrWriter {
   void operator()(bool value) { out.set_b(value); }
   void operator()(const std::string& value) { out.set_s(value); }
   void operator()(DType value) { out.set_type(static_cast<proto::DataType>(value)); }
-  void operator()(const Shape& value) { ToProto(value, *out.mutable_shape()); }
+  void operator()(const Shape& value) { ShapeToProto(value, *out.mutable_shape()); }
   void operator()(const Tensor& value) { ToProto(value, *out.mutable_tensor()); }
   void operator()(const FunctionAttr& value) { out.mutable_func()->set_name(name_function(value)); }
   template <typename List>
@@ -126,7 +121,7 @@ struct AttrWriter {
   static void Append(DType value, List& list) {
     list.add_type(static_cast<proto::DataType>(value));
   }
-  static void Append(const Shape& value, List& list) { ToProto(value, *list.add_shape()); }
+  static void Append(const Shape& value, List& list) { ShapeToProto(value, *list.add_shape()); }
   static void Append(const Tensor& value, List& list) { ToProto(value, *list.add_tensor()); }
   void Append(const FunctionAttr& value, List& list) {
     list.add_func()->set_name(name_function(value));
@@ -145,12 +140,17 @@ DType DTypeFromProto(int dtype) {
 
 absl::StatusOr<Shape> ShapeFromProto(const proto::TensorShapeProto& shape) {
   if (shape.unknown_rank()) return Shape();
-  if (shape.dim_size() > kMaxRank) {
-    return InvalidArgument("the rank ", shape.dim_size(), " exceeds the limit of ", kMaxRank);
+  if (shape.dim_size() > kMaxRankInFile) {
+    return InvalidArgument("the rank ", shape.dim_size(), " exceeds the limit of ", kMaxRankInFile);
   }
   Dims dims;
   for (const auto& dim : shape.dim()) dims.push_back(std::max(dim.size(), kUnknownDim));
   return Shape(std::move(dims));
+}
+
+void ShapeToProto(const Shape& shape, proto::TensorShapeProto& out) {
+  out.set_unknown_rank(!shape.has_rank());
+  for (int64_t dim : shape.dims()) out.add_dim()->set_size(dim);
 }
 
 absl::StatusOr<Tensor> TakeTensor(proto::TensorProto& tensor) {

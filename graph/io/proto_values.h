@@ -11,6 +11,7 @@ namespace tracefuse {
 // A reference type gives the type that it refers to.
 DType DTypeFromProto(int dtype);
 absl::StatusOr<Shape> ShapeFromProto(const proto::TensorShapeProto& shape);
+void ShapeToProto(const Shape& shape, proto::TensorShapeProto& out);
 
 // These take a tensor's bytes out of the message, so that weights are not copied.
 absl::StatusOr<Tensor> TakeTensor(proto::TensorProto& tensor);

@@ -153,8 +153,7 @@ absl::StatusOr<std::string> Serialize(const ModelToSave& model) {
     proto::TensorInfo& info = *entry.mutable_value();
     info.set_name(tensor(value));
     info.set_dtype(static_cast<proto::DataType>(value.dtype()));
-    info.mutable_tensor_shape()->set_unknown_rank(!value.shape().has_rank());
-    for (const int64_t dim : value.dims()) info.mutable_tensor_shape()->add_dim()->set_size(dim);
+    ShapeToProto(value.shape(), *info.mutable_tensor_shape());
   };
   for (size_t i = 0; i < marks.inputs.size(); ++i)
     describe(model.input_keys[i], marks.inputs[i], *signature.mutable_value()->add_inputs());

@@ -5,6 +5,7 @@
 #include "graph/carried_gradient.h"
 #include "graph/liveness.h"
 #include "graph/ops/rules.h"
+#include "graph/seeding.h"
 #include "graph/walk.h"
 
 namespace tracefuse {
@@ -40,6 +41,15 @@ Values Filled(Values gradients, const Values& like) {
 Values Both(Values first, const Values& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
+}
+
+// A gradient runs the op's functions again, and so needs them to repeat themselves.
+void RequireRepeatable(const OpCall& op) {
+  for (const GraphPtr& function : Bodies(op.attrs)) {
+    Require(!DrawsRandomNumbers(*function),
+            "its gradient would draw other random numbers; draw them outside it, or use the "
+            "stateless random ops");
+  }
 }
 
 // From a function's arguments, and then its results' gradients, to its arguments' gradients.
@@ -90,10 +100,12 @@ std::optional<int64_t> CountedIterations(const OpCall& loop, const Graph& cond, 
 }  // namespace
 
 Values CallGradient(const OpCall& op, const Values&, const Values& dys) {
+  RequireRepeatable(op);
   return GraphGradient(*op.attrs.Get<FunctionAttr>("f").body, op.inputs, dys);
 }
 
 Values BranchGradient(const OpCall& op, const Values& ys, const Values& dys) {
+  RequireRepeatable(op);
   const Values operands = Both({op.inputs.begin() + 1, op.inputs.end()}, Filled(dys, ys));
   const auto backwards = [&](const FunctionAttr& branch) {
     return Record(operands, [&](const Values& all) { return Backwards(*branch.body, all); });
@@ -112,6 +124,7 @@ Values BranchGradient(const OpCall& op, const Values& ys, const Values& dys) {
 
 // Runs the loop again, keeping each iteration's state, and then the body's gradient from the end.
 Values LoopGradient(const OpCall& op, const Values& ys, const Values& dys) {
+  RequireRepeatable(op);
   const Graph& cond = *op.attrs.Get<FunctionAttr>("cond").body;
   const Graph& body = *op.attrs.Get<FunctionAttr>("body").body;
   const std::optional<int64_t> bound = op.attrs.Find(kMaxIterationsAttr) != nullptr

@@ -18,7 +18,7 @@ std::optional<int64_t> KnownScalar(const Value& value) {
 
 // An `element_shape` input: a vector of dims, or the scalar -1 for an unknown rank.
 Shape StatedShape(const Value& value) {
-  if (value.rank() != 1 || value.dim(0) == kUnknownDim || value.dim(0) > kMaxRank) return {};
+  if (value.rank() != 1 || value.dim(0) == kUnknownDim || value.dim(0) > kMaxRankInFile) return {};
   Dims dims(value.dim(0), kUnknownDim);
   const auto& elements = value.type().elements;
   for (size_t i = 0; i < dims.size() && i < elements.size(); ++i) {

@@ -1,4 +1,4 @@
-// Stateless random ops, on TensorFlow's Philox4x32-10 streams.
+// Random ops, on TensorFlow's Philox4x32-10 streams.
 #include <array>
 #include <cmath>
 #include <numbers>
@@ -104,9 +104,42 @@ Value UniformInt(Op op) {
          low;
 }
 
+Shape SamplesShape(Op op) {
+  const Dims logits = WithRank(op[0], 2);
+  Require(logits[1] != 0, "it needs at least one class");
+  return Dims{logits[0], KnownSize(op[1], "the number of samples")};
+}
+
+// Finds where uniform numbers fall among each row's running sums. As in TensorFlow, a logit that is
+// not finite is never drawn.
+Value Multinomial(Op op) {
+  const Value wide = Cast(op[0], kFloat64);
+  const Value logits = Select(IsFinite(wide), wide, -kInfinity);
+  const Value sums = Cumsum(Select(IsFinite(wide), Exp(logits - Max(logits, 1, true)), 0), 1);
+  const Value uniform = Call("StatelessRandomUniform", {op.dims(), op[2]}, {{"dtype", kFloat64}});
+  return Call("UpperBound", {sums, uniform * SliceAxis(sums, 1, sums.dim(1) - 1, 1)},
+              {{"out_type", op.dtype()}});
+}
+
+// These have no decompositions: graph/seeding.h turns them into the stateless ones.
+void DefineStateful(OpLibrary& ops) {
+  const auto define = [&](const char* name, const char* signature) {
+    return ops.Define(Cat(name, signature, ", seed = 0, seed2 = 0")).Stateful().NoGradient();
+  };
+  for (const char* name : {"RandomUniform", "RandomStandardNormal", "TruncatedNormal"})
+    define(name, "(static shape: T) -> output: dtype; dtype: floating").Shape(GivenShape);
+  define("RandomUniformInt",
+         "(static shape: T, minval: Tout, maxval: Tout) -> output: Tout; Tout: integer")
+      .Shape(GivenShape);
+  define("Multinomial",
+         "(logits: T, static num_samples: int32) -> output: output_dtype; output_dtype = int64")
+      .Shape(SamplesShape);
+}
+
 }  // namespace
 
 void RegisterRandomOps(OpLibrary& ops) {
+  DefineStateful(ops);
   const auto define = [&](const char* name, const char* bounds, const char* dtype,
                           Value (*lower)(Op)) {
     for (const char* head :
@@ -125,6 +158,12 @@ void RegisterRandomOps(OpLibrary& ops) {
   define("RandomUniformInt", ", minval: dtype, maxval: dtype", "index|uint32|uint64", UniformInt);
   define("RandomUniformFullInt", "", "index|uint32|uint64 = uint64",
          [](Op op) { return Shaped(op, Bits(op)); });
+  ops.Define(
+         "StatelessMultinomial(logits: T, static num_samples: int32, seed: Tseed) -> output: "
+         "output_dtype; T: real, Tseed: index, output_dtype: index = int64")
+      .Shape(SamplesShape)
+      .Lower(Multinomial)
+      .NoGradient();
 
   const OpDefiner key_counter =
       ops.Define(

@@ -46,33 +46,34 @@ struct OpFunction {
   X(MatrixSetDiagV2) X(MatrixSetDiagV3) X(MatrixSolve) X(MatrixTriangularSolve) X(Max) X(MaxPool) \
   X(MaxPool3D) X(MaxPool3DGrad) X(MaxPoolGrad) X(MaxPoolGradV2) X(MaxPoolV2) X(MaxPoolWithArgmax) \
   X(Maximum) X(Mean) X(Min) X(Minimum) X(MirrorPad) X(MirrorPadGrad) X(Mod) X(Mul) X(MulNoNan) \
-  X(Ndtri) X(Neg) X(NonMaxSuppression) X(NonMaxSuppressionV2) X(NonMaxSuppressionV3) \
-  X(NonMaxSuppressionV4) X(NonMaxSuppressionV5) X(NotEqual) X(OneHot) X(OnesLike) X(Pack) X(Pad) \
-  X(PadV2) X(ParallelDynamicStitch) X(PlaceholderWithDefault) X(Pow) X(PreventGradient) X(Prod) \
-  X(QuantizeAndDequantizeV2) X(QuantizeAndDequantizeV4) X(RFFT) X(RFFT2D) X(RFFT3D) X(RGBToHSV) \
-  X(RandomStandardNormal) X(RandomUniform) X(RandomUniformInt) X(Range) X(Rank) X(Real) \
-  X(RealDiv) X(Reciprocal) X(ReciprocalGrad) X(Relu) X(Relu6) X(Relu6Grad) X(ReluGrad) X(Reshape) \
-  X(ResizeArea) X(ResizeBicubic) X(ResizeBicubicGrad) X(ResizeBilinear) X(ResizeBilinearGrad) \
-  X(ResizeNearestNeighbor) X(ResizeNearestNeighborGrad) X(Reverse) X(ReverseSequence) \
-  X(ReverseV2) X(RightShift) X(Rint) X(Roll) X(Round) X(Rsqrt) X(RsqrtGrad) X(ScatterNd) \
-  X(SegmentMax) X(SegmentMean) X(SegmentMin) X(SegmentProd) X(SegmentSum) X(Select) X(SelectV2) \
-  X(Selu) X(SeluGrad) X(Shape) X(ShapeN) X(Sigmoid) X(SigmoidGrad) X(Sign) X(Sin) X(Sinh) X(Size) \
-  X(Slice) X(Snapshot) X(Softmax) X(SoftmaxCrossEntropyWithLogits) X(Softplus) X(SoftplusGrad) \
-  X(Softsign) X(SoftsignGrad) X(SpaceToBatch) X(SpaceToBatchND) X(SpaceToDepth) \
-  X(SparseSegmentMean) X(SparseSegmentMeanWithNumSegments) X(SparseSegmentSqrtN) \
-  X(SparseSegmentSqrtNWithNumSegments) X(SparseSegmentSum) X(SparseSegmentSumWithNumSegments) \
-  X(SparseSoftmaxCrossEntropyWithLogits) X(SparseToDense) X(Split) X(SplitV) X(Sqrt) X(SqrtGrad) \
-  X(Square) X(SquaredDifference) X(Squeeze) X(StatelessRandomGetAlg) \
-  X(StatelessRandomGetKeyCounter) X(StatelessRandomGetKeyCounterAlg) X(StatelessRandomNormal) \
-  X(StatelessRandomNormalV2) X(StatelessRandomUniform) X(StatelessRandomUniformFullInt) \
-  X(StatelessRandomUniformFullIntV2) X(StatelessRandomUniformInt) X(StatelessRandomUniformIntV2) \
-  X(StatelessRandomUniformV2) X(StatelessTruncatedNormal) X(StatelessTruncatedNormalV2) \
-  X(StopGradient) X(StridedSlice) X(StridedSliceGrad) X(Sub) X(Sum) X(Tan) X(Tanh) X(TanhGrad) \
-  X(TensorScatterAdd) X(TensorScatterMax) X(TensorScatterMin) X(TensorScatterSub) \
-  X(TensorScatterUpdate) X(TensorStridedSliceUpdate) X(Tile) X(TopK) X(TopKV2) X(Transpose) \
-  X(TruncateDiv) X(TruncateMod) X(TruncatedNormal) X(Unique) X(UniqueWithCounts) X(Unpack) \
-  X(UnsortedSegmentMax) X(UnsortedSegmentMin) X(UnsortedSegmentProd) X(UnsortedSegmentSum) \
-  X(UpperBound) X(Where) X(Xdivy) X(Xlog1py) X(Xlogy) X(ZerosLike)
+  X(Multinomial) X(Ndtri) X(Neg) X(NonMaxSuppression) X(NonMaxSuppressionV2) \
+  X(NonMaxSuppressionV3) X(NonMaxSuppressionV4) X(NonMaxSuppressionV5) X(NotEqual) X(OneHot) \
+  X(OnesLike) X(Pack) X(Pad) X(PadV2) X(ParallelDynamicStitch) X(PlaceholderWithDefault) X(Pow) \
+  X(PreventGradient) X(Prod) X(QuantizeAndDequantizeV2) X(QuantizeAndDequantizeV4) X(RFFT) \
+  X(RFFT2D) X(RFFT3D) X(RGBToHSV) X(RandomStandardNormal) X(RandomUniform) X(RandomUniformInt) \
+  X(Range) X(Rank) X(Real) X(RealDiv) X(Reciprocal) X(ReciprocalGrad) X(Relu) X(Relu6) \
+  X(Relu6Grad) X(ReluGrad) X(Reshape) X(ResizeArea) X(ResizeBicubic) X(ResizeBicubicGrad) \
+  X(ResizeBilinear) X(ResizeBilinearGrad) X(ResizeNearestNeighbor) X(ResizeNearestNeighborGrad) \
+  X(Reverse) X(ReverseSequence) X(ReverseV2) X(RightShift) X(Rint) X(Roll) X(Round) X(Rsqrt) \
+  X(RsqrtGrad) X(ScatterNd) X(SegmentMax) X(SegmentMean) X(SegmentMin) X(SegmentProd) \
+  X(SegmentSum) X(Select) X(SelectV2) X(Selu) X(SeluGrad) X(Shape) X(ShapeN) X(Sigmoid) \
+  X(SigmoidGrad) X(Sign) X(Sin) X(Sinh) X(Size) X(Slice) X(Snapshot) X(Softmax) \
+  X(SoftmaxCrossEntropyWithLogits) X(Softplus) X(SoftplusGrad) X(Softsign) X(SoftsignGrad) \
+  X(SpaceToBatch) X(SpaceToBatchND) X(SpaceToDepth) X(SparseSegmentMean) \
+  X(SparseSegmentMeanWithNumSegments) X(SparseSegmentSqrtN) X(SparseSegmentSqrtNWithNumSegments) \
+  X(SparseSegmentSum) X(SparseSegmentSumWithNumSegments) X(SparseSoftmaxCrossEntropyWithLogits) \
+  X(SparseToDense) X(Split) X(SplitV) X(Sqrt) X(SqrtGrad) X(Square) X(SquaredDifference) \
+  X(Squeeze) X(StatelessMultinomial) X(StatelessRandomGetAlg) X(StatelessRandomGetKeyCounter) \
+  X(StatelessRandomGetKeyCounterAlg) X(StatelessRandomNormal) X(StatelessRandomNormalV2) \
+  X(StatelessRandomUniform) X(StatelessRandomUniformFullInt) X(StatelessRandomUniformFullIntV2) \
+  X(StatelessRandomUniformInt) X(StatelessRandomUniformIntV2) X(StatelessRandomUniformV2) \
+  X(StatelessTruncatedNormal) X(StatelessTruncatedNormalV2) X(StopGradient) X(StridedSlice) \
+  X(StridedSliceGrad) X(Sub) X(Sum) X(Tan) X(Tanh) X(TanhGrad) X(TensorScatterAdd) \
+  X(TensorScatterMax) X(TensorScatterMin) X(TensorScatterSub) X(TensorScatterUpdate) \
+  X(TensorStridedSliceUpdate) X(Tile) X(TopK) X(TopKV2) X(Transpose) X(TruncateDiv) \
+  X(TruncateMod) X(TruncatedNormal) X(Unique) X(UniqueWithCounts) X(Unpack) X(UnsortedSegmentMax) \
+  X(UnsortedSegmentMin) X(UnsortedSegmentProd) X(UnsortedSegmentSum) X(UpperBound) X(Where) \
+  X(Xdivy) X(Xlog1py) X(Xlogy) X(ZerosLike)
 // clang-format on
 
 #define TRACEFUSE_RAW_OP(name) inline constexpr OpFunction name{#name};

@@ -1,5 +1,5 @@
-// Ops with state: variables and random numbers. They have no decompositions, because
-// passes/resolve_state.h first rewrites them as pure ops on explicit values.
+// Ops on variables. They have no decompositions, because passes/resolve_state.h first rewrites them
+// as pure ops on explicit values.
 #include "graph/ops/define.h"
 
 namespace tracefuse {
@@ -10,17 +10,6 @@ Shape HeldShape(const Value& handle) {
 }
 
 Shape Unknown(Op) { return {}; }
-
-// The shape that the first input gives as a vector.
-Shape RequestedShape(Op op) {
-  if (op[0].dim(0) == kUnknownDim || op[0].dim(0) > 64) return {};
-  Dims dims(op[0].dim(0), kUnknownDim);
-  const auto& elements = op[0].type().elements;
-  for (size_t i = 0; i < dims.size() && i < elements.size(); ++i) {
-    dims[i] = elements[i].value_or(kUnknownDim);
-  }
-  return dims;
-}
 
 void RegisterReads(OpLibrary& ops) {
   ops.Define("VarHandleOp() -> resource: resource; dtype: type, shape: shape, shared_name = ''")
@@ -81,33 +70,11 @@ void RegisterUpdates(OpLibrary& ops) {
   both("ResourceApplyGradientDescent", "ApplyGradientDescent", "alpha: T, delta: T");
 }
 
-void RegisterRandom(OpLibrary& ops) {
-  for (const char* name : {"RandomUniform", "RandomStandardNormal", "TruncatedNormal"}) {
-    ops.Define(name, "(static shape: T) -> output: dtype; dtype: floating, seed = 0, seed2 = 0")
-        .Shape(RequestedShape)
-        .Stateful()
-        .NoGradient();
-  }
-  ops.Define(
-         "RandomUniformInt(static shape: T, minval: Tout, maxval: Tout) -> output: Tout; "
-         "seed = 0, seed2 = 0")
-      .Shape(RequestedShape)
-      .Stateful()
-      .NoGradient();
-  ops.Define(
-         "Multinomial(logits: T, static num_samples: int32) -> output: output_dtype; "
-         "seed = 0, seed2 = 0, output_dtype = int64")
-      .Shape([](Op op) { return Shape(Dims{op[0].dim(0), kUnknownDim}); })
-      .Stateful()
-      .NoGradient();
-}
-
 }  // namespace
 
 void RegisterVariableOps(OpLibrary& ops) {
   RegisterReads(ops);
   RegisterUpdates(ops);
-  RegisterRandom(ops);
 }
 
 }  // namespace tracefuse

@@ -62,6 +62,12 @@ TEST(Import, NamesWhatIsWrong) {
     EXPECT_THAT(ErrorOf(ParseModel(bytes)), HasSubstr(message));
 }
 
+TEST(Import, RefusesASmallFileWithMillionsOfOutputs) {
+  std::string graph;
+  for (int i = 0; i < 1000; ++i) graph += Cat("a", i, " = Unpack() num=65536\n");
+  EXPECT_THAT(ErrorOf(ParseModel(ToPbtxt(graph))), HasSubstr("outputs after their first exceed"));
+}
+
 TEST(Import, TakesAByteOrderMarkAndUnknownFields) {
   const Model model =
       Must(ParseModel("\xef\xbb\xbf# A note.\r\nnode { name: 'a' op: 'NoOp' later { field: 1 } }"));

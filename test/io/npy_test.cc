@@ -65,6 +65,21 @@ TEST(Npz, NoticesAFlippedBit) {
   EXPECT_THAT(ErrorOf(ReadNpz(scratch.Write("a.npz", bytes))), HasSubstr("damaged"));
 }
 
+TEST(Npz, MayHoldNoArrays) {
+  const Scratch scratch;
+  const std::string path = scratch.Write("a.npz", "old");
+  ASSERT_EQ(WriteNpz(path, {}), absl::OkStatus());
+  EXPECT_TRUE(Must(ReadNpz(path)).empty());
+}
+
+TEST(Npz, IsWrittenThroughASymbolicLink) {
+  const Scratch scratch;
+  const std::string path = scratch.Write("a.npz", "old");
+  std::filesystem::create_symlink("a.npz", scratch.Path("latest.npz"));
+  ASSERT_EQ(WriteNpz(scratch.Path("latest.npz"), {{"x", Tensor::Scalar(1)}}), absl::OkStatus());
+  EXPECT_EQ(Must(ReadNpz(path)).at(0).tensor, Tensor::Scalar(1));
+}
+
 TEST(Npz, AFailedWriteLeavesTheOldFile) {
   const Scratch scratch;
   const std::string path = scratch.Write("a.npz", "old");

@@ -1,5 +1,6 @@
 // Calls, branches, loops, lists and state, from a stored graph to its result.
 #include "passes/cluster.h"
+#include "passes/rotate_loops.h"
 #include "test/support/run_graph.h"
 
 namespace tracefuse::testing {
@@ -257,6 +258,68 @@ TEST(State, RandomOpsDifferBetweenNodesAndCallsButNotBetweenLoads) {
               ::testing::Each(AllOf(::testing::Ne(0), ::testing::Gt(-1), ::testing::Lt(1))));
   EXPECT_NE(Must(callable->Call({}))[0], first);
   EXPECT_EQ(Must(RunText(graph, {})), first);
+}
+
+TEST(State, EveryRandomOpRuns) {
+  const std::string numbers = R"(
+    dims = Const() value=int32[2]{1,4}
+    four = Const() value=int32[]{4}
+    nine = Const() value=int32[]{9}
+    logits = Const() value=float32[1,3]{0}
+    y = )";
+  for (const char* op :
+       {"RandomUniform(dims) dtype=float32", "TruncatedNormal(dims) dtype=float32",
+        "RandomStandardNormal(dims) dtype=float32", "RandomUniformInt(dims, four, nine) Tout=int32",
+        "Multinomial(logits, four)"})
+    EXPECT_EQ(Must(RunText(numbers + op, {})).dims(), (Dims{1, 4})) << op;
+}
+
+// Counts the iterations for which `test` gives `go`. The loop also has the variable `v`.
+std::string CountWhile(const char* test) {
+  return Cat(kNumbers, R"(
+    v = VarHandleOp() dtype=int32
+    loop = While(zero, n, v) T=types[int32,int32,resource] cond=@test body=@step
+    y = Identity(loop)
+    function step(i, n, v)
+      one = Const() value=int32[]{1}
+      next = AddV2(i, one)
+    return next, n, v
+    function test(i, n, v)
+    )",
+             test, "\n return go");
+}
+
+TEST(RotateLoops, AWriteInAConditionLasts) {
+  const auto callable = WithVariables(CountWhile(R"(
+      one = Const() value=int32[]{1}
+      write = AssignAddVariableOp(v, one)
+      tests = ReadVariableOp(v, ^write) dtype=int32
+      sum = AddV2(tests, i)
+      go = Less(sum, n))"),
+                                      Int(0));
+  EXPECT_EQ(Must(callable->Call({Int(6)}))[0], Int(3));  // 1 + 0, 2 + 1 and 3 + 2 are less than 6.
+  EXPECT_EQ(Must(callable->Call({Int(6)}))[0], Int(1));  // It has tested four times.
+}
+
+TEST(RotateLoops, AConditionDrawsAnewEachTime) {
+  const auto callable = WithVariables(CountWhile(R"(
+      scalar = Const() value=int32[0]{}
+      half = Const() value=float32[]{0.5}
+      coin = RandomUniform(scalar) dtype=float32
+      heads = Less(coin, half)
+      early = Less(i, n)
+      go = LogicalAnd(heads, early))"),
+                                      Int(0));
+  int64_t heads = 0;
+  for (int call = 0; call < 200; ++call) heads += Must(callable->Call({Int(1000)}))[0].IntAt(0);
+  EXPECT_NEAR(heads, 200, 80);  // One head before the first tail, and four standard deviations.
+}
+
+TEST(RotateLoops, LeavesAConditionThatOnlyReads) {
+  const GraphPtr graph = Must(CutAtY(Parse(CountWhile(R"(
+      limit = ReadVariableOp(v) dtype=int32
+      go = Less(i, limit))"))));
+  EXPECT_EQ(Must(RotateLoops(graph, /*keep_random_ops=*/false)), graph);
 }
 
 }  // namespace

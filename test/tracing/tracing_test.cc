@@ -216,6 +216,37 @@ TEST_P(EveryContext, VmapDrawsNumbersForEachRow) {
   EXPECT_EQ(std::set(drawn.begin(), drawn.end()).size(), 3);
 }
 
+Value Uniform() { return raw::RandomUniform({Dims{}}, {{"dtype", DType::kFloat64}})[0]; }
+
+TEST_P(EveryContext, AGradientSeesTheNumbersThatItsLoopOrBranchDrew) {
+  const Function branch = [](const Value& x) {
+    return Cond(x > 0, [&] { return x * Uniform(); }, [&] { return x; });
+  };
+  const Function loop = [&](const Value& x) { return Scan(branch, {x}, {}, 3); };
+  for (const Function& scaled : {branch, loop}) {
+    // Each multiplies by a random factor, so at 1 its value is its slope.
+    const Function both = [&](const Value& x) { return Stack(ValueAndGrad(scaled).Call({x})); };
+    const Reals found = RealsOf(Run(both, Tensor::Scalar(1.0)));
+    ASSERT_EQ(found.size(), 2);
+    EXPECT_NEAR(found[1], found[0], 1e-12);
+  }
+}
+
+TEST_P(EveryContext, EachOpOfEachIterationOfEachRowDrawsItsOwnNumbers) {
+  const Function noisy = [](const Value& x) {
+    return Scan([&] { return x + Stack({Uniform(), Uniform()}); }, {}, {}, 3);
+  };
+  const Reals drawn = RealsOf(Run(Vmap(noisy), Vector({0, 0})));
+  EXPECT_EQ(std::set(drawn.begin(), drawn.end()).size(), 2 * 3 * 2);
+}
+
+TEST(Grad, RefusesACallWhoseRandomNumbersItCannotRepeat) {
+  const Function scaled = [](const Value& x) { return x * Uniform(); };
+  ASSERT_EQ(RegisterFunction("scaled", scaled.Trace(Vector({0}))), absl::OkStatus());
+  const Function call = [](const Value& x) { return CallRegistered("scaled", {x}); };
+  EXPECT_THAT(ErrorOf(Jit(Grad(call))(Vector({1}))), HasSubstr("other random numbers"));
+}
+
 TEST_P(EveryContext, ARegisteredFunctionIsCalledAndDifferentiated) {
   const Variable scale(Tensor::Scalar(2.0));
   TracedFunctionPtr cube;
@@ -330,10 +361,12 @@ TEST(Asynchronous, AnOpReturnsBeforeItsResultIsReady) {
   Expect(y, {2});
 }
 
-TEST(RawOps, AreRegisteredOps) {
+TEST(RawOps, AreRegisteredOpsAndIncludeEveryRecordedOne) {
 #define TRACEFUSE_NAME(op) raw::op.name,
-  for (const char* name : {TRACEFUSE_FOR_EACH_RAW_OP(TRACEFUSE_NAME)})
-    EXPECT_NE(FindOp(name), nullptr) << name;
+  const std::set<std::string> names = {TRACEFUSE_FOR_EACH_RAW_OP(TRACEFUSE_NAME)};
+  for (const std::string& name : names) EXPECT_NE(FindOp(name), nullptr) << name;
+  for (const OpRow& row : OpRows())
+    EXPECT_TRUE(names.contains(row.op)) << "add " << row.op << " to graph/ops/raw.h";
   EXPECT_EQ(*Read(raw::TopKV2({Vector({1, 7, 4}), 2})[0]), Vector({7, 4}));
 }
 

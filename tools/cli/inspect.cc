@@ -6,7 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "passes/cluster.h"
 #include "passes/prune.h"
-#include "runtime/work.h"
+#include "runtime/flops.h"
 #include "tools/cli/json.h"
 #include "tools/cli/stages.h"
 #include "tools/cli/subcommands.h"

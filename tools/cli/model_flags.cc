@@ -26,7 +26,8 @@ absl::StatusOr<Dims> ParseDims(const std::string& text) {
   Dims dims;
   for (absl::string_view dim :
        absl::StrSplit(text, absl::ByAnyChar(",x[]() "), absl::SkipEmpty())) {
-    if (!absl::SimpleAtoi(dim, &dims.emplace_back()) || dims.back() < 0 || dims.size() > kMaxRank) {
+    if (!absl::SimpleAtoi(dim, &dims.emplace_back()) || dims.back() < 0 ||
+        dims.size() > kMaxRankInFile) {
       return InvalidArgument("'", text, "' is not a shape, such as 1,224,224,3");
     }
   }

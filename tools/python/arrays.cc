@@ -184,12 +184,6 @@ nb::list WrapAll(const Values& values) {
   return arrays;
 }
 
-Tensor CopyOf(const Tensor& tensor) {
-  Tensor copy(tensor.dtype(), tensor.dims());
-  std::copy_n(tensor.data(), tensor.bytes(), copy.mutable_data());
-  return copy;
-}
-
 DType ToDType(nb::handle dtype) {
   const nb::object name = nb::isinstance<nb::str>(dtype) && DTypeFromName(nb::str(dtype).c_str())
                               ? nb::borrow(dtype)

@@ -5,6 +5,7 @@
 
 #include <string>
 
+#include "runtime/buffers.h"
 #include "tracing/function.h"
 
 namespace tracefuse::python {
@@ -29,7 +30,6 @@ Values ToOperands(nb::handle objects);
 const Array* AsArray(nb::handle object);
 nb::object Wrap(Array array);
 nb::list WrapAll(const Values& values);
-Tensor CopyOf(const Tensor& tensor);
 DType ToDType(nb::handle dtype);
 nb::object FromDType(DType dtype);
 // "file:line" of the innermost Python frame outside the package.

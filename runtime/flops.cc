@@ -1,4 +1,4 @@
-#include "runtime/work.h"
+#include "runtime/flops.h"
 
 namespace tracefuse {
 
