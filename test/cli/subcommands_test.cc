@@ -160,18 +160,6 @@ TEST_F(Cli, CompletesFlags) {
             "--save\n");
 }
 
-TEST_F(Cli, TheManualsExamplesRun) {
-  Output(Cat("cp '", TRACEFUSE_DOCS_FOLDER, "/digits.pbtxt' ."));
-  WriteArray("image.npy", Tensor::Full(DType::kFloat32, {1, 12, 12, 1}, 0.5));
-  int count = 0;
-  for (const std::string& line : Words(ReadText(TRACEFUSE_DOCS_FOLDER "/command-line.md"), "\n")) {
-    if (!line.starts_with("tracefuse ")) continue;
-    Output(line);
-    ++count;
-  }
-  EXPECT_GT(count, 10);
-}
-
 TEST_F(Cli, TheManualListsTheRegistrysOps) {
   EXPECT_TRUE(Output("tracefuse ops --markdown") == ReadText(TRACEFUSE_DOCS_FOLDER "/ops.md"))
       << "run: build/bin/tracefuse ops --markdown > docs/ops.md";

@@ -122,7 +122,9 @@ void AddNeededInputs(const Model& model, const Names& names,
   }
   NeededNodes(*model.graph, ValuesOf(binding.outputs), {}, [&](const Value& value) {
     const auto candidate = is_reached.find(value);
-    return candidate != is_reached.end() ? candidate->second = true : given.contains(value);
+    if (candidate == is_reached.end()) return given.contains(value);
+    candidate->second = true;
+    return true;
   });
   std::ranges::copy_if(candidates, std::back_inserter(binding.inputs),
                        [&](const Endpoint& e) { return is_reached[e.value]; });
