@@ -206,8 +206,12 @@ Value Body::Address(plan::BufferId buffer, DType dtype, const Index& index) {
 
 void Body::PrefetchAhead(plan::BufferId buffer, DType dtype, const Access& access) const {
   if (access.stride != 1 || std::ranges::count(stage_->streamed, buffer) == 0) return;
+  PrefetchLanes(Offset(access.pointer, DType::kUInt8, plan::kStreamAheadBytes), dtype);
+}
+
+void Body::PrefetchLanes(Value pointer, DType dtype) const {
   for (int at = 0; at < active_ * SizeOf(dtype); at += plan::kCacheLineBytes) {
-    Prefetch(Offset(access.pointer, DType::kUInt8, plan::kStreamAheadBytes + at), /*soon=*/false);
+    Prefetch(Offset(pointer, DType::kUInt8, at), /*soon=*/false);
   }
 }
 
@@ -272,6 +276,8 @@ void Body::EmitStore(const plan::Store& store) {
   const Value guard = store.guard == kNone ? Value() : Evaluate(store.guard);
   const Access access = Locate(store.buffer, value.dtype(), store.address);
   PrefetchAhead(store.buffer, value.dtype(), access);
+  if (const plan::BufferId later = stage_->fetched_for_later; later != kNone && access.stride == 1)
+    PrefetchLanes(Locate(later, value.dtype(), store.address).pointer, value.dtype());
   const Value lane_guard = guard.is_vector() ? guard : Value();
   const auto emit = [&] {
     if (lanes_ > 1 && access.stride != 1) {

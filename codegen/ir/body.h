@@ -71,6 +71,7 @@ class Body {
   Value EmitIndex(const plan::Index& bound, DType dtype);
   Access Locate(plan::BufferId buffer, DType dtype, const plan::Index& index);
   void PrefetchAhead(plan::BufferId buffer, DType dtype, const Access& access) const;
+  void PrefetchLanes(Value pointer, DType dtype) const;
   Value LanePointers(const Access& access, DType dtype);
   Value Mask(Value guard) const;
   Value LoadStrided(const Access& access, DType dtype, Value guard = {}) const;

@@ -209,14 +209,18 @@ void LowerCpuProduct(Fusion& fusion, Product p, const char* label, BufferId resu
       is_variable &&
       std::abs(view.strides->depth_stride) * p.depth * SizeOf(dtype) <= target.l1_bytes;
   const bool packs = !is_in_order || !(inner_products || fits_l1 || p.rows <= kMostRowsUnpacked);
-  const auto [right, layout] =
-      packs ? PackRight(fusion, p, view, inner_products ? 1 : kCacheLineBytes / SizeOf(dtype))
-            : std::pair(fusion.Stored(view.value), *view.strides);
+  const bool is_wide = packs && view.value.constant() && p.rows == 1 &&
+                       !fusion.options().batch_independent_weights &&
+                       PrefersWidePanels(p.depth, p.columns * SizeOf(dtype));
+  const int64_t panel = (is_wide ? kWidePanelBytes : kCacheLineBytes) / SizeOf(dtype);
+  const auto [right, layout] = packs ? PackRight(fusion, p, view, inner_products ? 1 : panel)
+                                     : std::pair(fusion.Stored(view.value), *view.strides);
   if (!inner_products) PackLeft(fusion, p);
 
   Stage& stage = fusion.AddStage(label);
   Contraction c = AddLoops(stage, p);
   c.right_is_packed = packs;
+  c.has_wide_panels = is_wide;
   const Index batch = stage.At(c.batch);
   const Index row = stage.At(c.row);
   const Index column = stage.At(c.column);

@@ -26,6 +26,10 @@ constexpr int64_t kL1WayBytes = 4096;
 constexpr int64_t kLeastFarStrideBytes = 256;
 // Lines of a matrix that are read side by side: each is a stream, and may share one set of L1.
 constexpr int64_t kMostPackedLines = 8;
+// Weights that come from L2. Smaller ones may stay in L1, which feeds more sums than a wide panel
+// has. Larger ones come from farther away, where more streams keep more lines in flight.
+constexpr int64_t kLeastWidelyPackedBytes = 32 << 10;
+constexpr int64_t kMostWidelyPackedBytes = 1 << 20;
 // With fewer channels, Winograd's transforms cost more than the products that they save.
 constexpr int64_t kLeastWinogradChannels = 32;
 // It must win by this factor to be worth its rounding and its larger weights.
@@ -186,7 +190,10 @@ MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, int64_t fewest, cons
   };
 
   MicroTile best{.cycles = std::numeric_limits<double>::infinity()};
-  for (int v = 1; v <= std::min<int64_t>(kMostVectors, all_vectors); ++v) {
+  const int most_vectors = c.has_wide_panels
+                               ? std::min(kMostVectors, kWidePanelBytes / target.vector_bytes)
+                               : kMostVectors;
+  for (int v = 1; v <= std::min<int64_t>(most_vectors, all_vectors); ++v) {
     const int64_t bytes = int64_t{v} * target.vector_bytes;
     if (v < all_vectors && kCacheLineBytes % bytes != 0 && bytes % kCacheLineBytes != 0) continue;
     const int fitting = std::max(1, (target.vector_registers - v - spare_registers) / v);
@@ -204,6 +211,14 @@ MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, int64_t fewest, cons
 bool PrefersInnerProducts(int64_t columns, int64_t run, int64_t depth, int lanes) {
   const double vectors = 1.0 * depth / run * CeilDiv(run, lanes);
   return columns * (vectors + kHorizontalSumCycles) < depth * CeilDiv(columns, lanes) / 1.5;
+}
+
+bool PrefersWidePanels(int64_t depth, int64_t line_bytes) {
+  const int64_t bytes = depth * line_bytes;
+  // Narrow panels that begin in the same set of L1 are slowest to read side by side. A wide panel
+  // that is partly empty wastes what the hardware prefetches.
+  return depth * kCacheLineBytes % kL1WayBytes == 0 && line_bytes % kWidePanelBytes == 0 &&
+         bytes >= kLeastWidelyPackedBytes && bytes <= kMostWidelyPackedBytes;
 }
 
 bool PrefersPackedLeft(int64_t stride_bytes, int64_t depth, const Target& target) {

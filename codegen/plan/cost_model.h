@@ -43,6 +43,9 @@ inline constexpr double kL3Bandwidth = 8;
 inline constexpr double kMemoryBandwidth = 8;
 // The hardware prefetcher stops at the end of a page, so a map asks for the next one itself.
 inline constexpr int kStreamAheadBytes = 4096;
+// L2 delivers one stream of lines faster than several side by side. A panel this wide is one
+// stream, and has sums enough to keep up with it.
+inline constexpr int kWidePanelBytes = 256;
 
 // Per vector, or per scalar.
 double ExprCycles(const Expr& expr);
@@ -79,6 +82,10 @@ MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, int64_t fewest, cons
 // Whether a product with few columns is faster as inner products, which run along the depth. The
 // depth lies in contiguous runs of `run` elements.
 bool PrefersInnerProducts(int64_t columns, int64_t run, int64_t depth, int lanes);
+
+// Whether a single row's weights, in `depth` lines, should lie in wide panels. No target plays a
+// part, so that a library's CPU levels share their weights.
+bool PrefersWidePanels(int64_t depth, int64_t line_bytes);
 
 // Whether a left operand whose levels lie `stride_bytes` apart is worth copying into panels.
 bool PrefersPackedLeft(int64_t stride_bytes, int64_t depth, const Target& target);

@@ -95,6 +95,9 @@ void PrintStage(std::ostream& out, const Stage& stage, BufferNamer name) {
   }
   out << '\n';
   for (BufferId buffer : stage.streamed) out << "    prefetching " << name(buffer) << '\n';
+  if (stage.fetched_for_later != kNone) {
+    out << "    prefetching " << name(stage.fetched_for_later) << " for later\n";
+  }
   if (stage.teams.size > 1) {
     out << "    in teams of " << stage.teams.size
         << (stage.teams.adjacent ? " adjacent" : " spaced") << " threads\n";

@@ -63,6 +63,7 @@ std::vector<AccessCount> CountAccesses(const Program& program) {
 std::vector<BufferId> BuffersOf(const Stage& stage) {
   std::vector<BufferId> buffers;
   ForEachAccess(stage, [&](BufferId buffer, bool) { AddOnce(buffers, buffer); });
+  if (stage.fetched_for_later != kNone) AddOnce(buffers, stage.fetched_for_later);
   return buffers;
 }
 

@@ -111,6 +111,7 @@ struct Contraction {
   VarId column = kNone;
   std::vector<VarId> depth;
   bool right_is_packed = false;  // In panels, whose padding may be read.
+  bool has_wide_panels = false;  // Each is read whole before the next, by one register tile.
   // The micro-kernel holds this many rows of this many vectors in registers.
   int tile_rows = 1;
   int tile_vectors = 1;
@@ -170,6 +171,8 @@ struct Stage {
   RowMap row_map;
   // Buffers that a map streams from memory, and so fetches ahead.
   std::vector<BufferId> streamed;
+  // A later stage's result, which this one fetches at the addresses of its own.
+  BufferId fetched_for_later = kNone;
   Teams teams;
   // On a GPU: loads that run along the last loop but one, and so are turned in shared memory.
   std::vector<ExprId> transposed;

@@ -47,6 +47,7 @@ class Tiler {
       FitToTile(stage);
       PlanPrefetches(stage);
     }
+    FetchResultEarly();
   }
 
  private:
@@ -256,6 +257,26 @@ class Tiler {
     c.streams_right = c.right_is_packed && c.tile_rows > 1 && panel_bytes > target_.l1_bytes / 2;
     c.prefetches_epilogue = stage.kind == Stage::Kind::kProduct &&
                             is_large(stage.stores[0].buffer, target_.l2_bytes / 2);
+  }
+
+  // A last stage with little to compute would only wait for the lines that it writes. A dearer
+  // stage over the same elements hides that wait behind its arithmetic.
+  void FetchResultEarly() {
+    Stage& last = kernel_.stages.back();
+    const BufferId id = last.stores[0].buffer;
+    if (std::ranges::count(last.streamed, id) == 0) return;
+    const Buffer& result = program_.buffers[id];
+    Stage* dearest = &last;
+    for (Stage& stage : kernel_.stages) {
+      const Buffer& own = program_.buffers[stage.stores[0].buffer];
+      if (stage.kind == Stage::Kind::kMap && own.size == result.size && own.dtype == result.dtype &&
+          BodyCycles(stage) > BodyCycles(*dearest)) {
+        dearest = &stage;
+      }
+    }
+    if (dearest == &last) return;
+    dearest->fetched_for_later = id;
+    std::erase(last.streamed, id);
   }
 
   void FitToTile(Stage& stage) const {

@@ -40,6 +40,30 @@ TEST(Fusion, BiasActivationAndResidualGoIntoTheEpilogue) {
   ExpectMatchesEvaluator(example, kRounding);
 }
 
+TEST(Fusion, WeightsOfASingleRowLieInWidePanels) {
+  const auto layer = [](int64_t rows, int64_t depth, int64_t columns) {
+    return MakeExample([=](Inputs& in) {
+      return Values{
+          BiasRelu(in, prim::Dot(in.Floats({rows, depth}), in.Weights({depth, columns})))};
+    });
+  };
+  EXPECT_THAT(PlanOf(layer(1, 192, 320)), HasSubstr("in panels of 64"));
+  EXPECT_THAT(PlanOf(layer(1, 192, 320)), HasSubstr("in tiles of 1x4"));
+  EXPECT_THAT(PlanOf(layer(5, 192, 320)), HasSubstr("in panels of 16"));
+  EXPECT_THAT(PlanOf(layer(1, 192, 333)), HasSubstr("in panels of 16"));
+  ExpectMatchesEvaluator(layer(1, 192, 320), kRounding);
+  ExpectMatchesEvaluator(layer(1, 320, 704), kRounding);
+}
+
+TEST(Fusion, DearestStageFetchesALargeResult) {
+  const auto softmax = [](int64_t rows) {
+    return MakeExample([=](Inputs& in) { return Values{RowSoftmax(in.Floats({rows, 531}))}; });
+  };
+  EXPECT_THAT(PlanOf(softmax(517)), HasSubstr("prefetching out0 for later"));
+  EXPECT_THAT(PlanOf(softmax(17)), Not(HasSubstr("prefetching")));
+  ExpectMatchesEvaluator(softmax(517), kRounding);
+}
+
 TEST(Fusion, ProductThatIsAlsoAResultKeepsItsOwnValue) {
   const Example example = MakeExample([](Inputs& in) {
     const Value product = prim::Dot(in.Floats({53, 41}), in.Weights({41, 75}));
