@@ -1,5 +1,6 @@
 // Merges an elementwise stage into the stage that produces its operand, so that the operand goes
-// from the accumulators through the formula without touching memory.
+// from the accumulators through the formula without touching memory. The stage may also move whole
+// cache lines about, so a product writes the panels that the next one reads.
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
@@ -15,6 +16,26 @@ bool IsElementwiseMap(const Stage& stage) {
   return stage.kind == Stage::Kind::kMap && stage.inner_loops.empty() && !stage.takes_epilogue &&
          stage.stores.size() == 1 &&
          std::ranges::none_of(stage.exprs, [](const Expr& e) { return e.kind == Kind::kReduce; });
+}
+
+// The order of the reader's loops in which `load` passes through the producer's result from start
+// to end, if there is one that leaves the producer's vectors whole.
+std::optional<std::vector<VarId>> LoopsAlong(const Expr& load, const Stage& reader,
+                                             const Stage& producer) {
+  std::vector<VarId> loops = reader.loops;
+  const auto is_in_order = [&] {
+    return load.index == Linearize(reader.At(loops), reader.Extents(loops));
+  };
+  if (is_in_order()) return loops;
+  if (!producer.is_contraction() || loops.empty()) return std::nullopt;
+  const int64_t run = reader.extent(loops.back());
+  if (run * SizeOf(load.dtype) % kCacheLineBytes != 0 ||
+      producer.stores[0].address % run != producer.At(producer.column()) % run) {
+    return std::nullopt;
+  }
+  std::stable_sort(loops.begin(), loops.end() - 1,
+                   [&](VarId a, VarId b) { return load.index.Stride(a) > load.index.Stride(b); });
+  return is_in_order() ? std::optional(loops) : std::nullopt;
 }
 
 // Appends the reader's formula for the element of `buffer` that `store` would have written, and
@@ -70,26 +91,33 @@ void MergeEpilogues(Program& program) {
     const auto stages_at = [&](size_t position) -> std::vector<Stage>& {
       return program.kernels[block[position].kernel].stages;
     };
-    // The latest stage whose whole result `reader` alone reads, in order.
+    struct Match {
+      size_t position;
+      std::vector<VarId> loops;
+    };
+    // The latest stage whose whole result `reader` alone reads, each element once.
     const auto find_producer = [&](const Stage& reader) {
-      std::optional<size_t> latest;
+      std::optional<Match> latest;
       if (!IsElementwiseMap(reader)) return latest;
-      const Index in_order = Linearize(reader.At(reader.loops), reader.Extents(reader.loops));
       for (const Expr& load : reader.exprs) {
         const auto found = producers.find(load.buffer);
-        if (found != producers.end() && counts[load.buffer].reads == 1 && load.operands.empty() &&
-            program.buffers[load.buffer].size == reader.rows() && load.index == in_order &&
-            reader.exprs.size() * stages_at(found->second)[0].stores.size() <= kMostStageExprs) {
-          latest = std::max(latest.value_or(0), found->second);
+        if (found == producers.end() || (latest && latest->position > found->second) ||
+            counts[load.buffer].reads != 1 || !load.operands.empty() ||
+            program.buffers[load.buffer].size != reader.rows()) {
+          continue;
         }
+        const Stage& producer = stages_at(found->second)[0];
+        if (reader.exprs.size() * producer.stores.size() > kMostStageExprs) continue;
+        if (const auto loops = LoopsAlong(load, reader, producer)) latest = {found->second, *loops};
       }
       return latest;
     };
     for (size_t position = 0; position < block.size(); ++position) {
       if (block[position].kind != Step::Kind::kLaunch) continue;
-      if (const auto producer = find_producer(stages_at(position)[0])) {
-        Merge(program, stages_at(*producer)[0], stages_at(position)[0]);
-        stages_at(position) = std::exchange(stages_at(*producer), {});
+      if (Stage& reader = stages_at(position)[0]; const auto producer = find_producer(reader)) {
+        reader.loops = producer->loops;
+        Merge(program, stages_at(producer->position)[0], reader);
+        stages_at(position) = std::exchange(stages_at(producer->position), {});
       } else if (stages_at(position)[0].takes_epilogue) {
         producers[stages_at(position)[0].stores[0].buffer] = position;
       }

@@ -40,6 +40,33 @@ TEST(Fusion, BiasActivationAndResidualGoIntoTheEpilogue) {
   ExpectMatchesEvaluator(example, kRounding);
 }
 
+TEST(Fusion, EpilogueWritesTheNextProductsPanelsIfTheyAreFull) {
+  const auto chain = [](int64_t columns) {
+    return MakeExample([=](Inputs& in) {
+      const Value right = BiasRelu(in, prim::Dot(in.Floats({203, 19}), in.Weights({19, columns})));
+      return Values{prim::Dot(in.Floats({23, 203}), right)};
+    });
+  };
+  EXPECT_THAT(KernelsOf(chain(80)), ElementsAre("product+pack", "product"));
+  EXPECT_THAT(KernelsOf(chain(75)), ElementsAre("product", "pack", "product"));
+  ExpectMatchesEvaluator(chain(80), kRounding);
+  ExpectMatchesEvaluator(chain(75), kRounding);
+}
+
+TEST(Fusion, EpilogueTakesATransposeThatMovesWholeCacheLines) {
+  const auto heads = [](int64_t width, const Dims& permutation) {
+    return MakeExample([=](Inputs& in) {
+      const Value product = prim::Dot(in.Floats({21, 13}), in.Weights({13, 3 * width}));
+      const Value moved = prim::Transpose(prim::Reshape(product, {21, 3, width}), permutation);
+      return Values{Op(kAdd, {moved, in.Floats(moved.dims())})};
+    });
+  };
+  EXPECT_THAT(KernelsOf(heads(48, {1, 0, 2})), ElementsAre("product+map"));
+  EXPECT_THAT(KernelsOf(heads(20, {1, 0, 2})), ElementsAre("product", "map"));
+  EXPECT_THAT(KernelsOf(heads(48, {0, 2, 1})), ElementsAre("product", "map"));
+  ExpectMatchesEvaluator(heads(48, {1, 0, 2}), kRounding);
+}
+
 TEST(Fusion, WeightsOfASingleRowLieInWidePanels) {
   const auto layer = [](int64_t rows, int64_t depth, int64_t columns) {
     return MakeExample([=](Inputs& in) {

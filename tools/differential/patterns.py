@@ -189,6 +189,18 @@ def sibling_products(g: Generator, x: Value) -> None:
         x = y if y.shape == x.shape and g.chance(0.2) else x
 
 
+def moved_product(g: Generator, x: Value) -> None:
+    """A product that is transposed or packed, in runs that are whole cache lines or nearly."""
+    rows, parts, run = g.pick([3, 21, 130]), g.pick([1, 3, 5]), g.pick([8, 16, 20, 32])
+    x = g.shaped(g.floating(x), [rows, 4])
+    y = g.op("MatMul", x, g.weights([4, parts * run], x.dtype, 4))
+    if g.chance(0.5):
+        g.op("MatMul", g.weights([18, rows], x.dtype, rows), y)
+    else:
+        split = g.op("Reshape", y, g.pick([[rows, parts, run], [parts, rows, run]]))
+        g.op("Transpose", split, g.pick([[1, 0, 2], [1, 0, 2], [0, 2, 1]]))
+
+
 def long_reduction(g: Generator, x: Value) -> None:
     """A reduction with so few results that it is cut into parts, of sizes that leave a rest."""
     shape = [g.pick([1, 3]), g.pick([4099, 20011, 70001])][:: g.pick([1, -1])]
@@ -287,4 +299,5 @@ PATTERNS: list[Any] = [
     *[neutral_operand, undone, scaled_product] * 2,
     *[twins, padded_convolution, dilated_convolution, row_by_row, attention, large_block],
     *[branch, loop, recurrence, partly_read, partly_read, sibling_products, long_reduction],
+    moved_product,
 ]
