@@ -12,7 +12,7 @@ int64_t BitsOf(Op op, int64_t most) {
 
 // A range, moved so that zero is one of its steps.
 struct Grid {
-  Value low, high, step, inverse_step;
+  Value low, high, step, inverse_step, steps_to_low;
 };
 
 // The limits are the inputs from `position` on, or else attrs.
@@ -25,14 +25,19 @@ Grid GridOf(Op op, size_t position) {
   const int64_t last = (int64_t{1} << BitsOf(op, 16)) - 1;
   const Value step = (max - min) / (last - first);
   const Value zero = Floor(Clip(first - DivNoNan(min, step), first, last) + 0.5);
-  return {(first - zero) * step, (last - zero) * step, step, DivNoNan(last - first, max - min)};
+  return {.low = (first - zero) * step,
+          .high = (last - zero) * step,
+          .step = step,
+          .inverse_step = DivNoNan(last - first, max - min),
+          .steps_to_low = first - zero};
 }
 
 Value LowerFakeQuant(Op op) {
   const Grid grid = GridOf(op, 1);
-  return Floor((Clip(op[0], grid.low, grid.high) - grid.low) * grid.inverse_step + 0.5) *
-             grid.step +
-         grid.low;
+  const Value steps =
+      Floor((Clip(op[0], grid.low, grid.high) - grid.low) * grid.inverse_step + 0.5);
+  // Whole numbers cancel exactly. As one fused multiply-add, `steps * step + low` would miss zero.
+  return (steps + grid.steps_to_low) * grid.step;
 }
 
 Values LowerFakeQuantGradient(Op op) {

@@ -42,6 +42,16 @@ TEST_P(EveryContext, LargeOpsGiveTheSameResults) {
          {15000});
 }
 
+TEST_P(EveryContext, FakeQuantisationKeepsZeroExact) {
+  const Tensor zeros = Tensor::Full(DType::kFloat32, {4}, 0);
+  for (const float max : {0.3F, 1.5F, 2.0F, 7.7F}) {
+    const auto quantised = [&](const Value& x) {
+      return raw::FakeQuantWithMinMaxArgs({x}, {{"min", -1.0F}, {"max", max}})[0];
+    };
+    EXPECT_EQ(RealsOf(Run(quantised, zeros)), Reals(4, 0)) << max;
+  }
+}
+
 TEST_P(EveryContext, GradientsHaveHigherOrders) {
   Expect(Run(Grad(Cube), Vector({1, 2})), {3, 12});
   Expect(Run(Grad(Jit(Grad(Cube))), Vector({1, 2})), {6, 12});
