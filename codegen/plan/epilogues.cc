@@ -33,8 +33,8 @@ std::optional<std::vector<VarId>> LoopsAlong(const Expr& load, const Stage& read
       producer.stores[0].address % run != producer.At(producer.column()) % run) {
     return std::nullopt;
   }
-  std::stable_sort(loops.begin(), loops.end() - 1,
-                   [&](VarId a, VarId b) { return load.index.Stride(a) > load.index.Stride(b); });
+  std::sort(loops.begin(), loops.end() - 1,
+            [&](VarId a, VarId b) { return load.index.Stride(a) > load.index.Stride(b); });
   return is_in_order() ? std::optional(loops) : std::nullopt;
 }
 
