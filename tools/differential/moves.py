@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from generator import DTYPES, FLOATS, MOST_ELEMENTS, Generator
-from program import Refused, Value, source
+from program import SMALLEST, Refused, Value, is_inexact, source
 
 from tracefuse import _core
 
@@ -47,7 +47,14 @@ def cast(g: Generator, x: Value) -> None:
 def reduce(g: Generator, x: Value) -> None:
     names = ["All", "Any"] if x.dtype == bool else "Sum Sum Mean Max Min Prod".split()
     axes = [axis - x.rank * g.chance(0.3) for axis in range(x.rank) if g.chance(0.5)]
-    g.op(g.pick(names), x, axes, keep_dims=g.chance(0.5))
+    name = g.pick(names)
+    if name == "Prod" and is_inexact(x.dtype):
+        # An infinity gives NaN in an order that lets the small factors underflow before it.
+        sizes, along = np.abs(x.array.astype(complex)), tuple(axes)
+        underflows = np.where((sizes > 0) & (sizes < 1), sizes, 1).prod(along) < SMALLEST
+        if (underflows & np.isinf(sizes).any(along)).any():
+            raise Refused
+    g.op(name, x, axes, keep_dims=g.chance(0.5))
 
 
 def along_axis(g: Generator, x: Value) -> None:

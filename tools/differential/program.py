@@ -31,6 +31,8 @@ CHOICES = set("Ceil Floor Max MaxPool Maximum Min Minimum Relu Relu6 Rint Round 
 # Ops that do not round if their operands and results have few digits.
 SIGNED_ARITHMETIC = set("AddV2 BiasAdd Cast Mul Square Sub".split())
 SUMS = set("AddN BatchMatMulV2 Cumsum DepthwiseConv2dNative MatMul Sum".split())
+# Ops whose weights may take in a later scale.
+PRODUCTS = SUMS | {"Conv2D", "Conv3D"}
 # Ops whose error is relative to each element, and not to the largest.
 POINTWISE = SIGNED_ARITHMETIC | set("Exp RealDiv Reciprocal Rsqrt Sqrt".split())
 
@@ -187,7 +189,9 @@ def evaluate(step: Step, random: np.random.Generator) -> list[Value]:
         shape = numbers(y).shape
         noise = random.uniform(0.5, 1, shape) * random.choice([-1, 1], shape)
         values.append(Value(y, (_with_noise(step, above, noise), _with_noise(step, below, -noise))))
-        values[-1].follows_product = step.op in SUMS or any(x.follows_product for x in step.inputs)
+        values[-1].follows_product = step.op in PRODUCTS or any(
+            x.follows_product for x in step.inputs
+        )
         _check_trustworthy(values[-1])
     return values
 
