@@ -69,7 +69,9 @@ Value Divide(Op op) {
   const Value scale = Maximum(Abs(Real(op[1])), Abs(Imag(op[1])));
   const Value a = Real(op[0]), b = Imag(op[0]), c = Real(op[1]) / scale, d = Imag(op[1]) / scale;
   const Value norm = (c * c + d * d) * scale;
-  return Complex((a * c + b * d) / norm, (b * c - a * d) / norm);
+  const Value by_zero = Equal(op[1], 0);
+  return Complex(Select(by_zero, a / Real(op[1]), (a * c + b * d) / norm),
+                 Select(by_zero, b / Real(op[1]), (b * c - a * d) / norm));
 }
 
 Value Remainder(Op op) {
@@ -94,7 +96,8 @@ Value Power(Op op) {
   const Value x = prim::Broadcast(op[0], op.dims());
   const Value& y = op[1];
   const double n = UniformValue(y).value_or(kNaN);
-  if (IsComplex(x.dtype())) return Select(Equal(y, 0), 1, Select(Equal(x, 0), x, Exp(y * Log(x))));
+  if (IsComplex(x.dtype()))
+    return Select(Equal(y, 0), 1, Select(Equal(x, 0) & (Real(y) > 0), x, Exp(y * Log(x))));
   if (IsFloat(x.dtype())) {
     if (std::abs(n) == 0.5)
       return Abs(n > 0 ? Sqrt(Select(IsInf(x), kInfinity, x))

@@ -18,7 +18,7 @@ Value LowerCast(Op op) {
   const DType to = op.dtype();
   Value x = op[0];
   if (IsComplex(to)) return Complex(Cast(Real(x), RealDType(to)), Cast(Imag(x), RealDType(to)));
-  if (IsComplex(x.dtype())) return to == DType::kBool ? NotEqual(x, 0) : Cast(Real(x), to);
+  if (IsComplex(x.dtype())) return Cast(Real(x), to);
   const int lost = MantissaBits(x.dtype()) - MantissaBits(to);
   if (op.attrs.Bool("Truncate") && IsFloat(x.dtype()) && IsFloat(to) && lost > 0) {
     const Value bits = prim::Bitcast(x, UnsignedOfSize(SizeOf(x.dtype())));

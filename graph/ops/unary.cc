@@ -45,6 +45,8 @@ Value Polar(const Value& radius, const Value& angle) {
 }
 Value TimesI(const Value& z) { return Complex(-Imag(z), Real(z)); }
 Value OverI(const Value& z) { return Complex(Imag(z), -Real(z)); }
+// Adding a complex constant would turn an imaginary -0 into +0, which is across a branch cut.
+Value PlusReal(const Value& z, double shift) { return Complex(Real(z) + shift, Imag(z)); }
 Value WithSignOf(const Value& x, const Value& magnitude) {
   return Select(x < 0, -magnitude, Select(Equal(x, 0), x, magnitude));
 }
@@ -56,6 +58,27 @@ Value ComplexSqrt(const Value& z) {
   // On the negative axis, the sign of a zero tells the side of the cut.
   const Value below = (Imag(z) < 0) | (1 / Imag(z) < 0);
   return Complex(Select(Real(z) < 0, small, large), Select(below, -imaginary, imaginary));
+}
+
+// The inverse sine and cosines are in Kahan's forms ("Branch Cuts for Complex Elementary
+// Functions", 1987), whose square roots carry the side of a cut into the result.
+Value ComplexAsin(const Value& z) {
+  const Value a = Sqrt(PlusReal(-z, 1));
+  const Value b = Sqrt(PlusReal(z, 1));
+  return Complex(Atan2(Real(z), Real(a) * Real(b) - Imag(a) * Imag(b)),
+                 Asinh(Real(a) * Imag(b) - Imag(a) * Real(b)));
+}
+
+Value ComplexAcos(const Value& z) {
+  const Value a = Sqrt(PlusReal(-z, 1));
+  const Value b = Sqrt(PlusReal(z, 1));
+  return Complex(Atan2(Real(a), Real(b)) * 2, Asinh(Real(b) * Imag(a) - Imag(b) * Real(a)));
+}
+
+Value ComplexAcosh(const Value& z) {
+  const Value a = Sqrt(PlusReal(z, -1));
+  const Value b = Sqrt(PlusReal(z, 1));
+  return Complex(Asinh(Real(a) * Real(b) + Imag(a) * Imag(b)), Atan2(Imag(a), Real(b)) * 2);
 }
 
 Value ComplexTanh(const Value& z) {
@@ -140,7 +163,7 @@ void DefineExponentials(OpLibrary& ops) {
                   [](const Value& z) {
                     const Value near = Log1p(Real(z) * (Real(z) + 2) + Square(Imag(z))) * 0.5;
                     return Complex(Select(Modulus(z) < 0.5, near, Log(Modulus(z + 1))),
-                                   Argument(z + 1));
+                                   Argument(PlusReal(z, 1)));
                   }))
       .Gradient([](Op op, Value, Value dy) { return dy / (op[0] + 1); });
   Unary(ops, "Tanh", "inexact").Lower(AsOr(kTanh, ComplexTanh)).Gradient([](Op, Value y, Value dy) {
@@ -172,12 +195,7 @@ void DefineExponentials(OpLibrary& ops) {
   Unary(ops, "Asinh", "inexact")
       .InFloat32()
       .Lower([](Op op) {
-        if (IsComplex(op.dtype())) {
-          const Value flip = Real(op[0]) < 0;
-          const Value z = Select(flip, -op[0], op[0]);
-          const Value y = Log(z + Sqrt(Square(z) + 1));
-          return Select(flip, -y, y);
-        }
+        if (IsComplex(op.dtype())) return OverI(ComplexAsin(TimesI(op[0])));
         const Value a = Abs(op[0]);
         return WithSignOf(op[0], Select(a > kHuge, Log(a) + std::numbers::ln2,
                                         Log1p(a + a * a / (Sqrt(a * a + 1) + 1))));
@@ -187,14 +205,18 @@ void DefineExponentials(OpLibrary& ops) {
       .InFloat32()
       .Lower([](Op op) {
         const Value& x = op[0];
-        if (IsComplex(x.dtype())) return Log(x + Sqrt(x + 1) * Sqrt(x - 1));
+        if (IsComplex(x.dtype())) return ComplexAcosh(x);
         const Value t = x - 1;
         return Select(x > kHuge, Log(x) + std::numbers::ln2, Log1p(t + Sqrt(t) * Sqrt(t + 2)));
       })
       .Gradient([](Op, Value y, Value dy) { return dy / Sinh(y); });
   Unary(ops, "Atanh", "inexact")
       .InFloat32()
-      .Lower([](Op op) { return (Log1p(op[0]) - Log1p(-op[0])) * 0.5; })
+      .Lower([](Op op) {
+        const Value twice = Log1p(op[0]) - Log1p(-op[0]);
+        // By parts, as a complex product would spread a pole's infinity as NaN.
+        return IsComplex(op.dtype()) ? Complex(Real(twice) * 0.5, Imag(twice) * 0.5) : twice * 0.5;
+      })
       .Gradient([](Op op, Value, Value dy) { return dy / (1 - Square(op[0])); });
 }
 
@@ -215,15 +237,14 @@ void DefineTrigonometry(OpLibrary& ops) {
       .InFloat32()
       .Lower([](Op op) {
         const Value& x = op[0];
-        return IsComplex(x.dtype()) ? OverI(Asinh(TimesI(x))) : Atan2(x, Sqrt((1 - x) * (1 + x)));
+        return IsComplex(x.dtype()) ? ComplexAsin(x) : Atan2(x, Sqrt((1 - x) * (1 + x)));
       })
       .Gradient([](Op op, Value, Value dy) { return dy * Rsqrt(1 - Square(op[0])); });
   Unary(ops, "Acos", "inexact")
       .InFloat32()
       .Lower([](Op op) {
         const Value& x = op[0];
-        return IsComplex(x.dtype()) ? std::numbers::pi / 2 - Asin(x)
-                                    : Atan2(Sqrt((1 - x) * (1 + x)), x);
+        return IsComplex(x.dtype()) ? ComplexAcos(x) : Atan2(Sqrt((1 - x) * (1 + x)), x);
       })
       .Gradient([](Op op, Value, Value dy) { return -dy * Rsqrt(1 - Square(op[0])); });
   Unary(ops, "Atan", "inexact")

@@ -7,6 +7,7 @@ import pytest
 
 import tracefuse
 import tracefuse.numpy as tnp
+from tracefuse import raw
 
 INTEGERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
 FLOATS = ["float32", "float64"]
@@ -101,6 +102,31 @@ def test_functions_of_two_arrays_broadcast_and_promote(random, agree, names, dty
             y = array(random, broadcasting(random, x.shape), dtypes)
             trials.append((x, y + (y == 0) if "floor_divide" in names else y))
         agree(lambda xp, x, y, name=name: getattr(xp, name)(x, y), trials)
+
+
+@pytest.mark.parametrize("name", "acos acosh asin asinh atan atanh log log1p log2 sqrt".split())
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_the_sign_of_a_zero_tells_the_side_of_a_branch_cut(agree, name, dtype):
+    parts = [0.0, -0.0, 0.5, -0.5, 1, -1, 2, -2]
+    z = np.array([complex(real, imaginary) for real in parts for imaginary in parts], dtype)
+
+    def by_parts(xp, z):
+        y = getattr(xp, name)(z)
+        return [xp.real(y), xp.imag(y)]
+
+    agree(by_parts, [(z,)])
+
+
+def test_a_complex_zero_divides_to_infinity(agree):
+    z = np.array([1 - 2j, -1, 3j, 0])
+    agree(lambda xp, x, y: [xp.real(x / y), xp.imag(x / y)], [(z, 0 * abs(z) + 0j)])
+    agree(lambda xp, x, y: xp.isfinite(x**y), [(0 * z, z)])
+
+
+def test_numpy_takes_an_imaginary_number_as_true_and_tensorflows_cast_does_not(agree):
+    z = np.array([0, 1j, 1])
+    agree(lambda xp, z: [z.astype(bool), xp.logical_not(z), xp.any(z[:2])], [(z,)])
+    assert raw.Cast(x=z, DstT=np.dtype(bool)).tolist() == [False, False, True]
 
 
 def test_awkward_elements_are_exact():

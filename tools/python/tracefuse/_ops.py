@@ -55,6 +55,8 @@ def cast(x: ArrayLike, dtype: DTypeLike) -> Array:
     if is_number(x):
         return _core.to_array(np.asarray(x, dtype))
     array = _core.to_array(x)
+    if array.dtype.kind == "c" and np.dtype(dtype).kind == "b":  # Cast reads only the real part.
+        return op("NotEqual", array, np.zeros((), array.dtype))
     if array.dtype != dtype:
         return op("Cast", array, DstT=np.dtype(dtype))
     return array._with_weak(False) if array._weak else array

@@ -306,8 +306,9 @@ def log10(x: Array) -> Array:
 
 def _logarithm(x: Array, base: int) -> Array:
     """Exact at the powers of the base, so that its floor counts digits."""
-    if x.dtype.kind == "c":
-        return log(x) / math.log(base)
+    if x.dtype.kind == "c":  # By parts, as a complex quotient would spread an infinity as NaN.
+        z = log(x)
+        return op("Complex", z.real / math.log(base), z.imag / math.log(base), Tout=z.dtype)
     y = log(x) / math.log(base)
     whole = rint(y)
     correction = where(isfinite(y) & (base**whole == x), whole - y, 0)
