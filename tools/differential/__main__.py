@@ -135,7 +135,7 @@ def main() -> int:
             turn, rest = divmod(seed, options.stride)
             tested = always if rest else [*always, others[turn % len(others)]]
             if options.tensorflow:
-                is_known = any(map(subjects.is_wrong_in_tensorflow, program.steps))
+                is_known = any(map(subjects.differs_in_tensorflow, program.steps))
                 tested = [] if is_known else [subjects.TENSORFLOW]
             if difference := next(tester.differences(program, tested), None):
                 failures += 1

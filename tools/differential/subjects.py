@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import functools
+import os
 import pathlib
 from collections.abc import Callable
 from typing import Any
@@ -73,12 +74,20 @@ def _library(case: Case) -> Arrays:
     return outputs
 
 
-def is_wrong_in_tensorflow(step: Step) -> bool:
-    """Calls that TensorFlow 2.18 gets wrong on a CPU."""
+def differs_in_tensorflow(step: Step) -> bool:
+    """The calls that docs/limits.md lists as differing from TensorFlow's CPU kernels."""
     if step.op == "Round":  # Every integer rounds to 0.
         return step.inputs[0].dtype.kind in "iu"
     if step.op == "Rsqrt" and step.inputs[0].dtype.kind == "c":  # Unlike Sqrt, it ignores a -0.
         return bool((step.inputs[0].array.imag == 0).any())
+    if step.op == "Pow" and step.inputs[0].dtype.kind == "c":  # 0 ** 0 is NaN.
+        return bool(((step.inputs[0].array == 0) & (step.inputs[1].array == 0)).any())
+    if step.op in ("Div", "RealDiv") and step.inputs[0].dtype.kind == "c":
+        return bool((step.inputs[1].array == 0).any())  # Which parts are infinite varies.
+    if step.op == "Digamma":  # At 0 it is NaN in 2.18, and -inf in 2.22.
+        return bool((step.inputs[0].array == 0).any())
+    if "FFT" in step.op:  # Which parts a NaN reaches depends on the algorithm.
+        return not np.isfinite(step.inputs[0].array).all()
     # A NaN is lost or kept by its place, and a window of only NaN gives the lowest finite float.
     return step.op in ("MaxPool", "TensorScatterMax", "TensorScatterMin") and not all(
         np.isfinite(x.array).all() for x in step.inputs
@@ -86,6 +95,8 @@ def is_wrong_in_tensorflow(step: Step) -> bool:
 
 
 def _tensorflow(case: Case) -> Arrays:
+    # Its oneDNN convolutions give an empty input's shape to their result.
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
     import tensorflow as tf
 
     # Its own graph rewrites are off, so that it is the kernels that are compared.
