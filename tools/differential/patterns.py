@@ -1,12 +1,13 @@
 """Moves that add a pattern which a pass or the planner matches, or one that nearly is."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 import moves
 import numpy as np
-from generator import Generator
+from generator import FLOATS, INTEGERS, SPECIAL, Generator
 from program import Refused, Value, source
 
 import tracefuse
@@ -71,8 +72,8 @@ def _affine_chain(g: Generator, y: Value) -> Value:
             y = g.step("FusedBatchNormV3", inference, y, *moments, variance)[0]
         else:
             shape = g.pick([[channels], [channels], [], [y.shape[-2], 1], g.broadcasting(y)])
-            operands = [y, g.weights(shape, y.dtype)][:: g.pick([1, 1, -1])]
-            y = g.op(g.pick(["Mul", "Mul", "AddV2", "Sub", "Maximum"]), *operands)
+            operands = [y, g.weights(shape, y.dtype)][:: g.pick([1, -1])]
+            y = g.op(g.pick(["Mul", "Mul", "AddV2", "Sub", "Sub", "Maximum"]), *operands)
     return y
 
 
@@ -295,9 +296,23 @@ def recurrence(g: Generator, x: Value) -> None:
     g.step("Scan", run, xs, *(g.weights([width, width], "float32", 4 * width) for _ in range(2)))
 
 
+def edge_pairs(g: Generator, x: Value) -> None:
+    """Every binary op on every pair of edge values, which seldom meet by chance."""
+    limits = np.iinfo(g.pick(INTEGERS))
+    integers = [limits.min, limits.max, max(limits.min, -3), 0, 1, limits.bits - 1, limits.bits]
+    for numbers in (
+        np.array([*SPECIAL, -1.5, 1, 2]).astype(g.pick(FLOATS)),
+        np.array(integers, limits.dtype),
+    ):
+        column, row = source(numbers[:, None], False), source(numbers, False)
+        for name in dict.fromkeys(moves.BINARY):
+            with contextlib.suppress(Refused):  # The op may not take this dtype, or a zero.
+                g.op(name, column, row)
+
+
 PATTERNS: list[Any] = [
     *[neutral_operand, undone, scaled_product] * 2,
     *[twins, padded_convolution, dilated_convolution, row_by_row, attention, large_block],
     *[branch, loop, recurrence, partly_read, partly_read, sibling_products, long_reduction],
-    moved_product,
+    *[moved_product, edge_pairs],
 ]
