@@ -29,7 +29,7 @@ Values NeededInputs(const Node& node) {
 
 // The passes before specialisation index into nodes that no builder has checked yet.
 absl::Status CheckStructure(const Node& node) {
-  if (node.def() == nullptr || node.attrs().Find(kFaultAttr)) return absl::OkStatus();
+  if (node.def() == nullptr) return absl::OkStatus();
   size_t least = 0;
   bool has_list = false;
   for (const ArgDef& input : node.def()->inputs) {
@@ -40,6 +40,7 @@ absl::Status CheckStructure(const Node& node) {
   if (given < least || (given > least && !has_list)) {
     return InvalidArgument(node, ": it takes ", least, " inputs, but has ", given);
   }
+  if (node.attrs().Find(kFaultAttr)) return absl::OkStatus();  // Its functions may be missing.
   const bool is_branch = IsIf(node) || IsCase(node);
   if (!is_branch && !IsWhile(node) && !IsCall(node)) return absl::OkStatus();
 

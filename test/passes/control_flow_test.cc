@@ -27,6 +27,13 @@ TEST(Prune, ListsEveryUnsupportedOpThatIsNeeded) {
                            Not(HasSubstr("Baz"))));
 }
 
+TEST(Prune, CountsTheInputsOfANodeWhoseAttrIsFaulty) {
+  for (const char* op : {"Merge", "Switch", "Enter", "Exit", "LoopCond", "Identity"}) {
+    EXPECT_THAT(ErrorOf(RunText(Cat(kNumbers, "y = ", op, "() f=@absent"), {Int(1)})),
+                AllOf(HasSubstr("'y'"), HasSubstr("but has 0")));
+  }
+}
+
 TEST(Prune, FeedingATensorCutsOffWhatIsAboveIt) {
   const Model model = Parse(Cat(kNumbers, "a = Foo(n)\n y = Neg(a) T=int32"));
   const Binding binding = Must(Bind(model, {.inputs = {"a:0"}}));
