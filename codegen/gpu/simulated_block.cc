@@ -50,6 +50,7 @@ struct Block {
   void** parameters;
   int32_t number;
   int32_t current;
+  bool is_misaligned;
   ucontext_t scheduler;
   std::array<Thread, kThreads> threads;
   alignas(16) uint8_t shared[plan::kGpuMostSharedBytes + kWatchedBytes];
@@ -65,6 +66,7 @@ Thread& Wait(Waits waits) {
 int32_t ThreadId() { return block.current; }
 int32_t BlockId() { return block.number; }
 void Barrier() { Wait(Waits::kAtBarrier); }
+void Alignment(uint32_t address, uint32_t bytes) { block.is_misaligned |= address % bytes != 0; }
 
 int32_t Shuffle(int32_t value, int32_t distance) {
   block.threads[block.current].offered = value;
@@ -166,6 +168,7 @@ std::map<std::string, void*> SimulatorSymbols() {
           {ir::kSimulatedBarrier, reinterpret_cast<void*>(Barrier)},
           {ir::kSimulatedShuffle, reinterpret_cast<void*>(Shuffle)},
           {ir::kSimulatedMultiply, reinterpret_cast<void*>(Multiply)},
+          {ir::kSimulatedAlignment, reinterpret_cast<void*>(Alignment)},
           {ir::kSharedSymbol, block.shared}};
 }
 
@@ -179,6 +182,7 @@ absl::Status SimulateLaunch(SimulatedKernel kernel, void** parameters, int64_t b
   const absl::Cleanup restore_mode = [&] { tracefuse_restore_float_mode(mode); };
   block.kernel = kernel;
   block.parameters = parameters;
+  block.is_misaligned = false;
   // A kernel without shared memory has no barrier or shuffle either, and so needs no fibers.
   if (shared_bytes > 0) StartFibers();
   for (int64_t i = 0; i < blocks; ++i) {
@@ -192,6 +196,8 @@ absl::Status SimulateLaunch(SimulatedKernel kernel, void** parameters, int64_t b
       return absl::InternalError(
           Cat("the threads of block ", block.number, " part ways at a barrier or shuffle"));
     }
+    if (block.is_misaligned)
+      return absl::InternalError(Cat("block ", block.number, " moves a misaligned vector"));
     if (std::count(block.shared + shared_bytes, block.shared + shared_bytes + kWatchedBytes,
                    kUnwritten) != kWatchedBytes) {
       return absl::InternalError(Cat("block ", block.number, " writes past its shared memory"));

@@ -18,8 +18,8 @@ enum class ThreadOrder : uint8_t { kAscending, kDescending };
 // What such a kernel imports, by name.
 std::map<std::string, void*> SimulatorSymbols();
 
-// Fails if threads part ways at a barrier or a shuffle, or write past their shared memory. Shared
-// memory starts as NaNs. Launches from several threads take turns.
+// Fails if threads part ways at a barrier or a shuffle, move a misaligned vector, or write past
+// their shared memory. Shared memory starts as NaNs. Launches from several threads take turns.
 absl::Status SimulateLaunch(SimulatedKernel kernel, void** parameters, int64_t blocks,
                             int64_t shared_bytes, ThreadOrder order);
 

@@ -115,6 +115,10 @@ Value Conversion(Value x, DType dtype) {
 
 uint32_t Alignment(DType dtype) { return dtype == kPointer ? 8 : SizeOf(RealDType(dtype)); }
 
+uint32_t VectorAlignment(DType dtype, int lanes) {
+  return std::min<uint32_t>(lanes * Alignment(dtype), CurrentTarget().vector_bytes);
+}
+
 mlir::Value MaskOrAll(Value mask, int lanes) {
   if (!mask.is_emitted()) return Raw(Broadcast(Constant(DType::kBool, 1), lanes));
   // For AVX2, LLVM 22 makes a plain load of a register whose mask it finds to be all false only
@@ -409,13 +413,14 @@ void Store(Value pointer, Value value, Value mask) {
 
 Value LoadAligned(Value pointer, DType dtype, int lanes) {
   if (dtype == DType::kBool) return LoadAligned(pointer, DType::kUInt8, lanes) != 0;
-  return Wrap(Create<LLVM::LoadOp>(TypeOf(dtype, lanes), Raw(pointer), lanes * Alignment(dtype)),
-              dtype, lanes);
+  return Wrap(
+      Create<LLVM::LoadOp>(TypeOf(dtype, lanes), Raw(pointer), VectorAlignment(dtype, lanes)),
+      dtype, lanes);
 }
 
 void StoreAligned(Value pointer, Value value) {
   if (value.dtype() == DType::kBool) value = Cast(value, DType::kUInt8);
-  Create<LLVM::StoreOp>(Raw(value), Raw(pointer), value.lanes() * Alignment(value.dtype()));
+  Create<LLVM::StoreOp>(Raw(value), Raw(pointer), VectorAlignment(value.dtype(), value.lanes()));
 }
 
 void Prefetch(Value pointer, bool soon) {

@@ -149,7 +149,7 @@ Value ReduceLanes(Value x, absl::FunctionRef<Value(Value, Value)> combine);
 Value Offset(Value pointer, DType dtype, Value elements);  // A vector gives a vector of pointers.
 Value Load(Value pointer, DType dtype, int lanes = 1, Value mask = {});
 void Store(Value pointer, Value value, Value mask = {});
-// For a pointer that is aligned to the whole vector.
+// For a pointer that is aligned to the whole vector, or to the target's widest if that is less.
 Value LoadAligned(Value pointer, DType dtype, int lanes);
 void StoreAligned(Value pointer, Value value);
 // Into L1 if it is needed soon, and otherwise into L2.

@@ -25,6 +25,7 @@ inline constexpr const char* kSimulatedBlockId = "simulated.block_id";
 inline constexpr const char* kSimulatedBarrier = "simulated.barrier";
 inline constexpr const char* kSimulatedShuffle = "simulated.shuffle";
 inline constexpr const char* kSimulatedMultiply = "simulated.multiply";
+inline constexpr const char* kSimulatedAlignment = "simulated.alignment";
 
 // Position-independent code in which only exported functions have global symbols. It uses up the
 // module's contents.

@@ -69,6 +69,17 @@ llvm::Value* Simulate(llvm::CallInst& call) {
   }
 }
 
+// A GPU faults where a vector is less aligned than its instruction says. The host seldom does.
+void CheckAlignment(llvm::Instruction& access) {
+  if (!llvm::getLoadStoreType(&access)->isVectorTy()) return;
+  Builder builder(&access);
+  CallSimulator(
+      builder, kSimulatedAlignment,
+      {builder.CreatePtrToInt(llvm::getLoadStorePointerOperand(&access), builder.getInt32Ty()),
+       builder.getInt32(llvm::getLoadStoreAlignment(&access).value())});
+  llvm::setLoadStoreAlignment(&access, llvm::Align(1));
+}
+
 // Gives the kernel's name to a function that takes its arguments as cuLaunchKernel does.
 void AddEntry(llvm::Function& kernel) {
   Builder builder(kernel.getContext());
@@ -132,6 +143,7 @@ void RetargetToSimulator(llvm::Module& module) {
   for (llvm::Function* kernel : kernels) {
     for (llvm::BasicBlock& block : *kernel) {
       for (llvm::Instruction& instruction : llvm::make_early_inc_range(block)) {
+        if (llvm::isa<llvm::LoadInst, llvm::StoreInst>(instruction)) CheckAlignment(instruction);
         auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
         llvm::Value* simulated = call != nullptr ? Simulate(*call) : nullptr;
         if (simulated == nullptr) continue;

@@ -94,6 +94,16 @@ TEST(Gpu, ProductsOfEveryLayoutAreTiledWithTheirEpilogue) {
       HasSubstr("in blocks of 128x128x8"));
 }
 
+TEST(Gpu, ProductsOfWideElementsClaimNoMoreAlignmentThanTheirTilesHave) {
+  for (DType dtype : {DType::kFloat64, DType::kInt64}) {
+    const auto product = [&](Inputs& in) {
+      const Value left = Whole(in, dtype, {700, 4});
+      return prim::Dot(left, Whole(in, dtype, {4, 900}));
+    };
+    EXPECT_THAT(Checked(product, 0), HasSubstr("in blocks of 64x64"));
+  }
+}
+
 TEST(Gpu, APaddedConvolutionNeedsNoOtherBuffer) {
   EXPECT_THAT(Checked([](Inputs& in) {
                 return SameConvolution(in.Floats({2, 9, 11, 8}), in.Weights({3, 3, 8, 20}), 2);
@@ -175,6 +185,19 @@ TEST(Simulator, ShowsAMissingBarrierAndOneThatNotAllThreadsReach) {
                       .status()
                       .message()),
       HasSubstr("part ways"));
+}
+
+TEST(Simulator, ShowsAMisalignedVector) {
+  const auto load_at = [](int element) {
+    const auto load = [&] {
+      const ir::Value place = Offset(ir::SharedMemory(), DType::kInt32, ir::ThreadId() * element);
+      const ir::Value run = LoadAligned(place, DType::kInt32, 4);
+      return Extract(run, 0) ^ Extract(run, 3);
+    };
+    return RunBlock(load, gpu::ThreadOrder::kAscending).status();
+  };
+  EXPECT_TRUE(load_at(4).ok());
+  EXPECT_THAT(std::string(load_at(2).message()), HasSubstr("misaligned"));
 }
 
 }  // namespace
