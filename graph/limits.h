@@ -7,8 +7,9 @@ namespace tracefuse {
 
 // Protobuf's own limit on one message.
 inline constexpr int64_t kMaxModelFileBytes = (int64_t{1} << 31) - 1;
-// One constant in a graph, which a few bytes of the file can describe.
+// One constant in a graph, which a few bytes of the file can describe, and all of them together.
 inline constexpr int64_t kMaxConstantBytes = int64_t{1} << 31;
+inline constexpr int64_t kMaxAllConstantBytes = int64_t{1} << 33;
 // One array in a .npz file, once decompressed.
 inline constexpr int64_t kMaxArrayBytes = int64_t{1} << 33;
 // In a file, and again once calls are inlined.

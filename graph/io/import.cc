@@ -363,9 +363,31 @@ absl::StatusOr<GraphPtr> Library::Body(const std::string& name) {
   return function.body;
 }
 
+// A constant past its own limit takes nothing: it is refused if an output needs it.
+double ConstantBytes(const NodeDefs& nodes) {
+  double total = 0;
+  const auto add = [&](const proto::TensorProto& tensor) {
+    if (const double bytes = ExpandedBytes(tensor); bytes <= kMaxConstantBytes) total += bytes;
+  };
+  for (const proto::NodeDef& node : nodes) {
+    for (const proto::AttrEntry& entry : node.attr()) {
+      add(entry.value().tensor());
+      std::ranges::for_each(entry.value().list().tensor(), add);
+    }
+  }
+  return total;
+}
+
 }  // namespace
 
 absl::StatusOr<GraphPtr> ImportGraph(proto::GraphDef& definition) {
+  double constant_bytes = ConstantBytes(definition.node());
+  for (const proto::FunctionDef& function : definition.library().function())
+    constant_bytes += ConstantBytes(function.node_def());
+  if (constant_bytes > kMaxAllConstantBytes) {
+    return InvalidArgument("the graph's constants together exceed the limit of ",
+                           kMaxAllConstantBytes, " bytes");
+  }
   Library library(definition);
   return Importer(library).ImportMain(*definition.mutable_node());
 }

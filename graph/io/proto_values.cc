@@ -153,6 +153,17 @@ void ShapeToProto(const Shape& shape, proto::TensorShapeProto& out) {
   for (int64_t dim : shape.dims()) out.add_dim()->set_size(dim);
 }
 
+double ExpandedBytes(const proto::TensorProto& tensor) {
+  double count = 1;
+  for (const auto& dim : tensor.tensor_shape().dim())
+    count *= static_cast<double>(std::max<int64_t>(dim.size(), 0));
+  const DType dtype = DTypeFromProto(tensor.dtype());
+  if (dtype != DType::kString) return IsNumeric(dtype) ? count * SizeOf(dtype) : 0;
+  const auto& texts = tensor.string_val();
+  const double last = texts.empty() ? 0 : static_cast<double>(texts.rbegin()->size());
+  return count * sizeof(std::string) + std::max(count - texts.size(), 0.0) * last;
+}
+
 absl::StatusOr<Tensor> TakeTensor(proto::TensorProto& tensor) {
   const DType dtype = DTypeFromProto(tensor.dtype());
   TRACEFUSE_ASSIGN_OR_RETURN(const Shape shape, ShapeFromProto(tensor.tensor_shape()));
@@ -161,9 +172,7 @@ absl::StatusOr<Tensor> TakeTensor(proto::TensorProto& tensor) {
                            " are not supported");
   }
   if (!shape.is_static()) return InvalidArgument("a constant cannot have the shape ", shape);
-  const int64_t count = ElementCount(shape.dims());
-  const int64_t width = IsNumeric(dtype) ? SizeOf(dtype) : int64_t{sizeof(std::string)};
-  if (count > kMaxConstantBytes / width) {
+  if (ExpandedBytes(tensor) > kMaxConstantBytes) {
     return InvalidArgument("a ", dtype, shape, " constant exceeds the limit of ", kMaxConstantBytes,
                            " bytes");
   }
@@ -173,9 +182,10 @@ absl::StatusOr<Tensor> TakeTensor(proto::TensorProto& tensor) {
     return result;
   }
   if (dtype == DType::kString) return InvalidArgument("packed string constants are not supported");
-  if (tensor.tensor_content().size() != count * width) {
-    return InvalidArgument("a ", dtype, shape, " constant needs ", count * width,
-                           " bytes, but has ", tensor.tensor_content().size());
+  if (const int64_t needed = ElementCount(shape.dims()) * SizeOf(dtype);
+      tensor.tensor_content().size() != needed) {
+    return InvalidArgument("a ", dtype, shape, " constant needs ", needed, " bytes, but has ",
+                           tensor.tensor_content().size());
   }
   const auto bytes = std::make_shared<std::string>(std::move(*tensor.mutable_tensor_content()));
   if (dtype == DType::kBool) {

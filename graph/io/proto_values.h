@@ -13,6 +13,9 @@ DType DTypeFromProto(int dtype);
 absl::StatusOr<Shape> ShapeFromProto(const proto::TensorShapeProto& shape);
 void ShapeToProto(const Shape& shape, proto::TensorShapeProto& out);
 
+// The memory that a tensor takes once its last value is repeated to fill its shape.
+double ExpandedBytes(const proto::TensorProto& tensor);
+
 // These take a tensor's bytes out of the message, so that weights are not copied.
 absl::StatusOr<Tensor> TakeTensor(proto::TensorProto& tensor);
 absl::StatusOr<Attr> TakeAttr(proto::AttrValue& attr);

@@ -68,6 +68,17 @@ TEST(Import, RefusesASmallFileWithMillionsOfOutputs) {
   EXPECT_THAT(ErrorOf(ParseModel(ToPbtxt(graph))), HasSubstr("outputs after their first exceed"));
 }
 
+TEST(Import, RefusesASmallFileWhoseConstantsWouldFillTheMemory) {
+  std::string graph;
+  for (int i = 0; i < 100; ++i) graph += Cat("a", i, " = Const() value=float32[500000000]{1}\n");
+  EXPECT_THAT(ErrorOf(ParseModel(ToPbtxt(graph))), HasSubstr("constants together exceed"));
+
+  const Model texts =
+      Parse(Cat("a = Const() value=string[9000000]{'", std::string(9000, 'x'), "'}"));
+  EXPECT_THAT(NodeNamed(texts, "a").attrs().Get<std::string>(kFaultAttr),
+              HasSubstr("constant exceeds the limit"));
+}
+
 TEST(Import, TakesAByteOrderMarkAndUnknownFields) {
   const Model model =
       Must(ParseModel("\xef\xbb\xbf# A note.\r\nnode { name: 'a' op: 'NoOp' later { field: 1 } }"));
