@@ -93,6 +93,12 @@ def test_losses(random, same):
     same(nn.huber_loss(np.array([0.5, -3]), 0), np.array([0.125, 2.5]))
 
 
+def test_local_response_normalisation_keeps_a_nan_within_its_radius():
+    x = np.float32([1, 1, 1, 1, 1, np.nan]).reshape(1, 1, 1, 6)
+    y = raw.LRN(x, depth_radius=1, beta=1.0)
+    np.testing.assert_allclose(np.ravel(y), [1 / 3, 1 / 4, 1 / 4, 1 / 4, np.nan, np.nan], 1e-6)
+
+
 def test_any_op_is_reached_by_tensorflows_names(same):
     x = np.float64([[-2, 5, 1]])
     same(raw.LeakyRelu(x, alpha=0.5), np.float64([[-1, 5, 1]]))

@@ -121,6 +121,7 @@ def test_a_complex_zero_divides_to_infinity(agree):
     z = np.array([1 - 2j, -1, 3j, 0])
     agree(lambda xp, x, y: [xp.real(x / y), xp.imag(x / y)], [(z, 0 * abs(z) + 0j)])
     agree(lambda xp, x, y: xp.isfinite(x**y), [(0 * z, z)])
+    assert raw.Xdivy(z[::3], np.zeros(2, complex)).tolist() == [complex(np.inf, -np.inf), 0]
 
 
 def test_numpy_takes_an_imaginary_number_as_true_and_tensorflows_cast_does_not(agree):

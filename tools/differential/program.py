@@ -187,7 +187,10 @@ def evaluate(step: Step, random: np.random.Generator) -> list[Value]:
         if not y.shape == above.shape == below.shape:
             raise Refused
         shape = numbers(y).shape
-        noise = random.uniform(0.5, 1, shape) * random.choice([-1, 1], shape)
+        # It adds to the error that the operands bring. Against that, it could cancel it exactly.
+        brought = np.nan_to_num(numbers(above) - numbers(y))
+        signs = np.where(brought == 0, random.choice([-1, 1], shape), np.sign(brought))
+        noise = random.uniform(0.5, 1, shape) * signs
         values.append(Value(y, (_with_noise(step, above, noise), _with_noise(step, below, -noise))))
         values[-1].follows_product = step.op in PRODUCTS or any(
             x.follows_product for x in step.inputs

@@ -82,11 +82,11 @@ def differs_in_tensorflow(step: Step) -> bool:
         return bool((step.inputs[0].array.imag == 0).any())
     if step.op == "Pow" and step.inputs[0].dtype.kind == "c":  # 0 ** 0 is NaN.
         return bool(((step.inputs[0].array == 0) & (step.inputs[1].array == 0)).any())
-    if step.op in ("Div", "RealDiv") and step.inputs[0].dtype.kind == "c":
+    if step.op in ("Div", "RealDiv", "Xdivy") and step.inputs[0].dtype.kind == "c":
         return bool((step.inputs[1].array == 0).any())  # Which parts are infinite varies.
     if step.op == "Digamma":  # At 0 it is NaN in 2.18, and -inf in 2.22.
         return bool((step.inputs[0].array == 0).any())
-    if "FFT" in step.op:  # Which parts a NaN reaches depends on the algorithm.
+    if "FFT" in step.op or step.op == "LRN":  # How far a NaN reaches depends on the algorithm.
         return not np.isfinite(step.inputs[0].array).all()
     # A NaN is lost or kept by its place, and a window of only NaN gives the lowest finite float.
     return step.op in ("MaxPool", "TensorScatterMax", "TensorScatterMin") and not all(
