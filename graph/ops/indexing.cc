@@ -215,13 +215,6 @@ GradientRule SegmentGradient(Combiner combiner) {
   };
 }
 
-double GreatestFinite(DType dtype) {
-  if (dtype == DType::kFloat16) return 65504;
-  if (dtype == DType::kBFloat16) return 0x1.FEp127;
-  return dtype == DType::kFloat32 ? std::numeric_limits<float>::max()
-                                  : std::numeric_limits<double>::max();
-}
-
 void DefineSegments(OpLibrary& ops) {
   const auto sorted = [&](const std::string& name) {
     return ops
@@ -242,10 +235,7 @@ void DefineSegments(OpLibrary& ops) {
         })
         .Lower([combiner](Op op) {
           CheckRange(Maximum(op[1], 0), 0, op.dims()[0], "the segment id");
-          const double limit = GreatestFinite(op.dtype());
-          const Value empty =
-              Full(op.dtype(), op.dims(),
-                   std::clamp(prim::IdentityOf(combiner, op.dtype()), -limit, limit));
+          const Value empty = Full(op.dtype(), op.dims(), FiniteIdentity(combiner, op.dtype()));
           return ScatterRows(empty, op[1], op[0], combiner);
         })
         .Gradient(SegmentGradient(combiner));

@@ -208,11 +208,13 @@ void RegisterPoolingOps(OpLibrary& ops) {
   ops.Define("Dilation2D(input: T, filter: T) -> output: T; T: real, " + rates)
       .Shape([](Op op) -> Shape { return DilationWindow(op).output; })
       .Lower([](Op op) {
-        const Value patches = Patches(op[0], DilationWindow(op), -kInfinity);
+        const Value patches = Patches(op[0], DilationWindow(op), 0);
         const Value sums =
             patches + prim::Reshape(op[1], {op[1].dim(0), 1, op[1].dim(1), op[1].dim(2), 1});
         const Value inside = Patches(Full(DType::kBool, op[0].dims(), 1), DilationWindow(op), 0);
-        return Max(IsFloat(op.dtype()) ? sums : Select(inside, sums, patches), {1, 3, 5, 7});
+        // As in TensorFlow, a NaN never wins, and the result is never -infinity.
+        const Value lowest = Full(op.dtype(), {}, FiniteIdentity(Combiner::kMax, op.dtype()));
+        return Max(Select(inside & (sums > lowest), sums, lowest), {1, 3, 5, 7});
       })
       .Gradient(ByDecomposition);
   ops.Define("ExtractImagePatches(images: T) -> patches: T; T: numeric, ksizes: ints, " + rates)

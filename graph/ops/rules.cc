@@ -32,6 +32,14 @@ Decomposition As(Primitive primitive) {
   return [primitive](Op op) { return Values{prim::Elementwise(primitive, op.inputs)}; };
 }
 
+double FiniteIdentity(Combiner combiner, DType dtype) {
+  double greatest = std::numeric_limits<double>::max();
+  if (dtype == DType::kFloat32) greatest = std::numeric_limits<float>::max();
+  if (dtype == DType::kFloat16) greatest = 65504;
+  if (dtype == DType::kBFloat16) greatest = 0x1.FEp127;
+  return std::clamp(prim::IdentityOf(combiner, dtype), -greatest, greatest);
+}
+
 Value Full(DType dtype, const Dims& dims, double value) {
   return prim::Broadcast(Scalar(value, dtype), dims);
 }

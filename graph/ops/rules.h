@@ -23,6 +23,9 @@ std::optional<double> UniformValue(const Value& x);
 // The decomposition that is one elementwise primitive.
 Decomposition As(Primitive primitive);
 
+// The identity, with the greatest finite number in the place of infinity.
+double FiniteIdentity(Combiner combiner, DType dtype);
+
 Value Full(DType dtype, const Dims& dims, double value);
 // Constants, from tables made in C++.
 Value IndexTable(DimsView indices);

@@ -99,6 +99,16 @@ def test_local_response_normalisation_keeps_a_nan_within_its_radius():
     np.testing.assert_allclose(np.ravel(y), [1 / 3, 1 / 4, 1 / 4, 1 / 4, np.nan, np.nan], 1e-6)
 
 
+def test_dilation_passes_over_nan_and_padding():
+    def dilated(row, taps):
+        options = {"strides": [1] * 4, "rates": [1] * 4, "padding": "SAME"}
+        x, kernel = np.float32(row).reshape(1, 1, -1, 1), np.float32(taps).reshape(1, -1, 1)
+        return np.ravel(raw.Dilation2D(x, kernel, **options)).tolist()
+
+    assert dilated([1, 2], [0, np.inf]) == [np.inf, 2]
+    assert dilated([np.nan, 2, -np.inf], [0, 1]) == [3, 2, np.finfo(np.float32).min]
+
+
 def test_any_op_is_reached_by_tensorflows_names(same):
     x = np.float64([[-2, 5, 1]])
     same(raw.LeakyRelu(x, alpha=0.5), np.float64([[-1, 5, 1]]))
