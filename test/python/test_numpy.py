@@ -134,6 +134,7 @@ def test_awkward_elements_are_exact():
     x = np.array([0.0, -0.0, 1, -1, 0.1, 5e-324, np.inf, np.nan])
     np.testing.assert_array_equal(tnp.nextafter(x[:, None], x), np.nextafter(x[:, None], x))
     assert tnp.sqrt([complex(-4, 0.0), complex(-4, -0.0)]).tolist() == [2j, -2j]
+    assert tnp.log1p([-1 + 0j]).tolist() == [complex(-np.inf, 0)]
     assert tnp.floor_divide(1.0, 0.1) == 9
     np.testing.assert_array_equal(tnp.log10(10.0 ** np.arange(16)), np.arange(16))
     np.testing.assert_array_equal(tnp.log2(2.0 ** np.arange(64)), np.arange(64))

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import pathlib
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -84,14 +85,17 @@ def differs_in_tensorflow(step: Step) -> bool:
         return bool(((step.inputs[0].array == 0) & (step.inputs[1].array == 0)).any())
     if step.op in ("Div", "RealDiv", "Xdivy") and step.inputs[0].dtype.kind == "c":
         return bool((step.inputs[1].array == 0).any())  # Which parts are infinite varies.
+    if step.op == "Log1p" and step.inputs[0].dtype.kind == "c":  # Its pole has a NaN angle.
+        return bool((step.inputs[0].array == -1).any())
+    if re.search("Conv.*BackpropInput", step.op):  # Each multiplies by zeros of its own.
+        return not np.isfinite(step.inputs[1].array).all()
     if step.op == "Digamma":  # At 0 it is NaN in 2.18, and -inf in 2.22.
         return bool((step.inputs[0].array == 0).any())
     if "FFT" in step.op or step.op == "LRN":  # How far a NaN reaches depends on the algorithm.
         return not np.isfinite(step.inputs[0].array).all()
-    # A NaN is lost or kept by its place, and a window of only NaN gives the lowest finite float.
-    return step.op in ("MaxPool", "TensorScatterMax", "TensorScatterMin") and not all(
-        np.isfinite(x.array).all() for x in step.inputs
-    )
+    # A NaN is lost, kept or made by its place. A window of only NaN gives the lowest finite float.
+    by_place = ("MaxPool", "TensorScatterMax", "TensorScatterMin", "Conv3DBackpropFilterV2")
+    return step.op in by_place and not all(np.isfinite(x.array).all() for x in step.inputs)
 
 
 def _tensorflow(case: Case) -> Arrays:
