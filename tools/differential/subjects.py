@@ -83,8 +83,9 @@ def differs_in_tensorflow(step: Step) -> bool:
         return bool((step.inputs[0].array.imag == 0).any())
     if step.op == "Pow" and step.inputs[0].dtype.kind == "c":  # 0 ** 0 is NaN.
         return bool(((step.inputs[0].array == 0) & (step.inputs[1].array == 0)).any())
-    if step.op in ("Div", "RealDiv", "Xdivy") and step.inputs[0].dtype.kind == "c":
-        return bool((step.inputs[1].array == 0).any())  # Which parts are infinite varies.
+    divisions = ("Div", "RealDiv", "Xdivy", "Reciprocal", "Inv")
+    if step.op in divisions and step.inputs[0].dtype.kind == "c":
+        return bool((step.inputs[-1].array == 0).any())  # Which parts are infinite varies.
     if step.op == "Log1p" and step.inputs[0].dtype.kind == "c":  # Its pole has a NaN angle.
         return bool((step.inputs[0].array == -1).any())
     if re.search("Conv.*BackpropInput", step.op):  # Each multiplies by zeros of its own.
