@@ -49,12 +49,11 @@ def reduce(g: Generator, x: Value) -> None:
     axes = [axis - x.rank * g.chance(0.3) for axis in range(x.rank) if g.chance(0.5)]
     name = g.pick(names)
     if name == "Prod" and is_inexact(x.dtype):
-        # It is NaN in an order that underflows before an infinity, or overflows before a zero.
+        # The result depends on the order if some factors overflow, or underflow before an infinity.
         sizes, along = np.abs(x.array.astype(complex)), tuple(axes)
         underflows = np.where((sizes > 0) & (sizes < 1), sizes, 1).prod(along) < SMALLEST
-        overflows = np.where(sizes > 1, sizes, 1).prod(along) > 1 / SMALLEST
-        has_zero, has_infinity = (sizes == 0).any(along), np.isinf(sizes).any(along)
-        if (underflows & has_infinity | overflows & has_zero & ~has_infinity).any():
+        overflows = np.where((sizes > 1) & (sizes < np.inf), sizes, 1).prod(along) > 1 / SMALLEST
+        if (overflows | underflows & np.isinf(sizes).any(along)).any():
             raise Refused
     g.op(name, x, axes, keep_dims=g.chance(0.5))
 
