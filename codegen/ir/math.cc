@@ -105,10 +105,20 @@ Value Sine(Value x, int quarter_turns, const char* libm_name) {
       [&] { return Select(is_far, Libm(libm_name, {x}), near); }, near);
 }
 
+// `x`, with a zero of the same sign for a denormal. It tests bits, since LLVM does not know that
+// the processor takes a denormal for zero, and would drop a test of floats.
+Value Flushed(Value x) {
+  const DType word = IsDouble(x) ? DType::kInt64 : DType::kInt32;
+  const Value exponent = (Bitcast(x, word) << 1) >> (IsDouble(x) ? 53 : 24);
+  return Select(exponent == 0, x * 0, x);
+}
+
 }  // namespace
 
-Value Libm(const std::string& name, const Values& operands) {
+Value Libm(const std::string& name, Values operands) {
   const int lanes = std::ranges::max(operands, {}, &Value::lanes).lanes();
+  // These two scale a denormal up to read its exponent, which a call's flushing defeats.
+  if (name == "log" || name == "pow") operands[0] = Flushed(operands[0]);
   Value result = Broadcast(operands[0], lanes);
   for (int lane = 0; lane < lanes; ++lane) {
     Values scalars;

@@ -21,6 +21,6 @@ Value Sin(Value x);
 Value Cos(Value x);
 
 // The libm function for the operands' dtype, given the name of the one for double.
-Value Libm(const std::string& name, const Values& operands);
+Value Libm(const std::string& name, Values operands);
 
 }  // namespace tracefuse::ir
