@@ -1,4 +1,5 @@
 // Factorising and solving: loops over the columns of a batch of matrices, [batch, n, columns].
+#include "graph/ops/cofactors.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -169,9 +170,8 @@ void RegisterFactorizationOps(OpLibrary& ops) {
         const Value a = Batched(op[0]);
         return prim::Reshape(Eliminate(a, SliceAxis(a, 2, 0, 0))[1], op.dims());
       })
-      .Gradient([](Op op, Value y, Value dy) {
-        return ExpandDims(ExpandDims(dy * Conj(y), -1), -1) *
-               Call("MatrixInverse", {op[0]}, {{"adjoint", true}});
+      .Gradient([](Op op, Value, Value dy) {
+        return ExpandDims(ExpandDims(dy, -1), -1) * Conj(Cofactors(op[0]));
       });
 }
 

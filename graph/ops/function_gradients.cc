@@ -11,23 +11,6 @@
 namespace tracefuse {
 namespace {
 
-// Records `body` on parameters like `arguments`. It must read nothing else.
-FunctionAttr Record(const Values& arguments, absl::FunctionRef<Values(const Values&)> body) {
-  absl::StatusOr<GraphPtr> graph;
-  {
-    Builder builder;
-    Values parameters;
-    for (const Value& x : arguments)
-      parameters.push_back(builder.Parameter({x.dtype(), x.shape()}));
-    Values results;
-    builder.Guard([&] { results = body(parameters); });
-    graph = builder.Finish(results);
-  }
-  Builder::Current().Propagate(graph.status());
-  Require(graph.ok());
-  return {"gradient", *graph};
-}
-
 // Integers get zeros for gradients here, so that every list has one entry per value.
 Values Filled(Values gradients, const Values& like) {
   for (size_t i = 0; i < like.size(); ++i) {
@@ -61,9 +44,10 @@ Values Backwards(const Graph& function, const Values& all) {
 
 Values Loop(const Values& state, int64_t limit, absl::FunctionRef<Values(const Values&)> cond,
             absl::FunctionRef<Values(const Values&)> body) {
-  return ApplyMulti(
-      "While", state,
-      {{"cond", Record(state, cond)}, {"body", Record(state, body)}, {kMaxIterationsAttr, limit}});
+  return ApplyMulti("While", state,
+                    {{"cond", RecordFunction(state, cond)},
+                     {"body", RecordFunction(state, body)},
+                     {kMaxIterationsAttr, limit}});
 }
 
 // The most iterations that the loop's condition allows, if one of the tests that it joins compares
@@ -99,6 +83,23 @@ std::optional<int64_t> CountedIterations(const OpCall& loop, const Graph& cond, 
 
 }  // namespace
 
+FunctionAttr RecordFunction(const Values& arguments,
+                            absl::FunctionRef<Values(const Values&)> body) {
+  absl::StatusOr<GraphPtr> graph;
+  {
+    Builder builder;
+    Values parameters;
+    for (const Value& x : arguments)
+      parameters.push_back(builder.Parameter({x.dtype(), x.shape()}));
+    Values results;
+    builder.Guard([&] { results = body(parameters); });
+    graph = builder.Finish(results);
+  }
+  Builder::Current().Propagate(graph.status());
+  Require(graph.ok());
+  return {"gradient", *graph};
+}
+
 Values CallGradient(const OpCall& op, const Values&, const Values& dys) {
   RequireRepeatable(op);
   return GraphGradient(*op.attrs.Get<FunctionAttr>("f").body, op.inputs, dys);
@@ -108,7 +109,8 @@ Values BranchGradient(const OpCall& op, const Values& ys, const Values& dys) {
   RequireRepeatable(op);
   const Values operands = Both({op.inputs.begin() + 1, op.inputs.end()}, Filled(dys, ys));
   const auto backwards = [&](const FunctionAttr& branch) {
-    return Record(operands, [&](const Values& all) { return Backwards(*branch.body, all); });
+    return RecordFunction(operands,
+                          [&](const Values& all) { return Backwards(*branch.body, all); });
   };
   AttrMap attrs = {{"Tout", *op.attrs.Find("Tin")}};
   if (op.def.name.ends_with("If")) {
@@ -134,8 +136,9 @@ Values LoopGradient(const OpCall& op, const Values& ys, const Values& dys) {
   const int64_t limit = std::max<int64_t>(bound.value_or(0), 1);
   const int n = static_cast<int>(op.inputs.size());
   const Values seeds = Filled(dys, ys);
-  const GraphPtr whole =
-      Record(Both(op.inputs, seeds), [&](const Values& all) { return Backwards(body, all); }).body;
+  const GraphPtr whole = RecordFunction(Both(op.inputs, seeds), [&](const Values& all) {
+                           return Backwards(body, all);
+                         }).body;
   const GraphPtr step = Extract(*whole, whole->results, {}, whole->parameters);
 
   // Only the state that changes, and that the gradient reads, is kept.

@@ -105,6 +105,53 @@ Shape ScatteredShape(const Shape& whole, const Value& indices, const Value& upda
   return whole;
 }
 
+// `x`, whose leading axes are those of `mask`, with zeros where that is false.
+Value MaskRows(const Value& mask, const Value& x) {
+  Value wide = mask;
+  for (int axis = NeedRank(mask); axis < NeedRank(x); ++axis) wide = ExpandDims(wide, -1);
+  return Select(wide, x, 0);
+}
+
+// Distinct numbers from `first` on, in this shape.
+Value Numbered(const Value& shape, const Input& first) {
+  const Value zeros = Zeros(DType::kInt32, shape);
+  return ReshapeLike(Call("Range", {0, Call("Size", {zeros}), 1}), zeros) + first;
+}
+
+// Of several updates to one place only the last reaches the result. Scattering their numbers in the
+// same way tells which that is.
+Values UpdateGradient(Op op, Value, Value dy) {
+  const Value at = IndexVectors(op[1]);
+  const Value taken = GatherNd(dy, at);
+  if (op.attrs.Bool(kFillsZerosAttr)) return {dy, {}, taken};
+  const Value rest = Call("TensorScatterUpdate", {dy, op[1], ZerosLike(op[2])});
+  const Shape count = Part(at.dims(), 0, NeedRank(at) - 1);
+  if (count.is_static() && ElementCount(count.dims()) <= 1) return {rest, {}, taken};
+  Require(at.dim(-1) != kUnknownDim, "its gradient needs the length of the index vectors");
+  const Value numbers = Numbered(Index(ShapeOf(at), {Span(0, -1)}), 0);
+  const Value places = Zeros(DType::kInt32, Index(ShapeOf(op[0]), {Span(0, at.dim(-1))}));
+  const Value winners = GatherNd(Call("TensorScatterUpdate", {places, at, numbers}), at);
+  return {rest, {}, MaskRows(Equal(winners, numbers), taken)};
+}
+
+// Likewise, a later row replaces an earlier one with its index.
+Values StitchGradient(Op op, Value, Value dy) {
+  const size_t count = op.inputs.size() / 2;
+  Values operands = op.inputs;
+  Value first = Scalar(0, DType::kInt32);
+  for (size_t i = 0; i < count; ++i) {
+    operands[count + i] = Numbered(ShapeOf(op.inputs[i]), first);
+    first = first + Call("Size", {op.inputs[i]});
+  }
+  const Value winners = Apply(op.def.name, operands);
+  Values gradients(count);
+  for (size_t i = 0; i < count; ++i) {
+    const Value& at = op.inputs[i];
+    gradients.push_back(MaskRows(Equal(Gather(winners, at), operands[count + i]), Gather(dy, at)));
+  }
+  return gradients;
+}
+
 void DefineScatters(OpLibrary& ops) {
   const auto define = [&](const char* name, Combiner combiner) {
     return ops
@@ -123,12 +170,7 @@ void DefineScatters(OpLibrary& ops) {
       .Gradient([](Op op, Value, Value dy) {
         return Values{dy, {}, -GatherNd(dy, IndexVectors(op[1]))};
       });
-  define("TensorScatterUpdate", Combiner::kReplace).Gradient([](Op op, Value, Value dy) {
-    const Value rest = op.attrs.Bool(kFillsZerosAttr)
-                           ? dy
-                           : Call("TensorScatterUpdate", {dy, op[1], ZerosLike(op[2])});
-    return Values{rest, {}, GatherNd(dy, IndexVectors(op[1]))};
-  });
+  define("TensorScatterUpdate", Combiner::kReplace).Gradient(UpdateGradient);
   for (const auto& [name, combiner] :
        {std::pair("TensorScatterMax", Combiner::kMax), {"TensorScatterMin", Combiner::kMin}}) {
     define(name, combiner).Gradient([](Op op, Value y, Value dy) {
@@ -364,18 +406,13 @@ void RegisterIndexingOps(OpLibrary& ops) {
             merged = ScatterRows(merged, op[i], op[count + i], Combiner::kReplace);
           return merged;
         })
-        .Gradient([](Op op, Value, Value dy) {
-          Values gradients(op.inputs.size() / 2);
-          for (size_t i = 0; i < op.inputs.size() / 2; ++i)
-            gradients.push_back(Gather(dy, op.inputs[i]));
-          return gradients;
-        });
+        .Gradient(StitchGradient);
   }
   const OpDefiner bincount =
       ops.Define("Bincount(arr: int32, static size: int32, weights: T) -> bins: T; T: real")
           .Shape([](Op op) -> Shape { return Dims{KnownSize(op[1], "the size")}; })
           .Lower(LowerBincount)
-          .NoGradient();
+          .Gradient(ByDecomposition);
   ops.Define(
          "DenseBincount(input: Tidx, static size: Tidx, weights: T) -> output: T; Tidx: index, T: "
          "real, binary_output = false")

@@ -181,14 +181,17 @@ void DefineScans(OpLibrary& ops) {
     return ScanBack("Cumsum", op, dy);
   });
   Scan(ops, "Cumprod", "number", Combiner::kMul).Gradient([](Op op, Value y, Value dy) {
-    // Only the first zero of a row has a gradient that the quotient misses.
+    // The quotient misses the gradient of a row's first zero, and the curvature at its second.
     const Value is_zero = Equal(op[0], 0);
     const Value zeros =
         CallWithAttrs("Cumsum", {Cast(is_zero, DType::kInt32), op[1]}, op, {{"exclusive", false}});
-    const Value first = is_zero & Equal(zeros, 1);
-    const Value without = CallWithAttrs("Cumprod", {Select(first, 1, op[0]), op[1]}, op);
-    return Select(first, ScanBack("Cumsum", op, Conj(without) * dy),
-                  DivNoNan(ScanBack("Cumsum", op, Conj(y) * dy), Conj(op[0])));
+    Value dx = DivNoNan(ScanBack("Cumsum", op, Conj(y) * dy), Conj(op[0]));
+    for (const int place : {1, 2}) {
+      const Value here = is_zero & Equal(zeros, place);
+      const Value without = CallWithAttrs("Cumprod", {Select(here, 1, op[0]), op[1]}, op);
+      dx = Select(here, ScanBack("Cumsum", op, Conj(without) * dy), dx);
+    }
+    return dx;
   });
   Scan(ops, "CumulativeLogsumexp", "floating", Combiner::kLogAddExp)
       .Gradient([](Op op, Value y, Value dy) {

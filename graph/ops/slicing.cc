@@ -343,6 +343,17 @@ void DefineSplits(OpLibrary& ops) {
       });
 }
 
+// The known elements of a stack, which takes `run` of them from each part in turn.
+Elements StackedElements(const Values& parts, int64_t run) {
+  const Elements joined = JoinedElements(parts);
+  const int64_t count = std::ssize(parts);
+  const int64_t each = std::ssize(joined) / count;
+  Elements stacked;
+  for (int64_t i = 0; i < std::ssize(joined); ++i)
+    stacked.push_back(joined[i / run % count * each + i / run / count * run + i % run]);
+  return stacked;
+}
+
 }  // namespace
 
 void RegisterSlicingOps(OpLibrary& ops) {
@@ -367,7 +378,7 @@ void RegisterSlicingOps(OpLibrary& ops) {
         const int axis = Axis(op.attrs.Int("axis"), part.rank() + 1);
         return {.shape = Joined(Part(part.dims(), 0, axis), {std::ssize(op.inputs)},
                                 Part(part.dims(), axis)),
-                .elements = axis == 0 ? JoinedElements(op.inputs) : Elements()};
+                .elements = StackedElements(op.inputs, ElementCount(Part(part.dims(), axis)))};
       })
       .Lower([](Op op) {
         const int axis = Axis(op.attrs.Int("axis"), std::ssize(op.dims()));
