@@ -1,5 +1,6 @@
 #include "graph/carried_gradient.h"
 
+#include "graph/autodiff.h"
 #include "graph/ops/functions.h"
 
 namespace tracefuse {
@@ -10,6 +11,11 @@ constexpr char kOutputsAttr[] = "_gradient_outputs";
 
 }  // namespace
 
+bool IsGradientAttr(absl::string_view name) {
+  return name == kRuleAttr || name == kOutputsAttr || name == kFillsZerosAttr ||
+         name == kMaxIterationsAttr || name == kForeignGradientAttr;
+}
+
 std::optional<CarriedGradient> CarriedGradient::Of(const AttrMap& attrs) {
   const GraphPtr& rule = attrs.Get<FunctionAttr>(kRuleAttr).body;
   const size_t outputs = attrs.Int(kOutputsAttr);
@@ -18,6 +24,10 @@ std::optional<CarriedGradient> CarriedGradient::Of(const AttrMap& attrs) {
     return std::nullopt;
   }
   return CarriedGradient{rule, outputs};
+}
+
+Values CarriedGradient::Others(const Values& inputs) const {
+  return {inputs.begin() + static_cast<ptrdiff_t>(outputs + rule->results.size()), inputs.end()};
 }
 
 Values CarryGradient(const Values& outputs, const Values& inputs, const Values& others,
@@ -32,14 +42,19 @@ Values CarryGradient(const Values& outputs, const Values& inputs, const Values& 
   return all;
 }
 
+bool HasCarriedGradient(const AttrMap& attrs) { return attrs.Find(kRuleAttr) != nullptr; }
+
 Values IdentityNGradient(const OpCall& op, const Values& ys, const Values& dys) {
   const std::optional<CarriedGradient> carried = CarriedGradient::Of(op.attrs);
+  Require(op.attrs.Find(kForeignGradientAttr) == nullptr, "it has the custom gradient '",
+          op.attrs.String(kForeignGradientAttr),
+          "', which only the TensorFlow program that made it can compute");
+  Require(carried || !HasCarriedGradient(op.attrs),
+          "its custom gradient is missing, or does not fit its inputs");
   if (!carried) return dys;
   const auto outputs = static_cast<ptrdiff_t>(carried->outputs);
   Values arguments = WithZeros(dys, {ys.begin(), ys.begin() + outputs});
-  arguments.insert(arguments.end(),
-                   op.inputs.begin() + outputs + std::ssize(carried->rule->results),
-                   op.inputs.end());
+  for (const Value& other : carried->Others(op.inputs)) arguments.push_back(other);
   Values gradients = Builder::Current().Inline(*carried->rule, arguments);
   gradients.insert(gradients.begin(), outputs, Value());
   return gradients;

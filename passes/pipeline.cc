@@ -59,7 +59,10 @@ constexpr Pass kNormalizing[] = {
     // Control edges say which branch a node is in, and inlining drops them.
     {{"functionalize", "Turn Switch, Merge, Enter and Exit into If and While", kRequired},
      Plain<Functionalize>},
-    {{"inline-calls", "Replace calls by their functions' nodes", kRequired}, Plain<InlineCalls>},
+    {{"inline-calls", "Replace calls by their functions' nodes", kRequired},
+     [](const GraphPtr& graph, Job& job) {
+       return InlineCalls(graph, job.options.keep_gradients);
+     }},
     {{"trim-control-flow", "Drop the unread results of loops and branches", kOptional},
      Plain<TrimControlFlow>},
     // Only now are the nodes gone that feed unread results, and so need no support.

@@ -29,6 +29,8 @@ struct PipelineOptions {
   std::vector<std::string> disabled_passes;
   // For a graph that TensorFlow is to run, which keeps the state of these ops itself.
   bool keep_random_ops = false;
+  // For a graph that is only normalised, and may yet be differentiated: custom gradients stay.
+  bool keep_gradients = false;
   // Whether to check the graph after each pass, for a fault of our own.
   bool verify = false;
   // Whether the passes of passes/custom_passes.h run.

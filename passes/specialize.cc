@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "graph/carried_gradient.h"
 #include "graph/evaluator.h"
 #include "graph/limits.h"
 #include "graph/list_type.h"
@@ -112,6 +113,8 @@ class Specializer : public Rewriter {
     const std::vector<bool> decides = ShapeDeciders(old, is_nested);
     return Walk(old, arguments, [&](const Node& node, const Values& inputs) -> Values {
       if (PassesInputOn(node, context_.keeps_gradients)) return inputs;
+      if (node.op() == "IdentityN" && HasCarriedGradient(node.attrs()))
+        return Carrier(node, inputs);
       if (IsWhile(node)) return Loop(node, inputs);
       if (IsIf(node) || IsCase(node)) return Branch(node, inputs);
       if (node.op() == "TensorListPopBack" && inputs[0].node()->op() == "TensorListPushBack") {
@@ -157,6 +160,27 @@ class Specializer : public Rewriter {
       outputs.push_back(NamedConstant(std::move(value), name, node.origin()));
     }
     return outputs;
+  }
+
+  // A custom gradient needs types as the graph does, to be mapped or differentiated again.
+  Values Carrier(const Node& node, const Values& inputs) {
+    if (!context_.keeps_gradients) return inputs;
+    NodeSpec spec = SpecOf(node, inputs);
+    const std::optional<CarriedGradient> carried = CarriedGradient::Of(node.attrs());
+    if (!carried ||
+        carried->rule->parameters.size() + carried->rule->results.size() != inputs.size())
+      return Emit(std::move(spec));
+    std::vector<Argument> arguments;
+    for (size_t i = 0; i < carried->outputs; ++i)
+      arguments.push_back({{inputs[i].dtype(), inputs[i].shape()}});
+    for (const Value& other : carried->Others(inputs)) arguments.push_back({other.type()});
+    absl::StatusOr<AttrMap> attrs = MapBodies(spec.attrs, [&](const GraphPtr& rule) {
+      Specializer inner(context_);
+      return inner.Finish(inner.Enter(*rule, arguments, true));
+    });
+    Propagate(attrs.status());
+    spec.attrs = std::move(attrs).value_or(AttrMap());
+    return Emit(std::move(spec));
   }
 
   bool ShouldFold(const NodeSpec& spec, bool decides_shape) const {

@@ -20,8 +20,9 @@ absl::StatusOr<internal::TracedParts> LoadParts(const std::string& path,
   for (const Endpoint& output : binding.outputs) parts.output_names.push_back(output.name);
 
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr cut, Cut(model, binding));
-  TRACEFUSE_ASSIGN_OR_RETURN(const PureGraph pure,
-                             Normalize(*cut, model.read_variable, {.keep_random_ops = true}));
+  TRACEFUSE_ASSIGN_OR_RETURN(
+      const PureGraph pure,
+      Normalize(*cut, model.read_variable, {.keep_random_ops = true, .keep_gradients = true}));
   parts.graph = pure.graph;
   for (const auto& [name, initial] : pure.state) {
     parts.written.push_back(static_cast<int>(parts.variables.size()));

@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "graph/carried_gradient.h"
 #include "graph/io/proto_values.h"
 #include "graph/limits.h"
 #include "graph/op_def.h"
@@ -173,7 +174,8 @@ class Importer {
     NodeSpec spec{.name = node.name(), .op = node.op(), .def = FindOp(node.op())};
     if (absl::StartsWith(spec.op, "prim.")) spec.def = nullptr;  // Only we make primitives.
     for (proto::AttrEntry& entry : *node.mutable_attr()) {
-      if (absl::StartsWith(entry.key(), "_")) continue;  // TensorFlow's own annotations.
+      // The rest of these are TensorFlow's own annotations.
+      if (absl::StartsWith(entry.key(), "_") && !IsGradientAttr(entry.key())) continue;
       absl::StatusOr<Attr> attr = TakeAttr(*entry.mutable_value());
       if (attr.ok()) {
         LinkFunctions(*attr, spec);
