@@ -88,6 +88,10 @@ bool Context::IsWatched(const Value& value) const {
   return std::ranges::any_of(tapes_, [&](const GradientTape* tape) { return tape->Sees(value); });
 }
 
+bool Context::IsWatchedAnywhere(const Value& value) const {
+  return IsWatched(value) || (enclosing_ != nullptr && enclosing_->IsWatchedAnywhere(value));
+}
+
 Values Context::Emit(NodeSpec spec) {
   if (!spec.inputs.empty() && spec.inputs[0].handle() != nullptr &&
       spec.inputs[0].dtype() == DType::kResource) {

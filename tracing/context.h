@@ -51,6 +51,8 @@ class Context : public Builder {
   // The rest is internal, as is all that comes from Builder.
   Values Emit(NodeSpec spec) final;
   bool is_taping() const { return !tapes_.empty(); }
+  // Whether a tape of this context, or of one that encloses it, follows `value`.
+  bool IsWatchedAnywhere(const Value& value) const;
 
   // `values`, or as many failed ones if something has gone wrong since the last op. An eager
   // context is sound again afterwards.

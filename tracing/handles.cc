@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/buffers.h"
+
 namespace tracefuse {
 namespace {
 
@@ -78,6 +80,29 @@ absl::Status FirstFailure(absl::Span<const Value> values) {
     if (value.dtype() == DType::kInvalid) return Read(value).status();
   }
   return absl::OkStatus();
+}
+
+void Unshare(std::vector<Tensor>& results, absl::Span<const Tensor> lenders) {
+  // Sorted, since a training step has hundreds of each.
+  absl::InlinedVector<std::pair<const std::byte*, Tensor*>, 8> starts;
+  for (Tensor& result : results) {
+    if (IsNumeric(result.dtype())) starts.emplace_back(result.data(), &result);
+  }
+  std::ranges::sort(starts);
+  for (const Tensor& lender : lenders) {
+    const auto from = [&](int64_t offset) {
+      return std::ranges::lower_bound(starts, lender.data() + offset, {},
+                                      [](const auto& start) { return start.first; });
+    };
+    for (const auto& [start, result] : std::ranges::subrange(from(0), from(lender.bytes()))) {
+      if (result->data() == start) *result = CopyOf(*result);
+    }
+  }
+}
+
+bool CarriesGradient(const Value& value) {
+  const Context* context = Context::Current();
+  return context != nullptr && context->IsWatchedAnywhere(value);
 }
 
 std::vector<Type> TypesOf(absl::Span<const Value> values) {

@@ -50,6 +50,12 @@ absl::Status FirstFailure(absl::Span<const Value> values);
 // Without what a Type knows of the elements.
 std::vector<Type> TypesOf(absl::Span<const Value> values);
 
+// Replaces each of `results` that lies in the memory of one of `lenders` by a copy.
+void Unshare(std::vector<Tensor>& results, absl::Span<const Tensor> lenders);
+
+// Whether a gradient that this thread is recording, in any enclosing context, depends on `value`.
+bool CarriesGradient(const Value& value);
+
 inline Values Both(Values first, const Values& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;

@@ -9,6 +9,7 @@
 #include "tracing/handles.h"
 #include "tracing/program.h"
 #include "tracing/traced_parts.h"
+#include "tracing/variable_store.h"
 
 namespace tracefuse {
 namespace {
@@ -47,9 +48,8 @@ absl::StatusOr<Standalone> Detach(const TracedParts& function, Keep keep) {
   TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<std::string> names,
                              internal::NamesOf(function.variables));
   std::vector<Tensor> values;
-  for (const Variable& variable : function.variables) {
-    const EagerContext outside_any_trace;
-    const absl::StatusOr<Tensor> value = Read(variable.Get());
+  for (const Value& stored : internal::StoredValues(function.variables)) {
+    const absl::StatusOr<Tensor> value = Read(stored);
     TRACEFUSE_RETURN_IF_ERROR(WithContext(value.status(), "variable '", names[values.size()], "'"));
     values.push_back(*value);
   }

@@ -68,6 +68,7 @@ bool GradientTape::Sees(const Value& value) const {
 }
 
 void GradientTape::Record(const Step& step) {
+  if (step.spec.def->stops_gradient && !step.gradient) return;
   if (std::ranges::none_of(step.spec.inputs, [&](const Value& x) { return Sees(x); })) return;
   state_->watched.insert(step.outputs.begin(), step.outputs.end());
   state_->steps.push_back(step);

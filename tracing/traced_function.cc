@@ -8,6 +8,7 @@
 #include "tracing/handles.h"
 #include "tracing/program.h"
 #include "tracing/traced_parts.h"
+#include "tracing/variable_store.h"
 
 namespace tracefuse {
 namespace {
@@ -31,17 +32,11 @@ GraphOr CheckedGraph(const TracedParts& function, const Values& operands) {
   return DensifyLists(specialized);
 }
 
-Values ApplyOps(const TracedParts& function, const Values& arguments) {
-  const size_t count = function.output_names.size();
-  const Values operands = internal::OperandsOf(function, arguments);
-  const GraphOr graph = CheckedGraph(function, operands);
-  if (!graph.ok()) return internal::Failures(count, graph.status());
-  Builder& builder = Builder::Current();
-  // Under a guard, an eager op that fails ends the function, even if nothing reads its results.
-  Values results;
-  if (!builder.Guard([&] { results = builder.Inline(**graph, operands); }))
-    return internal::Failures(count);
-  return internal::TakeOutputs(function, std::move(results));
+std::vector<Variable> WrittenBy(const TracedParts& function) {
+  std::vector<Variable> written;
+  written.reserve(function.written.size());
+  for (const int position : function.written) written.push_back(function.variables[position]);
+  return written;
 }
 
 }  // namespace
@@ -97,23 +92,28 @@ Values TracedFunction::Call(const Values& arguments) const {
       context->Compute({ToValue(fits)}, compiled().reach, nothing).IgnoreError();
     return internal::Failures(count, fits);
   }
-  if (context == nullptr || context->is_taping()) return ApplyOps(function, arguments);
+  if (context == nullptr) return ApplyOps(function, arguments);
+  const std::vector<Variable> written = WrittenBy(function);
+  const internal::WriteTurn turn(written);
+  if (context->is_taping()) return ApplyOps(function, arguments);
 
   Values operands;
   if (!function.variables.empty() || !function.captures.empty()) {
-    operands = arguments;
-    for (const Variable& variable : function.variables) operands.push_back(variable.Stored());
-    operands = internal::Both(std::move(operands), function.captures);
+    operands = internal::Both(internal::Both(arguments, internal::StoredValues(function.variables)),
+                              function.captures);
   }
   Compiled& code = compiled();
+  const auto run = [&](const internal::Site& site, absl::Span<const Tensor> inputs) {
+    TensorsOr outputs = code.program->Run(site, inputs);
+    // The caller may reuse an argument's memory, which the graph may have passed through.
+    if (outputs.ok()) internal::Unshare(*outputs, inputs.first(arguments.size()));
+    return outputs;
+  };
   absl::StatusOr<Values> results =
-      context->Compute(operands.empty() ? arguments : operands, code.reach,
-                       [&](const internal::Site& site, absl::Span<const Tensor> inputs) {
-                         return code.program->Run(site, inputs);
-                       });
+      context->Compute(operands.empty() ? arguments : operands, code.reach, run);
   if (!results.ok()) return internal::Failures(count, results.status());
-  for (size_t i = 0; i < function.written.size(); ++i)
-    function.variables[function.written[i]].Store(std::move((*results)[count + i]));
+  if (!written.empty())
+    internal::StoreValues(written, internal::Some(*results, count, results->size()));
   results->resize(count);
   return *std::move(results);
 }
@@ -147,6 +147,18 @@ Values OperandsOf(const TracedParts& function, const Values& arguments) {
   Values operands = arguments;
   for (const Variable& variable : function.variables) operands.push_back(variable.Get());
   return Both(std::move(operands), function.captures);
+}
+
+Values ApplyOps(const TracedParts& function, const Values& arguments) {
+  const size_t count = function.output_names.size();
+  const Values operands = OperandsOf(function, arguments);
+  const GraphOr graph = CheckedGraph(function, operands);
+  if (!graph.ok()) return Failures(count, graph.status());
+  Builder& builder = Builder::Current();
+  // Under a guard, an eager op that fails ends the function, even if nothing reads its results.
+  Values results;
+  if (!builder.Guard([&] { results = builder.Inline(**graph, operands); })) return Failures(count);
+  return TakeOutputs(function, std::move(results));
 }
 
 Values TakeOutputs(const TracedParts& function, Values results) {

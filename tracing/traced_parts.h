@@ -30,7 +30,7 @@ Values OperandsOf(const TracedParts& function, const Values& arguments);
 // Assigns the variables that the function writes, from its graph's results, and gives the others.
 Values TakeOutputs(const TracedParts& function, Values results);
 
-// The names that saved files give these variables. Refuses one that is there twice.
-absl::StatusOr<std::vector<std::string>> NamesOf(const std::vector<Variable>& variables);
+// Calls the function op by op, in the current context.
+Values ApplyOps(const TracedParts& function, const Values& arguments);
 
 }  // namespace tracefuse::internal

@@ -105,9 +105,8 @@ Value TracingContext::Lift(const Value& value) {
       found != state_->lifted_parameters.end()) {
     return found->second;
   }
-  bool varies = internal::ReplicatedHandle::Of(value) != nullptr;
-  for (const Context* outer = enclosing_; outer != nullptr && !varies; outer = outer->enclosing_)
-    varies = outer->IsWatched(value);
+  const bool varies = internal::ReplicatedHandle::Of(value) != nullptr ||
+                      (enclosing_ != nullptr && enclosing_->IsWatchedAnywhere(value));
   if (!varies) return value;
   state_->lifted.push_back(value);
   return state_->lifted_parameters[value] =

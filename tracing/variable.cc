@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <mutex>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "graph/io/npy.h"
 #include "graph/ops/functions.h"
+#include "graph/suggest.h"
 #include "tracing/handles.h"
-#include "tracing/traced_parts.h"
 #include "tracing/tracing_context.h"
+#include "tracing/variable_store.h"
 
 namespace tracefuse {
 
@@ -30,8 +33,8 @@ class Variable::State : public Handle, public std::enable_shared_from_this<State
   }
 
   const std::string name;
-  std::mutex mutex;
-  Value value;
+  std::recursive_mutex turn;  // A writer holds it from its read to its write.
+  Value value;                // `values_mutex` guards it.
 
  private:
   Type type_;
@@ -43,13 +46,17 @@ struct VariableAccess {
     if (state == nullptr) return std::nullopt;
     return Variable(std::const_pointer_cast<Variable::State>(state->shared_from_this()));
   }
-  static Value Stored(const Variable& variable) { return variable.Stored(); }
-  static void Store(const Variable& variable, Value value) { variable.Store(std::move(value)); }
+  static Variable::State& Of(const Variable& variable) { return *variable.state_; }
 };
 
 namespace {
 
+// It is held only to copy or swap pointers.
+std::mutex values_mutex;
+
 TracingContext* CurrentTrace() { return dynamic_cast<TracingContext*>(Context::Current()); }
+
+Value Stored(const Variable& variable) { return internal::StoredValues({&variable, 1})[0]; }
 
 }  // namespace
 
@@ -64,24 +71,14 @@ const std::string& Variable::name() const { return state_->name; }
 const Type& Variable::type() const { return *state_->type().content; }
 Value Variable::handle() const { return Value(state_); }
 
-Value Variable::Stored() const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->value;
-}
-
-void Variable::Store(Value value) const {
-  const std::lock_guard lock(state_->mutex);
-  std::swap(state_->value, value);
-}
-
 Value Variable::Get() const {
   TracingContext* trace = CurrentTrace();
-  return trace != nullptr && type().dtype != DType::kInvalid ? trace->Latest(*this) : Stored();
+  return trace != nullptr && type().dtype != DType::kInvalid ? trace->Latest(*this) : Stored(*this);
 }
 
 absl::Status Variable::Assign(const Value& value) const {
   TracingContext* trace = CurrentTrace();
-  absl::Status status = internal::FirstFailure({Stored(), value});
+  absl::Status status = internal::FirstFailure({Stored(*this), value});
   if (trace == nullptr && internal::ReplicatedHandle::Of(value) == nullptr)
     status.Update(Read(value).status());
   if (value.dtype() != type().dtype || !Refine(value.shape(), type().shape) ||
@@ -89,8 +86,10 @@ absl::Status Variable::Assign(const Value& value) const {
     status.Update(InvalidArgument("a variable of ", type(), " cannot take ", value.type()));
   }
   if (trace == nullptr) {
-    if (status.ok()) Store(value.handle() != nullptr ? value : ToValue(Read(value)));
-    return status;
+    TRACEFUSE_RETURN_IF_ERROR(status);
+    const internal::WriteTurn turn({this, 1});
+    internal::StoreValues({this, 1}, {value.handle() != nullptr ? value : ToValue(Read(value))});
+    return absl::OkStatus();
   }
   trace->Propagate(status);
   if (!trace->status().ok()) return trace->status();
@@ -101,28 +100,79 @@ absl::Status Variable::Assign(const Value& value) const {
   return absl::OkStatus();
 }
 
+absl::Status Variable::Update(absl::FunctionRef<Value(const Value&)> change) const {
+  if (CurrentTrace() != nullptr) return Assign(change(Get()));
+  const internal::WriteTurn turn({this, 1});
+  return Assign(change(Get()));
+}
+
+Values internal::StoredValues(absl::Span<const Variable> variables) {
+  Values values;
+  values.reserve(variables.size());
+  const std::lock_guard lock(values_mutex);
+  for (const Variable& variable : variables) values.push_back(VariableAccess::Of(variable).value);
+  return values;
+}
+
+void internal::StoreValues(absl::Span<const Variable> variables, Values values) {
+  // The old values are freed with the parameter, after the lock.
+  const std::lock_guard lock(values_mutex);
+  for (size_t i = 0; i < variables.size(); ++i)
+    std::swap(VariableAccess::Of(variables[i]).value, values[i]);
+}
+
+internal::WriteTurn::WriteTurn(absl::Span<const Variable> variables) {
+  for (const Variable& variable : variables)
+    locks_.emplace_back(VariableAccess::Of(variable).turn, std::defer_lock);
+  // Every thread takes them in one order, so that no two wait for each other.
+  std::ranges::sort(locks_, {}, [](const auto& lock) { return lock.mutex(); });
+  for (auto& lock : locks_) lock.lock();
+}
+
 absl::Status SaveVariables(const std::vector<Variable>& variables, const std::string& path) {
-  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<std::string> names, internal::NamesOf(variables));
+  return internal::SaveByKeys(variables, {}, path);
+}
+
+absl::Status RestoreVariables(const std::vector<Variable>& variables, const std::string& path) {
+  return internal::RestoreByKeys(variables, {}, path);
+}
+
+absl::Status internal::SaveByKeys(const std::vector<Variable>& variables, const VariableNames& keys,
+                                  const std::string& path) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const VariableNames names, NamesOf(variables, keys));
   std::vector<NamedTensor> arrays;
-  for (const Variable& variable : variables) {
+  for (const Value& stored : StoredValues(variables)) {
     const std::string& name = names[arrays.size()];
-    absl::StatusOr<Tensor> value = Read(VariableAccess::Stored(variable));
+    absl::StatusOr<Tensor> value = Read(stored);
     TRACEFUSE_RETURN_IF_ERROR(WithContext(value.status(), "variable '", name, "'"));
     arrays.push_back({name, *std::move(value)});
   }
   return WriteNpz(path, arrays);
 }
 
-absl::Status RestoreVariables(const std::vector<Variable>& variables, const std::string& path) {
-  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<std::string> names, internal::NamesOf(variables));
+absl::Status internal::RestoreByKeys(const std::vector<Variable>& variables,
+                                     const VariableNames& keys, const std::string& path) {
+  absl::StatusOr<VariableNames> names = NamesOf(variables, keys);
   TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<NamedTensor> arrays, ReadNpz(path));
+  absl::flat_hash_map<absl::string_view, Tensor> stored;
+  std::vector<absl::string_view> stored_names;
+  for (const auto& [name, tensor] : arrays) stored.emplace(stored_names.emplace_back(name), tensor);
+  const auto has_all = [&](const absl::StatusOr<VariableNames>& wanted) {
+    return wanted.ok() &&
+           std::ranges::all_of(*wanted, [&](const auto& name) { return stored.contains(name); });
+  };
+  if (const auto places = NamesOf(variables); !has_all(names) && has_all(places)) names = places;
+  TRACEFUSE_RETURN_IF_ERROR(names.status());
+
   const EagerContext context;
   Values values;
   for (const Variable& variable : variables) {
-    const std::string& name = names[values.size()];
-    const auto array = std::ranges::find(arrays, name, &NamedTensor::name);
-    if (array == arrays.end()) return InvalidArgument("'", path, "' has no variable '", name, "'");
-    Value& value = values.emplace_back(ToValue(array->tensor));
+    const std::string& name = (*names)[values.size()];
+    if (!stored.contains(name)) {
+      return InvalidArgument("'", path, "' has no variable '", name, "'",
+                             DidYouMean(name, stored_names));
+    }
+    Value& value = values.emplace_back(ToValue(stored.at(name)));
     if (variable.type().dtype == DType::kBFloat16 && value.dtype() == DType::kFloat32)
       value = Cast(value, DType::kBFloat16);  // NumPy has none, so it was widened.
     if (value.dtype() != variable.type().dtype || !Refine(value.shape(), variable.type().shape)) {
@@ -130,15 +180,19 @@ absl::Status RestoreVariables(const std::vector<Variable>& variables, const std:
                              "' it is ", value.type());
     }
   }
-  for (size_t i = 0; i < values.size(); ++i) VariableAccess::Store(variables[i], values[i]);
+  const WriteTurn turn(variables);
+  StoreValues(variables, std::move(values));
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<std::string>> internal::NamesOf(const std::vector<Variable>& variables) {
-  std::vector<std::string> names;
+absl::StatusOr<internal::VariableNames> internal::NamesOf(const std::vector<Variable>& variables,
+                                                          const VariableNames& keys) {
+  VariableNames names;
+  absl::flat_hash_set<std::string> taken;
   for (const Variable& variable : variables) {
-    std::string name = variable.name().empty() ? Cat("variable_", names.size()) : variable.name();
-    if (std::ranges::count(names, name) > 0)
+    std::string name = variable.name();
+    if (name.empty()) name = keys.empty() ? Cat("variable_", names.size()) : keys[names.size()];
+    if (!taken.insert(name).second)
       return InvalidArgument("two variables have the name '", name, "'");
     names.push_back(std::move(name));
   }
@@ -151,8 +205,8 @@ Values internal::ApplyToVariable(const NodeSpec& spec) {
   const auto is = [&](const char* op, size_t inputs) {
     return variable && spec.op == op && in.size() == inputs;
   };
-  const auto assign = [&](const Value& value) {
-    const absl::Status status = variable->Assign(value);
+  const auto update = [&](absl::FunctionRef<Value(const Value&)> change) {
+    const absl::Status status = variable->Update(change);
     return status.ok() ? Values() : Failures(1, status);
   };
   if (is("ReadVariableOp", 1)) return {variable->Get()};
@@ -161,10 +215,11 @@ Values internal::ApplyToVariable(const NodeSpec& spec) {
     const int64_t batch_dims = spec.attrs.Int("batch_dims");
     return {Gather(variable->Get(), in[1], batch_dims, batch_dims)};
   }
-  if (is("AssignVariableOp", 2)) return assign(in[1]);
-  if (is("AssignAddVariableOp", 2)) return assign(variable->Get() + in[1]);
-  if (is("AssignSubVariableOp", 2)) return assign(variable->Get() - in[1]);
-  if (is("ResourceApplyGradientDescent", 3)) return assign(variable->Get() - in[1] * in[2]);
+  if (is("AssignVariableOp", 2)) return update([&](const Value&) { return in[1]; });
+  if (is("AssignAddVariableOp", 2)) return update([&](const Value& x) { return x + in[1]; });
+  if (is("AssignSubVariableOp", 2)) return update([&](const Value& x) { return x - in[1]; });
+  if (is("ResourceApplyGradientDescent", 3))
+    return update([&](const Value& x) { return x - in[1] * in[2]; });
   return Failures(1, InvalidArgument(spec.op, " with ", in.size(),
                                      " inputs cannot take a variable's handle: read it first"));
 }

@@ -11,6 +11,9 @@ namespace tracefuse {
 
 // A resource whose dtype and shape are fixed. Copies share it. In a trace, reads and writes keep
 // program order, and the writes of a compiled call take effect only if it succeeds.
+//
+// Threads may share it. Assign, Update and the compiled calls that write it take turns, so none of
+// them loses another's result. A read never waits for them.
 class Variable {
  public:
   // The name is for saved files. Without one it is "variable_N", by its place in the file.
@@ -24,6 +27,9 @@ class Variable {
   Value Get() const;
   // In a trace, an error also fails that trace.
   absl::Status Assign(const Value& value) const;
+  // Assign(change(Get())), with no other thread's write in between. `change` must not write other
+  // variables.
+  absl::Status Update(absl::FunctionRef<Value(const Value&)> change) const;
 
   // A value of dtype resource, whose type's `content` is type(). TensorFlow's ops on variables take
   // it, such as ReadVariableOp and AssignAddVariableOp.
@@ -32,15 +38,11 @@ class Variable {
   bool operator==(const Variable&) const = default;
 
  private:
-  friend class TracedFunction;
   friend class TracingContext;
   friend struct VariableAccess;
   class State;
 
   explicit Variable(std::shared_ptr<State> state) : state_(std::move(state)) {}
-  // The value outside every trace.
-  Value Stored() const;
-  void Store(Value value) const;
 
   std::shared_ptr<State> state_;
 };

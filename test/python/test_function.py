@@ -226,3 +226,23 @@ def test_a_wrong_option_is_named():
 
 def test_raw_has_the_op_that_shares_a_name_with_a_python_type():
     assert tracefuse.raw.Any([[False, True], [False, False]], 1).tolist() == [True, False]
+
+
+def test_a_result_cannot_hide_a_traced_array():
+    class Layer:
+        def __init__(self, w):
+            self.weights = [w]
+
+        def __call__(self, x):
+            return self.weights[0] * x
+
+    for hide in (Layer, lambda w: lambda x: w * x):
+        with pytest.raises(TypeError, match=r"result\[0\] is a \w+ that holds a traced array"):
+            tracefuse.function(lambda w, hide=hide: [hide(2 * w)])(1.0)
+    plain = Layer(tnp.ones(1))
+    assert tracefuse.function(lambda w: (plain, tnp.sin, np.float32))(1.0)[0] is plain
+
+
+def test_a_static_zero_keeps_its_sign():
+    f = tracefuse.function(lambda k: tnp.divide(1, k), static_argnames="k")
+    assert [f(0.0), f(-0.0)] == [np.inf, -np.inf]

@@ -39,6 +39,7 @@ def test_wrong_inputs_are_named(tmp_path):
     model = layer.trace(X, {"w": W})
     for inputs, message in [
         ({"x": X}, r"'weights_w' \(float32\[3,2\]\) needs a value"),
+        ({"x": X, "x:0": X}, "given twice"),
         ({"z": X}, "no input 'z'; the inputs are"),
         ({"x": W, "weights_w": W}, r"'x' must be float32\[2,3\]"),
     ]:

@@ -86,4 +86,7 @@ def test_an_error_names_its_replica_and_leaves_the_device_usable():
 if __name__ == "__main__":
     job = parallel.ParallelDevice(2, mpi=parallel.is_mpi_job())
     check_training(job)
+    counts = {"a": 1, "b": 10} if job.first_replica == 0 else {"b": 10, "a": 1}
+    with job:
+        assert parallel.all_reduce(counts) == {"a": job.replica_count, "b": 10 * job.replica_count}
     print(f"{job.replica_count} replicas agree")

@@ -13,6 +13,7 @@ tnp.tanh(x @ x.T) / (2 + tnp.sin(x[:, :3])) ** 2
 tnp.logaddexp(x, x[0]) + tnp.logaddexp(x, x) + tnp.hypot(x, 2) + tnp.log2(abs(x)) + tnp.exp2(x)
 tnp.clip(x, -0.5, 0.5) + tnp.where(x > 0, x * x, x) + tnp.copysign(x, x[0]) + x % 0.7
 x.std(0) + x.prod(0) + x.max(0) + tnp.cumsum(x, 1)[0] + tnp.linalg.norm(x, axis=0)
+tnp.sign(x + 1j).real + tnp.nextafter(x, 9)
 tnp.sort(x, 0)[::-1] * tnp.roll(x, 1) + tnp.pad(x, 1, "reflect")[2:, :-2]
 x[[0, 0, 2], [1, 1, 3]] * tnp.take_along_axis(x, tnp.argsort(x), 1)[:, 0] * tnp.diagonal(x)
 x.at[1:, ::2].set(x[0, 0]).at[[0, 0]].add(x[1]) ** 2
@@ -71,6 +72,17 @@ class TestEitherWay:
         running = wrap(lambda x: scan(lambda total, row: (total + row, row), 0, x, reverse=True))
         same(running(x), (np.float32(6), x))
 
+    def test_each_trip_runs_once_while_a_python_number_takes_its_dtype(self, same, wrap):
+        trips, x = tracefuse.Variable(0), np.float32([1, 2, 3])
+
+        def add(total, row):
+            trips.assign_add(1)
+            return total + row, total
+
+        same(wrap(lambda x: scan(add, 0, x))(x), (np.float32(6), np.float32([0, 1, 3])))
+        wrap(lambda x: while_loop(lambda n: n < 2, lambda n: add(n, x[0])[0], 0))(x)
+        assert trips == 5
+
     def test_a_loop_runs_until_its_condition_fails(self, same, wrap):
         def collatz(n):
             def step(state):
@@ -92,3 +104,11 @@ class TestEitherWay:
             TypeError, match=r"carry\[0\] must stay float64\[2\], but is float64\[\]"
         ):
             wrap(lambda x: scan(lambda c, _: ([c[0].sum()], None), [x], length=2))(np.ones(2))
+
+
+def test_a_scan_stacks_a_dict_by_its_keys():
+    def step(carry, row):
+        return carry, {"a": row, "b": -row} if row > 1 else {"b": -row, "a": row}
+
+    stacks = scan(step, 0, np.array([1, 2]))[1]
+    assert (stacks["a"].tolist(), stacks["b"].tolist()) == ([1, 2], [-1, -2])

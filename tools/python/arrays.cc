@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "tools/python/binding.h"
+#include "tracing/handles.h"
 
 namespace tracefuse::python {
 namespace {
@@ -19,9 +21,32 @@ struct Hooks {
   nb::handle array_class;
   nb::handle convert;
   nb::handle numpy_dtype;
+  nb::handle traced_value_error;
   std::string folder;
+  nb::handle numpy_array;
+  nb::handle numpy_scalar;
 };
 Hooks hooks;
+
+// Stands for this thread's outermost Differentiation, if it has one.
+thread_local std::shared_ptr<const void> current_differentiation;
+
+bool IsForAnotherThread(const Array& array) {
+  const std::shared_ptr<const void> owner = array.differentiation.lock();
+  return owner != nullptr && owner != current_differentiation;
+}
+
+bool CarriesGradient(const Array& array) {
+  return IsForAnotherThread(array) || internal::CarriesGradient(array.value);
+}
+
+[[noreturn]] void RefuseToLoseGradient(const Array& array, const char* how) {
+  PyErr_Format(hooks.traced_value_error.ptr(),
+               "a gradient is being taken through this %s, and would be lost %s. To use it as a "
+               "constant, pass it through tracefuse.stop_gradient.",
+               Cat(array.value.type()).c_str(), how);
+  throw nb::python_error();
+}
 
 // The struct module's codes, as NumPy uses them on this platform.
 constexpr std::pair<absl::string_view, DType> kFormats[] = {
@@ -44,8 +69,22 @@ struct Loan {
   Py_buffer view{};
 };
 
-std::optional<Tensor> Borrow(nb::handle object) {
-  if (PyObject_CheckBuffer(object.ptr()) == 0 || PyBytes_Check(object.ptr())) return std::nullopt;
+// NumPy takes any byte but zero as true, where compiled code needs a 1.
+Array WithPlainBools(const Tensor& tensor) {
+  const absl::Span<const uint8_t> bytes = tensor.elements<uint8_t>();
+  if (std::reduce(bytes.begin(), bytes.end(), uint8_t{0}, std::bit_or<uint8_t>()) <= 1)
+    return {.value = ToValue(tensor), .is_lent = true};
+  Tensor plain(kBool, tensor.dims());
+  std::ranges::transform(bytes, plain.mutable_elements<bool>().begin(),
+                         [](uint8_t byte) { return byte != 0; });
+  return {ToValue(std::move(plain))};
+}
+
+// Only NumPy's own arrays and numbers. The buffer of anything else, such as a masked array or a
+// date, may not be all that it means.
+std::optional<Array> Borrow(nb::handle object) {
+  const bool is_array = object.type().is(hooks.numpy_array);
+  if (!is_array && !nb::isinstance(object, hooks.numpy_scalar)) return std::nullopt;
   auto loan = std::make_shared<Loan>();
   const Py_buffer& view = loan->view;
   if (PyObject_GetBuffer(object.ptr(), &loan->view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
@@ -56,11 +95,14 @@ std::optional<Tensor> Borrow(nb::handle object) {
   const auto* format =
       std::ranges::find(kFormats, code, &std::pair<absl::string_view, DType>::first);
   if (format == std::end(kFormats) || SizeOf(format->second) != view.itemsize ||
+      (!is_array && view.ndim != 0) ||
       reinterpret_cast<uintptr_t>(view.buf) % SizeOf(RealDType(format->second)) != 0) {
     return std::nullopt;
   }
-  return Tensor::Wrap(format->second, Dims(view.shape, view.shape + view.ndim),
-                      {std::move(loan), view.buf});
+  Tensor tensor = Tensor::Wrap(format->second, Dims(view.shape, view.shape + view.ndim),
+                               {std::move(loan), view.buf});
+  if (tensor.dtype() == kBool) return WithPlainBools(tensor);
+  return Array{.value = ToValue(std::move(tensor)), .is_lent = true};
 }
 
 std::optional<Tensor> NumberOf(nb::handle object) {
@@ -80,13 +122,22 @@ const Tensor* ElementsOf(const Array& array) {
   return array.value.handle() != nullptr ? array.value.constant() : nullptr;
 }
 
+// An array that a tape follows stays the one that the tape knows. It is never lent.
+Array Copied(const Array& array) {
+  const Tensor* tensor = ElementsOf(array);
+  if (tensor == nullptr || !IsNumeric(tensor->dtype()) || CarriesGradient(array)) return array;
+  return {ToValue(CopyOf(*tensor)), array.is_weak};
+}
+
 int GetBuffer(PyObject* self, Py_buffer* view, int flags) {
-  const Tensor* tensor = ElementsOf(*nb::inst_ptr<Array>(self));
+  const Array& array = *nb::inst_ptr<Array>(self);
+  const Tensor* tensor = CarriesGradient(array) ? nullptr : ElementsOf(array);
   const auto* format = std::ranges::find(kFormats, tensor != nullptr ? tensor->dtype() : kInvalid,
                                          &std::pair<absl::string_view, DType>::second);
   view->obj = nullptr;
   if (format == std::end(kFormats)) {
-    PyErr_SetString(PyExc_BufferError, "a traced array, or one of this dtype, is no buffer");
+    PyErr_SetString(PyExc_BufferError,
+                    "an array that is traced or differentiated, or of this dtype, is no buffer");
     return -1;
   }
   static std::max_align_t nothing;  // Where an empty tensor is.
@@ -102,15 +153,22 @@ int GetBuffer(PyObject* self, Py_buffer* view, int flags) {
   view->shape = const_cast<int64_t*>(tensor->dims().data());
   view->strides = strides->data();
   view->internal = strides;
+  if ((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS && PyBuffer_IsContiguous(view, 'F') == 0) {
+    PyBuffer_Release(view);
+    PyErr_SetString(PyExc_BufferError, "the array is in C's order, not Fortran's");
+    return -1;
+  }
+  if ((flags & PyBUF_STRIDES) != PyBUF_STRIDES) view->strides = nullptr;
   return 0;
 }
 
 void ReleaseBuffer(PyObject*, Py_buffer* view) { delete static_cast<Dims*>(view->internal); }
 
-// Not marked read-only, which consumers of DLPack's first version would refuse.
-nb::ndarray<nb::array_api> Export(nb::handle self) {
+// `Access` is nb::ro, or nothing for memory that the consumer may write.
+template <typename... Access>
+nb::ndarray<nb::array_api, Access...> Export(nb::handle self) {
   using Code = nb::dlpack::dtype_code;
-  const Tensor tensor = Checked(Read(nb::cast<const Array&>(self).value));
+  const Tensor tensor = TakeElements(nb::cast<const Array&>(self));
   const DType dtype = tensor.dtype();
   if (!IsNumeric(dtype)) Check(InvalidArgument("DLPack has no ", dtype));
   Code code = IsFloat(dtype) ? Code::Float : IsSigned(dtype) ? Code::Int : Code::UInt;
@@ -129,10 +187,12 @@ nb::ndarray<nb::array_api> Export(nb::handle self) {
 
 // The same memory as elements of another dtype of the same size.
 nb::object ViewAs(const Array& array, nb::handle name) {
-  const auto tensor = std::make_shared<Tensor>(Checked(Read(array.value)));
+  const auto tensor = std::make_shared<Tensor>(TakeElements(array));
   const DType dtype = ToDType(name);
   if (SizeOf(dtype) != SizeOf(tensor->dtype())) throw nb::type_error("the sizes differ");
-  return Wrap({ToValue(Tensor::Wrap(dtype, tensor->dims(), {tensor, tensor->mutable_data()}))});
+  return Wrap(
+      {.value = ToValue(Tensor::Wrap(dtype, tensor->dims(), {tensor, tensor->mutable_data()})),
+       .is_lent = array.is_lent});
 }
 
 const Dims& DimsOf(const Array& array) {
@@ -147,22 +207,36 @@ const Array* AsArray(nb::handle object) {
   return object.type().is(hooks.array_class) ? nb::inst_ptr<Array>(object) : nullptr;
 }
 
+Differentiation::Differentiation() : enclosing_(current_differentiation) {
+  if (enclosing_ == nullptr) current_differentiation = std::make_shared<char>();
+}
+
+Differentiation::~Differentiation() { current_differentiation = std::move(enclosing_); }
+
 Array ToArray(nb::handle object) {
-  if (const Array* array = AsArray(object)) return *array;
+  if (const Array* array = AsArray(object)) {
+    if (IsForAnotherThread(*array)) RefuseToLoseGradient(*array, "on another thread");
+    return *array;
+  }
   if (std::optional<Tensor> number = NumberOf(object))
     return {ToValue(*std::move(number)), !PyBool_Check(object.ptr())};
-  if (std::optional<Tensor> tensor = Borrow(object)) return {ToValue(*std::move(tensor))};
+  if (std::optional<Array> array = Borrow(object)) return *std::move(array);
   const nb::object converted = hooks.convert(object);
   if (const Array* array = AsArray(converted)) return *array;
-  return {ToValue(Borrow(converted).value())};
+  return Borrow(converted).value();
+}
+
+Array ToOwned(nb::handle object) {
+  const Array array = ToArray(object);
+  return array.is_lent ? Copied(array) : array;
 }
 
 Array ToOperand(nb::handle object) {
-  Array array = ToArray(object);
-  // An Array is left as it is, because a gradient tape may be watching it.
-  if (AsArray(object) == nullptr && ElementsOf(array) != nullptr && !Context::Current()->is_eager())
-    array.value = ToValue(CopyOf(*ElementsOf(array)));
-  return array;
+  const Context& context = *Context::Current();
+  // Ops on a parallel device may pass an operand through to each replica.
+  const bool reads_at_once =
+      context.is_eager() && !context.is_taping() && context.replicas().device == 0;
+  return reads_at_once ? ToArray(object) : ToOwned(object);
 }
 
 Values ToOperands(nb::handle objects) {
@@ -171,7 +245,21 @@ Values ToOperands(nb::handle objects) {
   return values;
 }
 
+Values ToAllOwned(nb::handle objects) {
+  Values values;
+  for (const nb::handle object : objects) values.push_back(ToOwned(object).value);
+  return values;
+}
+
+Tensor TakeElements(const Array& array) {
+  if (CarriesGradient(array))
+    RefuseToLoseGradient(array, "in NumPy or a Python number: use tracefuse.numpy's functions");
+  return Checked(Read(array.value));
+}
+
 nb::object Wrap(Array array) {
+  if (current_differentiation != nullptr && internal::CarriesGradient(array.value))
+    array.differentiation = current_differentiation;
   nb::object object = nb::inst_alloc(hooks.array_class);
   new (nb::inst_ptr<Array>(object)) Array(std::move(array));
   nb::inst_mark_ready(object);
@@ -241,12 +329,16 @@ void BindArrays(nb::module_& module) {
           "_differs",
           [](const Array& x) { return x.value.handle() != nullptr && ElementsOf(x) == nullptr; })
       .def_ro("_weak", &Array::is_weak)
-      .def("_with_weak", [](const Array& x, bool is_weak) { return Wrap({x.value, is_weak}); })
-      .def("_copied",
-           [](const Array& x) {
-             const bool copies = ElementsOf(x) != nullptr && !Context::Current()->is_taping();
-             return Wrap({copies ? ToValue(CopyOf(*ElementsOf(x))) : x.value});
+      .def("_with_weak",
+           [](Array x, bool is_weak) {
+             x.is_weak = is_weak;
+             return Wrap(std::move(x));
            })
+      .def_prop_ro("_carries_gradient", CarriesGradient)
+      .def("_refuse_gradient", [](const Array& x) { TakeElements(x); })
+      .def("_detached",
+           [](const Array& x) { return Wrap({ToValue(Read(x.value)), x.is_weak, x.is_lent}); })
+      .def("_copied", [](const Array& x) { return Wrap(Copied(x)); })
       .def("_strings",
            [](const Array& x) {
              const Tensor tensor = Checked(Read(x.value));
@@ -257,7 +349,8 @@ void BindArrays(nb::module_& module) {
              return strings;
            })
       .def("_viewed_as", ViewAs)
-      .def("_exported", Export);
+      .def("_exported", Export<nb::ro>)
+      .def("_exported_to_write", Export<>);
 
   module.def(
       "to_array",
@@ -265,9 +358,23 @@ void BindArrays(nb::module_& module) {
         return AsArray(object) != nullptr ? nb::borrow(object) : Wrap(ToOperand(object));
       },
       nb::arg().none());
+  module.def(
+      "owned",
+      [](nb::handle object) {
+        const Array* array = AsArray(object);
+        return array != nullptr && !array->is_lent ? nb::borrow(object) : Wrap(ToOwned(object));
+      },
+      nb::arg().none());
   module.def("set_hooks", [](nb::object array_class, nb::object convert, nb::object numpy_dtype,
-                             const std::string& folder) {
-    hooks = {array_class.release(), convert.release(), numpy_dtype.release(), folder};
+                             nb::object traced_value_error, const std::string& folder) {
+    const nb::module_ numpy = nb::module_::import_("numpy");
+    hooks = {array_class.release(),
+             convert.release(),
+             numpy_dtype.release(),
+             traced_value_error.release(),
+             folder,
+             nb::getattr(numpy, "ndarray").release(),
+             nb::getattr(numpy, "generic").release()};
   });
 }
 

@@ -17,15 +17,37 @@ struct Array {
   Value value;
   // Whether it stands for a Python number, whose dtype yields to that of any array that it meets.
   bool is_weak = false;
+  // Whether its memory is another object's, which may change it after this call.
+  bool is_lent = false;
+  // The Differentiation that followed the value when Python got it.
+  std::weak_ptr<const void> differentiation;
+};
+
+// While one lives, this thread is inside `grad`. Only this thread's ops reach its tape, so other
+// threads may not use the arrays that the tape follows.
+class Differentiation {
+ public:
+  Differentiation();
+  Differentiation(const Differentiation&) = delete;
+  Differentiation& operator=(const Differentiation&) = delete;
+  ~Differentiation();
+
+ private:
+  std::shared_ptr<const void> enclosing_;
 };
 
 // arrays.cc
 
 // Shares a dense array's memory.
 Array ToArray(nb::handle object);
-// The same, except in a trace, whose constants must not change later.
+// The same where the array is read at once. A trace or a tape reads it later, and so gets a copy.
 Array ToOperand(nb::handle object);
 Values ToOperands(nb::handle objects);
+// Shares no other object's memory, for what may be kept or given back as a result.
+Array ToOwned(nb::handle object);
+Values ToAllOwned(nb::handle objects);
+// The elements. Raises TracedValueError if a gradient would be lost by taking them.
+Tensor TakeElements(const Array& array);
 // Null for anything but a tracefuse.Array.
 const Array* AsArray(nb::handle object);
 nb::object Wrap(Array array);
@@ -69,8 +91,6 @@ void BindInterpreter(nb::module_& module);
 
 // functions.cc
 
-// Calls `function`, which must not keep the caller's memory in its variables.
-Values CallTraced(const TracedFunction& function, const Values& arguments);
 void BindFunctions(nb::module_& module);
 
 // parallel.cc

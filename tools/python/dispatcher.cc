@@ -2,6 +2,7 @@
 #include <nanobind/stl/shared_ptr.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "tools/python/binding.h"
 #include "tracing/handles.h"
@@ -75,8 +76,13 @@ class Pattern {
            (PyTuple_Check(object.ptr()) && nb::hasattr(object, "_fields"));
   }
 
-  // 1, 1.0 and True trace differently. What can change must be the very same object.
+  // 1, 1.0 and True trace differently, as do 0.0 and -0.0. What can change must be the very same
+  // object.
   static bool IsSame(nb::handle a, nb::handle b) {
+    if (PyFloat_Check(a.ptr()) && a.type().is(b.type())) {
+      return std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(a.ptr())) ==
+             std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(b.ptr()));
+    }
     return a.is(b) || (a.type().is(b.type()) && !nb::isinstance<Variable>(a) &&
                        Py_TYPE(a.ptr())->tp_hash != PyObject_HashNotImplemented && a.equal(b));
   }
@@ -149,7 +155,7 @@ class Dispatcher {
         continue;
       if (const auto found = std::ranges::find(traces_, trace); found != traces_.end())
         std::rotate(traces_.begin(), found, found + 1);
-      Values results = CallTraced(*trace->function, arrays);
+      Values results = Checked(Unlocked([&] { return trace->function->Call(arrays); }));
       auto next = results.begin();
       return trace->results.Fill(next);
     }
@@ -183,6 +189,7 @@ void BindDispatcher(nb::module_& module) {
   nb::class_<Dispatcher>(module, "Dispatcher", nb::type_slots(slots))
       .def(nb::init<>())
       .def("_remember", &Dispatcher::Remember, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("is_eager", [] { return internal::CurrentEagerContext() != nullptr; });
   module.def("runs_compiled", [] {
     const EagerContext* context = internal::CurrentEagerContext();
     return context != nullptr && !context->is_taping();

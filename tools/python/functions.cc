@@ -1,4 +1,6 @@
 // Ops, transformations, variables and traced functions, on flat lists of arrays.
+#include "graph/ops/functions.h"
+
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -12,8 +14,10 @@
 #include "passes/specialize.h"
 #include "tools/python/binding.h"
 #include "tracing/call/binding.h"
+#include "tracing/handles.h"
 #include "tracing/traced_parts.h"
 #include "tracing/tracing_context.h"
+#include "tracing/variable_store.h"
 
 namespace tracefuse::python {
 namespace {
@@ -62,7 +66,7 @@ Attr ToAttr(const OpDef& def, const std::string& name, nb::handle value) {
   if (is(std::string())) return ToText(value);
   if (is(DType{})) return ToDType(value);
   if (is(Shape())) return ToShape(value);
-  if (is(Tensor())) return CopyOf(Checked(Read(ToArray(value).value)));
+  if (is(Tensor())) return TakeElements(ToOwned(value));
   if (is(Dims())) return ToList<Dims>(value, ToInt);
   if (is(std::vector<float>())) return ToList<std::vector<float>>(value, ToFloat);
   if (is(Names())) return ToList<Names>(value, ToText);
@@ -78,10 +82,35 @@ const OpDef& OpNamed(const std::string& name) {
 }
 
 nb::list ApplyOp(const std::string& name, nb::handle inputs, const nb::dict& attrs) {
-  NodeSpec spec{.op = name, .inputs = ToOperands(inputs), .location = UserLocation()};
+  NodeSpec spec{.op = name, .location = UserLocation()};
+  std::vector<Tensor> lent;
+  for (const nb::handle input : inputs) {
+    const Array operand = ToOperand(input);
+    spec.inputs.push_back(operand.value);
+    if (operand.is_lent) lent.push_back(*operand.value.constant());
+  }
   for (const auto [key, value] : attrs)
     spec.attrs.Set(ToText(key), ToAttr(OpNamed(name), ToText(key), value));
-  return WrapAll(Checked(Unlocked([&] { return Context::Current()->Emit(std::move(spec)); })));
+  return WrapAll(Checked(Unlocked([&] {
+    Values results = Context::Current()->Emit(std::move(spec));
+    for (Value& result : results) {
+      if (lent.empty() || result.constant() == nullptr) continue;
+      std::vector<Tensor> own = {*result.constant()};
+      internal::Unshare(own, lent);
+      result = ToValue(std::move(own[0]));
+    }
+    return results;
+  })));
+}
+
+// Fails the call unless all of `condition` holds, with the message and the integer `detail`.
+void Assert(const Array& condition, const std::string& message, const Array& detail) {
+  Tensor text(DType::kString, {});
+  text.mutable_elements<std::string>()[0] = message;
+  NodeSpec spec{.op = "Assert",
+                .inputs = {condition.value, ToValue(text), detail.value},
+                .location = UserLocation()};
+  Checked(Unlocked([&] { return Context::Current()->Emit(std::move(spec)); }));
 }
 
 nb::list Describe(const std::vector<ArgDef>& arguments) {
@@ -95,6 +124,7 @@ nb::list Describe(const std::vector<ArgDef>& arguments) {
 
 void BindOps(nb::module_& module) {
   module.def("apply", ApplyOp);
+  module.def("check", Assert);
   module.def("op_names", [] {
     Names names;
     for (const OpDef* def : AllOps()) names.push_back(def->name);
@@ -112,14 +142,15 @@ nb::list Run(Work work) {
 
 void BindTransformations(nb::module_& module) {
   module.def("value_and_grad", [](nb::handle function, nb::handle arrays) {
-    const Values sources = ToOperands(arrays);
+    const Values sources = ToAllOwned(arrays);
+    const Differentiation differentiation;
     std::vector<int> all;
     while (all.size() < sources.size()) all.push_back(static_cast<int>(all.size()));
     return Run([&] { return ValueAndGrad(Callback(function), all).Call(sources); });
   });
   module.def("vmap", [](nb::handle function, nb::handle arrays,
                         const std::vector<std::optional<int>>& axes) {
-    const Values arguments = ToOperands(arrays);
+    const Values arguments = ToAllOwned(arrays);
     return Run([&] { return Vmap(Callback(function), {.in = axes}).Call(arguments); });
   });
   module.def("cond", [](const Array& predicate, nb::handle if_true, nb::handle if_false) {
@@ -128,36 +159,55 @@ void BindTransformations(nb::module_& module) {
   module.def(
       "while_loop",
       [](nb::handle condition, nb::handle body, nb::handle arrays, std::optional<int64_t> most) {
-        const Values state = ToOperands(arrays);
+        const Values state = ToAllOwned(arrays);
         return Run([&] { return While(Callback(condition), Callback(body), state, most); });
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def(
       "scan",
       [](nb::handle body, nb::handle state, nb::handle rows, std::optional<int64_t> length) {
-        const Values carries = ToOperands(state);
-        const Values xs = ToOperands(rows);
+        const Values carries = ToAllOwned(state);
+        const Values xs = ToAllOwned(rows);
         return Run([&] { return Scan(Callback(body), carries, xs, length); });
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
+// `change` is traced first, so that no Python code runs while other threads wait for their turn:
+// that could deadlock with fork(), or leave the child a variable that it can never write.
+void UpdateVariable(const Variable& variable, nb::handle change) {
+  Check(Unlocked([&] {
+    const TracedFunctionPtr step = Callback(change).Trace(std::vector{variable.type()});
+    TRACEFUSE_RETURN_IF_ERROR(step->status());
+    return variable.Update([&](const Value& old) { return ApplyOps(step->parts(), {old})[0]; });
+  }));
+}
+
 void BindVariables(nb::module_& module) {
+  using Variables = const std::vector<Variable>&;
   nb::class_<Variable>(module, "Variable")
       .def("__init__",
-           [](Variable* self, const Array& initial, const std::string& name) {
-             new (self) Variable(CopyOf(Checked(Read(initial.value))), name);
+           [](Variable* self, nb::handle initial, const std::string& name) {
+             const Value value = ToOwned(initial).value;
+             const Tensor elements = Checked(Read(value));
+             new (self)
+                 Variable(internal::CarriesGradient(value) ? value : ToValue(elements), name);
            })
       .def_prop_ro("name", &Variable::name)
       .def(
           "get", [](const Variable& self) { return Wrap({Checked(Values{self.Get()})[0]}); },
           "The present value.")
-      .def("_assign", [](const Variable& self, const Array& x) { Check(self.Assign(x.value)); });
-  module.def("save_variables", [](const std::vector<Variable>& all, const std::string& path) {
-    Check(Unlocked([&] { return SaveVariables(all, path); }));
+      .def("_assign",
+           [](const Variable& self, nb::handle x) {
+             const Value value = ToOwned(x).value;
+             Check(Unlocked([&] { return self.Assign(value); }));
+           })
+      .def("_update", UpdateVariable);
+  module.def("save_variables", [](Variables all, const Names& keys, const std::string& path) {
+    Check(Unlocked([&] { return internal::SaveByKeys(all, keys, path); }));
   });
-  module.def("restore_variables", [](const std::vector<Variable>& all, const std::string& path) {
-    Check(Unlocked([&] { return RestoreVariables(all, path); }));
+  module.def("restore_variables", [](Variables all, const Names& keys, const std::string& path) {
+    Check(Unlocked([&] { return internal::RestoreByKeys(all, keys, path); }));
   });
 }
 
@@ -201,9 +251,12 @@ nb::list CallConverting(const TracedFunction& function, nb::handle arrays) {
     const Type& type = function.input_types().at(i);
     if (arguments[i].handle() == nullptr || arguments[i].dtype() == type.dtype) continue;
     const Endpoint input{.name = function.input_names()[i], .type = type};
-    arguments[i] = ToValue(ConvertInput(input, Checked(Read(arguments[i]))));
+    const Tensor converted = Checked(ConvertInput(input, Checked(Read(arguments[i]))));
+    arguments[i] = internal::CarriesGradient(arguments[i])
+                       ? Unlocked([&] { return Cast(arguments[i], converted.dtype()); })
+                       : ToValue(converted);
   }
-  return WrapAll(CallTraced(function, arguments));
+  return Run([&] { return function.Call(arguments); });
 }
 
 TracedFunctionPtr WithInputShapes(const TracedFunction& function, nb::handle shapes) {
@@ -283,22 +336,6 @@ void BindTraces(nb::module_& module) {
 }
 
 }  // namespace
-
-Values CallTraced(const TracedFunction& function, const Values& arguments) {
-  Values results = Checked(Unlocked([&] { return function.Call(arguments); }));
-  for (const int position : function.parts().written) {
-    const Variable& variable = function.variables()[position];
-    const Value stored = variable.Get();
-    const auto is_lent = [&](const Value& argument) {
-      return argument.constant() != nullptr &&
-             argument.constant()->data() == stored.constant()->data();
-    };
-    if (stored.handle() != nullptr && stored.constant() != nullptr &&
-        std::ranges::any_of(arguments, is_lent))
-      Check(variable.Assign(ToValue(CopyOf(*stored.constant()))));
-  }
-  return results;
-}
 
 void BindFunctions(nb::module_& module) {
   BindOps(module);

@@ -104,7 +104,7 @@ WithoutInterpreter::~WithoutInterpreter() { LeaveLibrary(); }
 Function Callback(nb::handle function) {
   return [function](const Values& arguments) {
     const WithInterpreter locked;
-    return ToOperands(function(WrapAll(Checked(arguments))));
+    return ToAllOwned(function(WrapAll(Checked(arguments))));
   };
 }
 

@@ -14,18 +14,11 @@ namespace {
 // The contexts that `with` statements have entered on this thread.
 thread_local std::vector<std::unique_ptr<ParallelContext>> entered;
 
-// A parallel tensor outlives the call that makes it, so it must not share a NumPy array's memory.
-Value Owned(nb::handle object) {
-  const Value value = ToArray(object).value;
-  if (internal::ReplicatedHandle::Of(value) != nullptr) return value;
-  return ToValue(CopyOf(Checked(Read(value))));
-}
-
 nb::object One(const Value& value) { return Wrap({Checked(Values{value})[0]}); }
 
 template <typename Work>
 nb::object Exchange(nb::handle x, Work work) {
-  const Value operand = ToOperand(x).value;
+  const Value operand = ToOwned(x).value;
   return One(Unlocked([&] { return work(operand); }));
 }
 
@@ -46,16 +39,12 @@ void BindDevice(nb::module_& module) {
       .def_prop_ro("replica_count", &ParallelDevice::replica_count)
       .def_prop_ro("local_count", &ParallelDevice::local_count)
       .def_prop_ro("first_replica", &ParallelDevice::first_replica)
-      .def("pack",
-           [](Self self, nb::handle arrays) {
-             Values components;
-             for (const nb::handle array : arrays) components.push_back(Owned(array));
-             return One(self.Pack(components));
-           })
+      .def("pack", [](Self self, nb::handle arrays) { return One(self.Pack(ToAllOwned(arrays))); })
       .def("unpack",
-           [](Self self, nb::handle x) { return WrapAll(Checked(self.Unpack(Owned(x)))); })
-      .def("broadcast", [](Self self, nb::handle x) { return One(self.Broadcast(Owned(x))); })
-      .def("shard", [](Self self, nb::handle x) { return One(self.Shard(Owned(x))); })
+           [](Self self, nb::handle x) { return WrapAll(Checked(self.Unpack(ToOwned(x).value))); })
+      .def("broadcast",
+           [](Self self, nb::handle x) { return One(self.Broadcast(ToOwned(x).value)); })
+      .def("shard", [](Self self, nb::handle x) { return One(self.Shard(ToOwned(x).value)); })
       .def("replica_ids", [](Self self) { return One(self.ReplicaIds()); })
       .def("common_shape", [](Self self, nb::handle x) {
         const Dims dims = Checked(self.CommonShape(ToArray(x).value));
@@ -76,7 +65,7 @@ void BindCollectives(nb::module_& module) {
   module.def("replica_count", ReplicaCount);
   module.def("replica_id", [] { return One(ReplicaId()); });
   module.def("all_reduce", [](nb::handle arrays, const std::string& name) {
-    const Values values = ToOperands(arrays);
+    const Values values = ToAllOwned(arrays);
     const Reduction reduction = Checked(ReductionFromName(name));
     return WrapAll(Checked(Unlocked([&] { return AllReduce(values, reduction); })));
   });

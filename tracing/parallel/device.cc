@@ -31,6 +31,12 @@ absl::Status CheckDevice(const Device& device) {
   return device.kind == "cpu" ? absl::OkStatus() : MakeCompiler(device.kind, {}).status();
 }
 
+// Moving values to and from replicas is no op, so a tape would take the results for constants.
+absl::Status CheckNoGradient(const char* action, absl::Span<const Value> values) {
+  if (std::ranges::none_of(values, internal::CarriesGradient)) return absl::OkStatus();
+  return InvalidArgument(action, " has no gradient: do it outside the differentiated function");
+}
+
 }  // namespace
 
 struct ParallelDevice::State {
@@ -127,6 +133,8 @@ int ParallelDevice::first_replica() const { return state_->first(); }
 Value ParallelDevice::ReplicaIds() const { return state_->ids; }
 
 Value ParallelDevice::Pack(const Values& components) const {
+  if (absl::Status status = CheckNoGradient("packing", components); !status.ok())
+    return ToValue(status);
   if (components.size() != state_->members.size()) {
     return ToValue(InvalidArgument("the device has ", state_->members.size(),
                                    " members, but there are ", components.size(), " components"));
@@ -150,7 +158,8 @@ Value ParallelDevice::Pack(const Values& components) const {
 }
 
 Values ParallelDevice::Unpack(const Value& value) const {
-  const absl::StatusOr<Tensors> all = state_->Split(value);
+  const absl::Status status = CheckNoGradient("unpacking", {value});
+  const absl::StatusOr<Tensors> all = status.ok() ? state_->Split(value) : status;
   if (!all.ok()) return Values(state_->members.size(), ToValue(all.status()));
   Values components;
   auto next = all->begin();
@@ -164,12 +173,14 @@ Values ParallelDevice::Unpack(const Value& value) const {
 }
 
 Value ParallelDevice::Broadcast(const Value& value) const {
-  const absl::StatusOr<Tensor> tensor = Read(value);
+  const absl::Status status = CheckNoGradient("broadcasting", {value});
+  const absl::StatusOr<Tensor> tensor = status.ok() ? Read(value) : status;
   return tensor.ok() ? state_->Join(Tensors(local_count(), *tensor)) : ToValue(tensor);
 }
 
 Value ParallelDevice::Shard(const Value& batch) const {
-  const absl::StatusOr<Tensor> whole = Read(batch);
+  const absl::Status status = CheckNoGradient("sharding", {batch});
+  const absl::StatusOr<Tensor> whole = status.ok() ? Read(batch) : status;
   if (!whole.ok()) return ToValue(whole);
   if (!IsNumeric(whole->dtype()) || whole->rank() == 0 || whole->dims()[0] % replica_count() != 0) {
     return ToValue(InvalidArgument("cannot divide the first axis of ", batch.type(),

@@ -138,12 +138,17 @@ class ArrayMethods:
     def __iter__(self) -> Iterator[Array]:
         return (self[row] for row in range(len(self)))
 
-    def _elements(self, advice: str) -> np.ndarray:
+    def _elements(self, advice: str, as_constant: bool = False) -> np.ndarray:
+        """With `as_constant`, what is made of them has no gradient, so none can be lost."""
         array = _core.to_array(self)
         if array._is_traced:
             raise TracedValueError(f"{array!r} has no elements yet. {advice}")
         if array._differs:
             raise _core.Error(f"{array!r} differs between replicas: unpack it, or reduce it.")
+        if array._carries_gradient:
+            if not as_constant:
+                array._refuse_gradient()
+            array = array._detached()
         if array.dtype.kind == "S":
             return np.array(array._strings(), object).reshape(array.shape)
         if array.dtype.name == "bfloat16":
@@ -154,22 +159,27 @@ class ArrayMethods:
         advice = "Use tracefuse.numpy's functions on it instead of NumPy's."
         return np.array(self._elements(advice), dtype, copy=copy)
 
+    def _shown(self) -> np.ndarray:
+        return self._elements("Return it from the function first.", as_constant=True)
+
     def __format__(self, specification: str) -> str:
-        return format(self.__array__(), specification) if specification else str(self)
+        return format(self._shown(), specification) if specification else str(self)
 
     def __bool__(self) -> bool:
         return bool(
             self._elements(
                 "Python cannot branch on it: write tracefuse.cond or tracefuse.numpy.where for "
                 "`if`, tracefuse.while_loop for `while`, and &, | and ~ for `and`, `or` and `not`, "
-                "or name the argument that it comes from in static_argnames."
+                "or name the argument that it comes from in static_argnames.",
+                as_constant=True,
             )
         )
 
-    def _number(self) -> np.ndarray:
+    def _number(self, as_constant: bool = False) -> np.ndarray:
         return self._elements(
             "Python needs a number here: name the argument that it comes from in static_argnames, "
-            "or loop with tracefuse.scan or tracefuse.while_loop."
+            "or loop with tracefuse.scan or tracefuse.while_loop.",
+            as_constant,
         )
 
     def item(self) -> Any:
@@ -179,7 +189,7 @@ class ArrayMethods:
         return self._number().tolist()
 
     def __int__(self) -> int:
-        return int(self._number())
+        return int(self._number(as_constant=True))
 
     def __float__(self) -> float:
         return float(self._number())
@@ -194,7 +204,7 @@ class ArrayMethods:
 class Array(_core.Value, ArrayMethods):
     """An immutable array, or inside a traced function its stand-in.
 
-    `numpy.asarray` and DLPack give its elements without a copy.
+    `numpy.asarray` and DLPack give its elements, read-only and without a copy.
     """
 
     __slots__ = ()
@@ -211,35 +221,58 @@ class Array(_core.Value, ArrayMethods):
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         return tracefuse.numpy
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        *,
+        stream: None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
         self._elements("Return it from the function first.")
-        return self._exported().__dlpack__(**options)
+        if stream is not None or dl_device not in (None, _DLPACK_CPU):
+            raise BufferError("the array is on the CPU, which has no streams")
+        can_be_read_only = max_version is not None and max_version[0] >= 1
+        if can_be_read_only and not copy:
+            return self._exported().__dlpack__(max_version=max_version)
+        if copy is False:
+            raise BufferError("DLPack before 1.0 cannot mark memory read-only, so it needs a copy")
+        return self._copied()._exported_to_write().__dlpack__(max_version=max_version)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU
+
+    def __copy__(self) -> Array:
+        return _core.owned(self)
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return _core.owned(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tracefuse.numpy.asarray, (np.asarray(self),)
 
     def __str__(self) -> str:
-        return repr(self) if self._is_traced or self._differs else str(self.__array__())
+        return repr(self) if self._is_traced or self._differs else str(self._shown())
 
     def __repr__(self) -> str:
         if self._is_traced:
             return f"the traced array {self._type}"
         if self._differs:
             return f"the parallel array {self._type}"
-        elements = np.array2string(self.__array__(), separator=", ", prefix="Array(")
+        elements = np.array2string(self._shown(), separator=", ", prefix="Array(")
         return f"Array({elements}, dtype={self.dtype})"
+
+
+def holds_arrays(x: Any) -> bool:
+    """Whether `x` is one of our arrays or variables, or a nested list with one."""
+    return any(isinstance(leaf, ArrayMethods) for leaf in _tree.leaves(x))
 
 
 def _convert(x: Any) -> Any:
     """An Array or a dense NumPy array, for what the extension module cannot read as it is."""
     if isinstance(x, _core.Variable):
         return x.get()
-    if isinstance(x, list | tuple) and any(
-        isinstance(leaf, ArrayMethods) for leaf in _tree.leaves(x)
-    ):
+    if isinstance(x, list | tuple) and holds_arrays(x):
         return tracefuse.numpy.stack(x)
     array = np.asarray(for_numpy(x))
     if array.dtype.name == "bfloat16":
@@ -250,4 +283,4 @@ def _convert(x: Any) -> Any:
     return np.array(array, array.dtype.name, order="C", copy=None if array.flags.aligned else True)
 
 
-_core.set_hooks(Array, _convert, numpy_dtype, __file__.removesuffix("_array.py"))
+_core.set_hooks(Array, _convert, numpy_dtype, TracedValueError, __file__.removesuffix("_array.py"))

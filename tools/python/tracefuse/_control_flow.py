@@ -9,7 +9,7 @@ import numpy as np
 from tracefuse import _core, _tree
 from tracefuse._array import Array
 from tracefuse._ops import ArrayLike, cast, kind_of, resolve
-from tracefuse.numpy import flip
+from tracefuse.numpy import flip, stack
 
 
 class _Promoted(Exception):
@@ -40,7 +40,8 @@ class _Layout:
             arrays.append(cast(x, dtype))
 
         _tree.map_with_path(add, (self.name,), self.tree, tree)
-        if is_promoted:
+        # A trip that has really run may have written variables, so its loop goes on instead.
+        if is_promoted and not _core.is_eager():
             raise _Promoted
         return arrays
 
@@ -119,19 +120,35 @@ def scan(
     All three may be nested. Without `xs`, `length` says how often.
     """
     layout = _Layout("the carry", carry)
-    count, ys = len(layout.kinds), None
+    count, first = len(layout.kinds), list[Any]()
+    trips: list[tuple[list[Any], list[Array]]] = []  # Outside a trace: the carry's kinds, and ys.
 
     def step(arrays: list[Array]) -> list[Any]:
-        nonlocal ys
+        nonlocal first
         result = body(layout.rebuild(arrays[:count]), _tree.refill(xs, arrays[count:]))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError("a scan's body must give a pair: the carry, and a result or None")
-        ys = result[1]
-        return layout.flatten(result[0]) + _tree.leaves(ys)
+        first = first or [result[1]]
+        # Every trip's results are taken in the order of the first's keys.
+        ys = _tree.map_with_path(lambda _, __, y: y, ("each trip's result",), first[0], result[1])
+        if not _core.is_eager():
+            return layout.flatten(result[0]) + _tree.leaves(ys)
+        trips.append((list(map(str, layout.kinds)), list(map(_core.owned, _tree.leaves(ys)))))
+        return layout.flatten(result[0])
 
     def oriented(arrays: list[Any]) -> list[Any]:
         return [flip(x, 0) for x in arrays] if reverse else arrays
 
     rows = oriented(_tree.leaves(xs))
     results = _until_settled(lambda: _core.scan(step, layout.start(), rows, length))
-    return layout.rebuild(results[:count]), _tree.refill(ys, oriented(results[count:]))
+    stacks = _stacked(trips) if trips else results[count:]
+    return layout.rebuild(results[:count]), _tree.refill(first[0], oriented(stacks))
+
+
+def _stacked(trips: list[tuple[list[Any], list[Array]]]) -> list[Array]:
+    """The results of trips whose carry was still a Python number take the later ones' dtypes."""
+    settled, last = trips[-1]
+    return [
+        stack([ys[i] if kinds == settled else cast(ys[i], y.dtype) for kinds, ys in trips])
+        for i, y in enumerate(last)
+    ]

@@ -1,9 +1,11 @@
 """Tracing a Python function once for each kind of arguments."""
 
 import functools
+import gc
 import inspect
 import itertools
 import re
+import types
 import warnings
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, overload
@@ -20,6 +22,21 @@ _TRACES_BEFORE_WARNING = 5
 def _is_fixed(leaf: Any) -> bool:
     """Whether a leaf is plainly no array, and so is part of what is traced."""
     return isinstance(leaf, str | bytes | np.dtype | _core.Variable) or callable(leaf)
+
+
+def _holds_traced_array(root: Any) -> bool:
+    """Whether one is among an object's members or a function's captures, at any depth."""
+    seen, todo = {}, [root]
+    while todo:
+        x = todo.pop()
+        if id(x) in seen or isinstance(x, type | types.ModuleType | types.FrameType):
+            continue
+        seen[id(x)] = x
+        if isinstance(x, Array) and x._is_traced:
+            return True
+        is_function = isinstance(x, types.FunctionType)
+        todo += (x.__closure__, x.__defaults__) if is_function else gc.get_referents(x)
+    return False
 
 
 class _Placeholder:
@@ -133,6 +150,11 @@ class Function(_core.Dispatcher):
 
             def collect(path: _tree.Path, leaf: Any) -> Any:
                 if _is_fixed(leaf) and not isinstance(leaf, _core.Variable):
+                    if _holds_traced_array(leaf):
+                        raise TypeError(
+                            f"{_tree.spell(path)} is a {type(leaf).__name__} that holds a traced "
+                            "array: return its arrays in a tuple, named tuple, list or dict"
+                        )
                     return leaf
                 is_named = len(path) > 1 and isinstance(path[1], str)
                 paths.append(path[1:] if is_named else (f"result{len(paths)}",))
@@ -142,8 +164,8 @@ class Function(_core.Dispatcher):
             results = _tree.map_with_path(collect, ("result",), self._body(*args, **kwargs))
             return outputs, _node_names(paths, input_names)
 
-        types = [(x.type.shape, x.type.dtype) for x in placeholders]
-        return _core.trace(run, types, input_names, make_options(self._options)), results
+        input_types = [(x.type.shape, x.type.dtype) for x in placeholders]
+        return _core.trace(run, input_types, input_names, make_options(self._options)), results
 
     def _call_slowly(self, /, *args: Any, **kwargs: Any) -> Any:
         """The base class calls this if it has no trace for the arguments."""

@@ -80,6 +80,8 @@ class Model:
         """None for what is not given. "x" and "x:0" are one name."""
         ordered = dict.fromkeys(name.removesuffix(":0") for name in self._input_names)
         for name, value in given.items():
+            if f"{name}:0" in given:
+                raise _core.Error(f"one input is given twice, as {name!r} and as '{name}:0'")
             if name.removesuffix(":0") not in ordered:
                 raise _core.Error(f"there is no input {name!r}; the inputs are {self._input_names}")
             ordered[name.removesuffix(":0")] = value

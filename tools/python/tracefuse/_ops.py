@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tracefuse import _core
+from tracefuse import _core, _tree
 
 if TYPE_CHECKING:
     from tracefuse._array import Array
@@ -25,7 +25,7 @@ _PYTHON_TYPE = {"i": int, "f": float, "c": complex}
 
 
 class TracedValueError(TypeError):
-    """Python asked for what a traced array does not have yet, such as its elements."""
+    """Python asked for the elements of an array that is being traced or differentiated."""
 
 
 def op(name: str, *inputs: ArrayLike, **attrs: Any) -> Array:
@@ -36,12 +36,21 @@ def op(name: str, *inputs: ArrayLike, **attrs: Any) -> Array:
 def ints(values: Any) -> np.ndarray:
     """Sizes, axes or positions as an op's input."""
     wide = np.asarray(values, np.int64)
+    if (wide != values).any():
+        raise TypeError(f"expected integers, but got {values}")
     narrow = wide.astype(np.int32)
     return narrow if (narrow == wide).all() else wide
 
 
+def _hides_elements(x: Any) -> bool:
+    # The first two tests spare most programs the import of numpy.ma.
+    return isinstance(x, np.ndarray) and type(x) is not np.ndarray and np.ma.is_masked(x)
+
+
 def for_numpy(x: ArrayLike) -> ArrayLike:
     """`x` in a form that `numpy.asarray` reads, which does not try DLPack itself."""
+    if any(map(_hides_elements, _tree.leaves(x))):
+        raise TypeError("a masked array would lose its mask: call its `filled` or `compressed`")
     return np.from_dlpack(x) if hasattr(x, "__dlpack__") and not hasattr(x, "__array__") else x
 
 
@@ -51,6 +60,17 @@ def numpy_dtype(name: DTypeLike) -> np.dtype:
     return np.dtype(name)
 
 
+def _check_fits(x: Array, dtype: np.dtype) -> None:
+    """Refuses what stands for a Python int and would wrap round, as NumPy refuses the int."""
+    low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, np.iinfo(x.dtype).max)
+    message = f"a Python integer is out of range for {dtype}"
+    if x._is_traced or x._differs:
+        fits = op("Equal", op("ClipByValue", x, low, high), x)
+        _core.check(fits, message, x)
+    elif ((known := np.asarray(x)) < low).any() or (known > high).any():
+        raise OverflowError(f"{message}: {x}")
+
+
 def cast(x: ArrayLike, dtype: DTypeLike) -> Array:
     if is_number(x):
         return _core.to_array(np.asarray(x, dtype))
@@ -58,6 +78,8 @@ def cast(x: ArrayLike, dtype: DTypeLike) -> Array:
     if array.dtype.kind == "c" and np.dtype(dtype).kind == "b":  # Cast reads only the real part.
         return op("NotEqual", array, np.zeros((), array.dtype))
     if array.dtype != dtype:
+        if array._weak and array.dtype.kind == "i" and np.dtype(dtype).kind in "iu":
+            _check_fits(array, np.dtype(dtype))
         return op("Cast", array, DstT=np.dtype(dtype))
     return array._with_weak(False) if array._weak else array
 

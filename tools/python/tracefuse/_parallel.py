@@ -119,9 +119,18 @@ def replica_id() -> Array:
     return _core.replica_id()
 
 
+def _key_order(path: _tree.Path) -> list[str]:
+    """The same in every process. Keys such as objects, whose text is not, keep their order."""
+    return [repr(key) if type(key) in (str, int) else "" for key in path]
+
+
 def all_reduce(arrays: Any, reduction: Reduction = "sum") -> Any:
     """Reduces each of nested arrays over the replicas. The small ones travel together."""
-    return _tree.refill(arrays, _core.all_reduce(_tree.leaves(arrays), reduction))
+    # Each process may have built its dicts in another order.
+    leaves, paths = _tree.leaves(arrays), _tree.paths(arrays)
+    order = sorted(range(len(leaves)), key=lambda i: _key_order(paths[i]))
+    reduced = dict(zip(order, _core.all_reduce([leaves[i] for i in order], reduction), strict=True))
+    return _tree.refill(arrays, (reduced[i] for i in range(len(leaves))))
 
 
 def all_gather(x: ArrayLike) -> Array:

@@ -60,6 +60,17 @@ def leaves(tree: Tree) -> list[Any]:
     return found
 
 
+def paths(tree: Tree) -> list[Path]:
+    """The keys and indices that lead to each leaf."""
+    found: list[Path] = []
+    map_with_path(lambda path, _: found.append(path), (), tree)
+    return found
+
+
+def has_dict(tree: Tree) -> bool:
+    return type(tree) is dict or (_is_container(tree) and any(map(has_dict, tree)))
+
+
 def refill(tree: Tree, values: Iterable[Any]) -> Tree:
     """The structure of `tree`, with these leaves."""
     remaining = iter(values)

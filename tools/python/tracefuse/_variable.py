@@ -2,13 +2,14 @@
 
 import operator
 import os
+import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracefuse import _core, _tree
-from tracefuse._array import ArrayMethods
+from tracefuse._array import Array, ArrayMethods
 from tracefuse._ops import ArrayLike, DTypeLike, cast, kind_of, operand, resolve
 from tracefuse.numpy import asarray
 
@@ -17,7 +18,7 @@ def _in_place(combine: Callable[[Any, Any], Any]) -> Callable[[Any, ArrayLike], 
     """Without it, Python would bind the variable's name to an array, and leave the variable be."""
 
     def method(self: "Variable", other: ArrayLike) -> "Variable":
-        self.assign(combine(self, other))
+        self._combine(combine, other)
         return self
 
     return method
@@ -27,7 +28,7 @@ class Variable(_core.Variable, ArrayMethods):
     """A value whose dtype and shape are fixed. It can be used wherever an array can.
 
     A compiled function reads it on every call. That function's assignments keep their order, and
-    take effect if the call succeeds. `name` is for saved files.
+    take effect if the call succeeds. Threads that update it take turns. `name` is for saved files.
     """
 
     __hash__ = object.__hash__
@@ -56,27 +57,49 @@ class Variable(_core.Variable, ArrayMethods):
     def ndim(self) -> int:
         return len(self._shape)
 
-    def assign(self, value: ArrayLike) -> None:
-        """Gives it a copy of `value`, which must have its shape and fit its dtype."""
+    def _fitted(self, value: ArrayLike) -> Array:
         value = operand(value)
         fits = resolve(None, (self.dtype, kind_of(value))) == self.dtype
-        self._assign(_core.to_array(cast(value, self.dtype) if fits else value)._copied())
+        return _core.to_array(cast(value, self.dtype) if fits else value)
+
+    def _combine(self, combine: Callable[[Any, Any], Any], other: ArrayLike) -> None:
+        """Reads and writes it in one step, between which no other thread writes."""
+        other = other if other is self else operand(other)
+        self._update(lambda old: [self._fitted(combine(old[0], other))])
+
+    def assign(self, value: ArrayLike) -> None:
+        """Gives it a copy of `value`, which must have its shape and fit its dtype."""
+        self._assign(self._fitted(value))
 
     def assign_add(self, value: ArrayLike) -> None:
-        self.assign(self + value)
+        self._combine(operator.add, value)
 
     def assign_sub(self, value: ArrayLike) -> None:
-        self.assign(self - value)
+        self._combine(operator.sub, value)
 
     def __repr__(self) -> str:
         return f"Variable({self.get()!r})"
 
 
+def _keys(variables: Any) -> list[str]:
+    """Each variable's path, such as "layers/0/w". There are none if all are in lists and tuples."""
+    if not _tree.has_dict(variables):
+        return []
+    return [
+        "/".join(urllib.parse.quote(str(key), safe="") for key in path)
+        for path in _tree.paths(variables)
+    ]
+
+
 def save_variables(variables: Any, path: str | os.PathLike[str]) -> None:
-    """Writes nested variables to one .npz file, keyed by their names or else their places."""
-    _core.save_variables(_tree.leaves(variables), os.fspath(path))
+    """Writes nested variables to one .npz file.
+
+    Each is stored under its name. One without a name is stored under its path if there is a dict,
+    as in "layers/0/w", and otherwise under its place.
+    """
+    _core.save_variables(_tree.leaves(variables), _keys(variables), os.fspath(path))
 
 
 def restore_variables(variables: Any, path: str | os.PathLike[str]) -> None:
     """Gives all the variables their values from such a file, or changes none."""
-    _core.restore_variables(_tree.leaves(variables), os.fspath(path))
+    _core.restore_variables(_tree.leaves(variables), _keys(variables), os.fspath(path))

@@ -31,6 +31,6 @@ bitwise_left_shift, bitwise_right_shift, invert = left_shift, right_shift, bitwi
 concatenate, conjugate, permute_dims = concat, conj, transpose
 empty, empty_like = zeros, zeros_like
 mod, power, true_divide = remainder, pow, divide
-ndarray, unique = _array.Array, unique_values
+ndarray = _array.Array
 
 asarray.__module__ = __name__  # A pickled array names it.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracefuse._array import Array, ArrayMethods
+from tracefuse._array import Array, ArrayMethods, holds_arrays
 from tracefuse._core import to_array
 from tracefuse._ops import (
     ArrayLike,
@@ -19,7 +19,6 @@ from tracefuse._ops import (
     promote,
     shape_of,
 )
-from tracefuse._tree import leaves
 
 __all__ = [
     "arange",
@@ -54,10 +53,18 @@ def asarray(
 ) -> Array:
     """`x` as an Array. It shares a dense array's memory, unless `copy` is true."""
     _check(device)
-    if not any(isinstance(leaf, ArrayMethods) for leaf in leaves(x)):
-        return to_array(np.array(for_numpy(x), dtype, order="C", copy=copy))
+    if not holds_arrays(x):
+        dense = np.array(for_numpy(x), dtype, order="C", copy=copy)
+        if copy is False and not (dense.dtype.isnative and dense.flags.aligned):
+            raise ValueError("an array that is unaligned, or of another byte order, needs a copy")
+        return to_array(dense)
+    if dtype is not None and isinstance(x, list | tuple):  # Before the parts meet, and are rounded.
+        x = [asarray(part, dtype) for part in x]
     result = to_array(x)
-    return cast(result._copied() if copy else result, result.dtype if dtype is None else dtype)
+    dtype = result.dtype if dtype is None else dtype
+    if copy is False and (result.dtype != dtype or not isinstance(x, ArrayMethods)):
+        raise ValueError("a list of arrays, or an array of another dtype, needs a copy")
+    return cast(result._copied() if copy and result.dtype == dtype else result, dtype)
 
 
 def array(x: ArrayLike, /, dtype: DTypeLike = None, *, copy: bool | None = True) -> Array:
@@ -67,13 +74,12 @@ def array(x: ArrayLike, /, dtype: DTypeLike = None, *, copy: bool | None = True)
 
 def from_dlpack(x: Any, /, *, device: Device = None, copy: bool | None = None) -> Array:
     """An Array on the memory of another library's."""
-    return asarray(np.from_dlpack(x), device=device, copy=copy)
+    return asarray(x if isinstance(x, Array) else np.from_dlpack(x), device=device, copy=copy)
 
 
 def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device = None) -> Array:
-    """`x` in another dtype."""
-    _check(device)
-    return cast(to_array(x), dtype)
+    """`x` in another dtype. Without `copy`, an array of that dtype may share its memory."""
+    return asarray(to_array(x)._with_weak(False), dtype, device=device, copy=copy or None)
 
 
 def full(

@@ -3,12 +3,23 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from tracefuse._array import Array
-from tracefuse._core import to_array
-from tracefuse._ops import ArrayLike, cast, inexact, is_float, kind_of, op, operand, promote
+from tracefuse._core import owned, to_array
+from tracefuse._ops import (
+    ArrayLike,
+    cast,
+    inexact,
+    is_float,
+    is_number,
+    kind_of,
+    op,
+    operand,
+    promote,
+)
 
 __all__ = [
     "abs",
@@ -99,7 +110,7 @@ def _like(ufunc: np.ufunc) -> Callable[[Elementwise], Elementwise]:
             if len(xs) != ufunc.nin:
                 raise TypeError(f"{ufunc.__name__} takes {ufunc.nin} arrays, but gets {len(xs)}")
             operands = [operand(x) for x in xs]
-            result = formula(*promote(*operands, ufunc=ufunc))
+            result = owned(formula(*promote(*operands, ufunc=ufunc)))
             weak = all(isinstance(kind_of(x), type) for x in operands)
             return result._with_weak(True) if weak and result.dtype != bool else result
 
@@ -119,20 +130,33 @@ def _op(ufunc: np.ufunc, name: str, for_bool: str | None = None) -> Elementwise:
     return _like(ufunc)(formula)
 
 
+def _is_integer(x: Any) -> bool:
+    return type(x) is int or (isinstance(x, Array) and x.dtype.kind in "iu")
+
+
 def _comparison(ufunc: np.ufunc, name: str) -> Elementwise:
     compare = _op(ufunc, name)
 
-    def widened(x: ArrayLike, other: ArrayLike) -> ArrayLike:
-        """A Python int is compared by its value, even if the other dtype cannot hold it."""
-        if type(x) is not int or not isinstance(other, Array) or other.dtype.kind not in "iu":
-            return x
-        limits = np.iinfo(other.dtype)
-        return x if limits.min <= x <= limits.max else np.float64(math.copysign(math.inf, x))
+    def of_integers(x1: Any, x2: Any) -> Array:
+        """They are compared by value, even if neither dtype can hold the other."""
+        if is_number(x1) or is_number(x2):
+            number, other = (x1, to_array(x2)) if is_number(x1) else (x2, x1)
+            limits = np.iinfo(other.dtype)
+            if limits.min <= number <= limits.max:
+                return compare(x1, x2)
+            beyond = np.float64(math.inf if number > 0 else -math.inf)
+            return compare(beyond, x2) if is_number(x1) else compare(x1, beyond)
+        x1, x2 = x1._with_weak(False), x2._with_weak(False)
+        if np.result_type(x1.dtype, x2.dtype).kind != "f":
+            return compare(x1, x2)
+        # One is a uint64, and the other is signed. If that is negative, it is the lesser.
+        signed, if_negative = (x1, ufunc(-1, 0)) if x1.dtype.kind == "i" else (x2, ufunc(0, -1))
+        return where(less(signed, 0), if_negative, compare(*(cast(x, np.uint64) for x in (x1, x2))))
 
     @functools.wraps(compare)
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         x1, x2 = operand(x1), operand(x2)
-        return compare(widened(x1, x2), widened(x2, x1))
+        return (of_integers if _is_integer(x1) and _is_integer(x2) else compare)(x1, x2)
 
     return function
 
@@ -155,12 +179,12 @@ exp, expm1 = _op(np.exp, "Exp"), _op(np.expm1, "Expm1")
 log, log1p = _op(np.log, "Log"), _op(np.log1p, "Log1p")
 sqrt, square, pow = _op(np.sqrt, "Sqrt"), _op(np.square, "Square"), _op(np.power, "Pow")
 negative, positive = _op(np.negative, "Neg"), _op(np.positive, "Identity")
-sign, reciprocal = _op(np.sign, "Sign"), _op(np.reciprocal, "Reciprocal")
+reciprocal = _op(np.reciprocal, "Reciprocal")
 ceil, floor, rint = _rounding(np.ceil, "Ceil"), _rounding(np.floor, "Floor"), _op(np.rint, "Rint")
 
 add, subtract = _op(np.add, "AddV2", "LogicalOr"), _op(np.subtract, "Sub")
 multiply, divide = _op(np.multiply, "Mul", "LogicalAnd"), _op(np.divide, "RealDiv")
-remainder, fmod = _op(np.remainder, "FloorMod"), _op(np.fmod, "TruncateMod")
+fmod = _op(np.fmod, "TruncateMod")
 maximum, minimum = _op(np.maximum, "Maximum", "LogicalOr"), _op(np.minimum, "Minimum", "LogicalAnd")
 
 equal, not_equal = _comparison(np.equal, "Equal"), _comparison(np.not_equal, "NotEqual")
@@ -188,7 +212,7 @@ def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def real(x: ArrayLike, /) -> Array:
     """The real part."""
     x = to_array(x)
-    return op("Real", x, Tout=np.finfo(x.dtype).dtype) if x.dtype.kind == "c" else x
+    return op("Real", x, Tout=np.finfo(x.dtype).dtype) if x.dtype.kind == "c" else owned(x)
 
 
 def imag(x: ArrayLike, /) -> Array:
@@ -214,6 +238,21 @@ def abs(x: Array) -> Array:
     if x.dtype.kind == "c":
         return op("ComplexAbs", x, Tout=np.finfo(x.dtype).dtype)
     return x if x.dtype.kind in "bu" else op("Abs", x)
+
+
+def _with_gradient_of(source: Array, value: Array) -> Array:
+    """`value`, less a +0 made from the finite `source`. That keeps even the sign of a zero."""
+    return value - (op("StopGradient", source) - source)
+
+
+@_like(np.sign)
+def sign(x: Array) -> Array:
+    result = op("Sign", x)
+    if x.dtype.kind != "c":
+        return result
+    # TensorFlow's op has no gradient, but a direction in the plane does.
+    finite = where(isfinite(x), x, 0)
+    return _with_gradient_of(op("DivNoNan", finite, cast(abs(finite), x.dtype)), result)
 
 
 def _classify(name: str, x: Array) -> Array:
@@ -251,7 +290,11 @@ def nextafter(x1: Array, x2: Array) -> Array:
     step = where(start < goal, start + 1, start - 1)
     magnitude = op("Bitcast", abs(step), type=x1.dtype)
     moved = where((step < 0) | ((step == 0) & (start < 0)), -magnitude, magnitude)
-    return where(isnan(x1) | isnan(x2), math.nan, where(start == goal, x2, moved))
+    moved = where(start == goal, op("StopGradient", x2), moved)
+    # Arithmetic would flush the denormals that lie next to the smallest numbers.
+    is_ordinary = isfinite(x1) & (abs(x1) > np.finfo(np.promote_types(x1.dtype, "f4")).tiny.item())
+    moved = where(is_ordinary, _with_gradient_of(x1, moved), moved)
+    return where(isnan(x1) | isnan(x2), math.nan, moved)
 
 
 @_like(np.trunc)
@@ -267,8 +310,21 @@ def round(x: ArrayLike, /, decimals: int = 0) -> Array:
     if decimals < 0:
         return cast(rint(x / 10.0**-decimals) * 10.0**-decimals, x.dtype)
     if not is_float(x.dtype):
-        return x
+        return owned(x)
     return rint(x * 10.0**decimals) / 10.0**decimals if decimals else rint(x)
+
+
+def _signed_zero(is_negative: Array, dtype: np.dtype) -> Array:
+    return where(is_negative, cast(-0.0, dtype), cast(0.0, dtype))
+
+
+@_like(np.remainder)
+def remainder(x1: Array, x2: Array) -> Array:
+    rest = op("FloorMod", x1, x2)
+    if not is_float(x1.dtype):
+        return rest
+    # A zero has the divisor's sign too.
+    return where(rest == 0, _with_gradient_of(rest, _signed_zero(x2 < 0, x1.dtype)), rest)
 
 
 @_like(np.floor_divide)
@@ -276,8 +332,10 @@ def floor_divide(x1: Array, x2: Array) -> Array:
     if not is_float(x1.dtype):
         return op("FloorDiv", x1, x2)
     # The rounded quotient may be whole where the true one is just below, as in 1 // 0.1.
-    exact = rint((x1 - remainder(x1, x2)) / x2)
-    return where(isfinite(exact), exact, op("FloorDiv", x1, x2))
+    rest = fmod(x1, x2)
+    whole = rint((x1 - rest) / x2) - ((rest != 0) & ((rest < 0) != (x2 < 0)))
+    whole = where(whole == 0, _signed_zero(signbit(x1) != signbit(x2), x1.dtype), whole)
+    return where(x2 == 0, op("FloorDiv", x1, x2), whole)
 
 
 def _shifts_all_out(count: Array) -> Array:
@@ -334,10 +392,22 @@ def logaddexp(x1: Array, x2: Array) -> Array:
     return where(isinf(shift), shift, near)
 
 
+def _loosest(bound: ArrayLike, x: Array, upper: bool) -> ArrayLike:
+    """A Python int that excludes no value of the dtype of `x` becomes that dtype's own limit."""
+    bound = operand(bound)
+    if x.dtype.kind not in "iu" or kind_of(bound) is not int:
+        return bound
+    limits = np.iinfo(x.dtype)
+    if is_number(bound):
+        return min(bound, limits.max) if upper else max(bound, limits.min)
+    return minimum(bound, min(limits.max, 2**63 - 1)) if upper else maximum(bound, limits.min)
+
+
 def clip(x: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Array:
     """`x`, kept within the bounds that are given."""
-    x = to_array(x) if min is None else maximum(x, min)
-    return x if max is None else minimum(x, max)
+    x = to_array(x)
+    x = x if min is None else maximum(x, _loosest(min, x, upper=False))
+    return owned(x) if max is None else minimum(x, _loosest(max, x, upper=True))
 
 
 def isclose(
@@ -355,7 +425,7 @@ def nan_to_num(
     """Real `x`, with numbers in place of NaN and the infinities."""
     x = to_array(x)
     if x.dtype.kind in "biu":
-        return x
+        return owned(x)
     largest = float(np.finfo(x.dtype).max)
     above, below = largest if posinf is None else posinf, -largest if neginf is None else neginf
     return where(isnan(x), nan, where(isinf(x), where(x > 0, above, below), x))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.fft import fftfreq, rfftfreq
 
 from tracefuse._array import Array
-from tracefuse._core import to_array
+from tracefuse._core import owned, to_array
 from tracefuse._ops import ArrayLike, Axes, axes_of, cast, inexact, ints, op
 from tracefuse.numpy._shapes import moveaxis, pad, roll
 
@@ -37,6 +37,8 @@ def _transform(name: str, x: ArrayLike, n: int | None, axis: int, norm: str | No
     whole = np.result_type(x.dtype, np.complex64)
     part = np.finfo(whole).dtype
     if name == "RFFT":
+        if x.dtype.kind == "c":
+            raise TypeError(f"rfft takes real numbers, not {x.dtype}: use fft")
         y = op(name, cast(x, part), ints([n]), Tcomplex=whole)
     elif name == "IRFFT":
         y = op(name, cast(x, whole), ints([n]), Treal=part)
@@ -71,7 +73,7 @@ def _along(name: str, x: Array, s: Sequence[int] | None, axes: Axes, norm: str |
     places = axes_of(range(-len(s), 0) if axes is None and s is not None else axes, x.ndim)
     for axis, n in zip(places, s or [x.shape[axis] for axis in places], strict=True):
         x = _transform(name, x, n, axis, norm)
-    return x
+    return owned(x)
 
 
 def fftn(

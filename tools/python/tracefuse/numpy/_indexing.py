@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracefuse._array import Array
-from tracefuse._core import to_array
+from tracefuse._core import owned, to_array
 from tracefuse._ops import ArrayLike, axis_of, cast, ints, op, shape_of
 from tracefuse.numpy._elementwise import clip, where
 from tracefuse.numpy._shapes import broadcast_arrays, broadcast_to, expand_dims, moveaxis, stack
@@ -22,7 +22,7 @@ def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
     if x.ndim == 0:
         raise ValueError("nonzero needs an array with an axis")
     if not x._is_traced:
-        return tuple(map(to_array, np.nonzero(np.asarray(x))))
+        return tuple(map(to_array, np.nonzero(np.asarray(cast(x, bool)))))
     found = op("Where", cast(x, bool))
     return tuple(op("GatherV2", found, ints(axis), ints(1)) for axis in range(x.ndim))
 
@@ -33,7 +33,8 @@ def _positions(indices: ArrayLike, size: int) -> Array:
     if indices.dtype.kind not in "iu" and indices._dims != (0,):
         raise IndexError(f"indices must be integers or booleans, not {indices.dtype}")
     if indices._is_traced:
-        indices = cast(indices, np.int32 if indices.dtype == np.int32 else np.int64)
+        is_narrow = indices.dtype == np.int32 and size < 2**31
+        indices = cast(indices, np.int32 if is_narrow else np.int64)
         return where((indices < 0) & (indices >= -size), indices + size, indices)
     known = np.asarray(indices).astype(np.int64)
     if (outside := known[(known < -size) | (known >= size)]).size:
@@ -120,7 +121,7 @@ class _Index:
             (s.start, s.stop if s.stop >= 0 else -size - 1, s.step) if s else (0, 0, 1)
             for s, size in zip(self.spans, self.shape, strict=True)
         ]
-        return [ints([row[column] for row in rows]) for column in range(3)]
+        return list(ints(rows).reshape(-1, 3).T)
 
     def coordinates(self) -> Array:
         arrays = list(self.arrays.values())
@@ -155,6 +156,7 @@ class _Index:
 def _slice_any_shape(x: Array, items: tuple[Any, ...]) -> Array:
     """Basic indexing in TensorFlow's own terms, which need no sizes."""
     spans = [i if isinstance(i, slice) else slice(i if type(i) is int else 0, 0) for i in items]
+    rows = [(s.start or 0, s.stop or 0, 1 if s.step is None else s.step) for s in spans]
 
     def mask(flags: Iterable[bool]) -> int:
         return sum(flag << place for place, flag in enumerate(flags))
@@ -162,9 +164,7 @@ def _slice_any_shape(x: Array, items: tuple[Any, ...]) -> Array:
     return op(
         "StridedSlice",
         x,
-        ints([span.start or 0 for span in spans]),
-        ints([span.stop or 0 for span in spans]),
-        ints([1 if span.step is None else span.step for span in spans]),
+        *ints(rows).reshape(-1, 3).T,
         begin_mask=mask(span.start is None for span in spans),
         end_mask=mask(span.stop is None for span in spans),
         ellipsis_mask=mask(item is Ellipsis for item in items),
@@ -180,7 +180,7 @@ def get(x: Array, index: Any) -> Array:
             return _slice_any_shape(x, items)
     parsed = _Index(x.shape, index)
     x = parsed.slice_of(x)
-    return parsed.gather_from(x) if parsed.arrays else x
+    return parsed.gather_from(x) if parsed.arrays else owned(x)
 
 
 class Updater:

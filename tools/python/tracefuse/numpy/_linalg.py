@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from tracefuse._array import Array
-from tracefuse._core import to_array
+from tracefuse._core import owned, to_array
 from tracefuse._ops import ArrayLike, Axes, DTypeLike, axes_of, cast, inexact, op, promote
 from tracefuse.numpy._creation import eye, full
 from tracefuse.numpy._elementwise import sqrt, square
@@ -34,9 +34,9 @@ __all__ = [
 
 
 def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Array:
-    """The triangular factor of a positive definite matrix."""
-    lower = op("Cholesky", inexact(x))
-    return lower.mT.conj() if upper else lower
+    """The triangular factor of a positive definite matrix, from the same triangle of it."""
+    x = inexact(x)
+    return op("Cholesky", x.mT).mT if upper else op("Cholesky", x)
 
 
 def det(x: ArrayLike, /) -> Array:
@@ -70,7 +70,9 @@ def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike = None) -> Array
 
 def matrix_power(x: ArrayLike, n: int, /) -> Array:
     """The product of `n` copies of `x`, or of its inverse."""
-    x = inv(x) if n < 0 else to_array(x)
+    x = inv(x) if n < 0 else owned(x)
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise ValueError(f"only square matrices have powers, not {x._type}")
     squares = [x]
     while 1 << len(squares) <= abs(n):
         squares.append(squares[-1] @ squares[-1])

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracefuse._array import Array
+from tracefuse._core import owned
 from tracefuse._ops import ArrayLike, DTypeLike, ShapeLike, axes_of, cast, op, promote
 from tracefuse.numpy._elementwise import conj
 from tracefuse.numpy._reductions import sum
@@ -117,4 +118,4 @@ def einsum(subscripts: str, /, *operands: ArrayLike, optimize: bool | str = True
             term = term if factors else output
             factors.append((term, op("Einsum", x, y, equation=f"{left},{right}->{term}")))
     term, x = factors[0]
-    return x if term == output else op("Einsum", x, equation=f"{term}->{output}")
+    return owned(x) if term == output else op("Einsum", x, equation=f"{term}->{output}")

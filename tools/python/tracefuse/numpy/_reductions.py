@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracefuse._array import Array
-from tracefuse._core import to_array
+from tracefuse._core import owned, to_array
 from tracefuse._ops import ArrayLike, Axes, DTypeLike, axes_of, axis_of, cast, inexact, ints, op
 from tracefuse.numpy._elementwise import isclose, isnan, sqrt, square, where
 from tracefuse.numpy._shapes import broadcast_to, concat, expand_dims, pad, reshape
@@ -34,12 +34,16 @@ __all__ = [
 ]
 
 
+_FOR_BOOL = {"Sum": "Any", "Max": "Any", "Prod": "All", "Min": "All"}
+
+
 def _reduce(name: str, x: Array, axis: Axes, keepdims: bool) -> Array:
+    name = _FOR_BOOL.get(name, name) if x.dtype == bool else name
     return op(name, x, ints(axes_of(axis, x.ndim)), keep_dims=keepdims)
 
 
 def _for_total(x: ArrayLike, dtype: DTypeLike) -> Array:
-    x = to_array(x)
+    x = to_array(x)._with_weak(False)
     widest = {"b": np.int64, "i": np.int64, "u": np.uint64}.get(x.dtype.kind, x.dtype)
     return cast(x, widest if dtype is None else dtype)
 
@@ -73,20 +77,20 @@ def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False)
     return sum(cast(x, bool), axis, keepdims=keepdims)
 
 
-def _extreme(name: str, for_bool: str, x: Array, axis: Axes, keepdims: bool) -> Array:
+def _extreme(name: str, x: Array, axis: Axes, keepdims: bool) -> Array:
     if 0 in (x._dims[one] for one in axes_of(axis, x.ndim)):
         raise ValueError(f"an empty axis has no {name.lower()}")
-    return _reduce(for_bool if x.dtype == bool else name, x, axis, keepdims)
+    return _reduce(name, x, axis, keepdims)
 
 
 def max(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The greatest element, or NaN if there is one."""
-    return _extreme("Max", "Any", to_array(x), axis, keepdims)
+    return _extreme("Max", to_array(x), axis, keepdims)
 
 
 def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The least element, or NaN if there is one."""
-    return _extreme("Min", "All", to_array(x), axis, keepdims)
+    return _extreme("Min", to_array(x), axis, keepdims)
 
 
 def _place_of(name: str, x: Array, axis: int | None, keepdims: bool) -> Array:
@@ -130,6 +134,8 @@ def var(
     """The variance, whose divisor is the count less `ddof`, also called `correction`."""
     if ddof and correction:
         raise ValueError("ddof and correction are one option: give only one of them")
+    if dtype is not None and np.dtype(dtype).kind in "biu":
+        raise TypeError(f"a variance cannot be computed in {np.dtype(dtype)}")
     x = inexact(x) if dtype is None else cast(x, dtype)
     deviation = x - mean(x, axis, keepdims=True)
     squares = square(abs(deviation) if x.dtype.kind == "c" else deviation)
@@ -151,6 +157,8 @@ def _running(name: str, x: Array, axis: int | None, initial: int | None) -> Arra
     axis = axis_of(axis or 0, x.ndim)
     if initial is not None:
         x = pad(x, [(one == axis, 0) for one in range(x.ndim)], constant_values=initial)
+    if x.dtype == bool:
+        return op(name, cast(x, np.int64), ints(axis)) != 0
     return op(name, x, ints(axis))
 
 
@@ -204,7 +212,7 @@ def diff(
     for _ in range(n):
         later, earlier = x[(*before, slice(1, None))], x[(*before, slice(-1))]
         x = later != earlier if x.dtype == bool else later - earlier
-    return x
+    return owned(x)
 
 
 def allclose(

@@ -10,7 +10,7 @@ from numpy import broadcast_shapes
 
 from tracefuse import _core
 from tracefuse._array import Array
-from tracefuse._core import to_array
+from tracefuse._core import owned, to_array
 from tracefuse._ops import (
     ArrayLike,
     Axes,
@@ -23,6 +23,7 @@ from tracefuse._ops import (
     promote,
     shape_of,
 )
+from tracefuse.numpy._creation import asarray
 
 __all__ = [
     "broadcast_arrays",
@@ -72,7 +73,13 @@ def size(x: ArrayLike, /) -> int:
 
 def reshape(x: ArrayLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Array:
     """The same elements in row-major order. One size may be -1."""
-    return op("Reshape", x, ints(shape_of(shape)))
+    if copy is not False:
+        result = op("Reshape", x, ints(shape_of(shape)))
+        return result._copied() if copy else result
+    x = asarray(x, copy=False)
+    if x._is_traced or x._differs or x._carries_gradient:  # No caller can see its memory.
+        return reshape(x, shape)
+    return to_array(np.asarray(x).reshape(shape_of(shape)))
 
 
 def ravel(x: ArrayLike, /) -> Array:
@@ -84,7 +91,7 @@ def transpose(x: ArrayLike, /, axes: Axes = None) -> Array:
     """`x` with its axes in this order, by default reversed."""
     x = to_array(x)
     order = axes_of(axes, x.ndim)[:: -1 if axes is None else 1]
-    return x if order == tuple(range(x.ndim)) else op("Transpose", x, ints(order))
+    return owned(x) if order == tuple(range(x.ndim)) else op("Transpose", x, ints(order))
 
 
 def swapaxes(x: ArrayLike, axis1: int, axis2: int, /) -> Array:
@@ -113,7 +120,7 @@ def expand_dims(x: ArrayLike, /, axis: ShapeLike = 0) -> Array:
     x = to_array(x)
     for place in sorted(axes_of(axis, x.ndim + len(shape_of(axis)))):
         x = op("ExpandDims", x, ints(place))
-    return x
+    return owned(x)
 
 
 def squeeze(x: ArrayLike, /, axis: Axes = None) -> Array:
@@ -121,13 +128,13 @@ def squeeze(x: ArrayLike, /, axis: Axes = None) -> Array:
     x = to_array(x)
     if axis is None:
         return op("Squeeze", x)
-    return op("Squeeze", x, squeeze_dims=axes) if (axes := axes_of(axis, x.ndim)) else x
+    return op("Squeeze", x, squeeze_dims=axes) if (axes := axes_of(axis, x.ndim)) else owned(x)
 
 
 def broadcast_to(x: ArrayLike, /, shape: ShapeLike) -> Array:
     """`x`, repeated to fill this shape."""
     x, sizes = to_array(x), shape_of(shape)
-    return x if x._dims == sizes else op("BroadcastTo", x, ints(sizes))
+    return owned(x) if x._dims == sizes else op("BroadcastTo", x, ints(sizes))
 
 
 def broadcast_arrays(*arrays: ArrayLike) -> Sequence[Array]:
@@ -148,7 +155,7 @@ def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0) -> Array:
     if axis is None:
         return concat([ravel(x) for x in parts])
     axis = axis_of(axis, parts[0].ndim)
-    return op("ConcatV2", *parts, ints(axis)) if len(parts) > 1 else parts[0]
+    return op("ConcatV2", *parts, ints(axis)) if len(parts) > 1 else owned(parts[0])
 
 
 def stack(arrays: Sequence[ArrayLike], /, axis: int = 0) -> Array:
@@ -236,7 +243,7 @@ def pad(
     for axis in np.flatnonzero(widths.any(axis=1)):
         sources = np.pad(np.arange(x.shape[axis]), widths[axis], mode)  # type: ignore[call-overload]
         x = op("GatherV2", x, ints(sources), ints(axis))
-    return x
+    return owned(x)
 
 
 def diagonal(x: ArrayLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
@@ -247,7 +254,9 @@ def diagonal(x: ArrayLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -
 
 def diag(x: ArrayLike, /, k: int = 0) -> Array:
     """A matrix with the vector `x` on diagonal `k`, or that diagonal of the matrix `x`."""
-    if ndim(x) != 1:
+    if ndim(x) not in (1, 2):
+        raise ValueError(f"diag takes a vector or a matrix, not {to_array(x)._type}")
+    if ndim(x) == 2:
         return diagonal(x, k)
     above, below = max(k, 0), max(-k, 0)
     return pad(op("MatrixDiag", x), [(below, above), (above, below)])

@@ -18,6 +18,7 @@ __all__ = [
     "argsort",
     "searchsorted",
     "sort",
+    "unique",
     "unique_all",
     "unique_counts",
     "unique_inverse",
@@ -112,3 +113,10 @@ def unique_inverse(x: ArrayLike, /) -> UniqueInverseResult:
 def unique_values(x: ArrayLike, /) -> Array:
     """The distinct elements in order. Each NaN is distinct."""
     return unique_all(x).values
+
+
+def unique(x: ArrayLike, /) -> Array:
+    """The distinct elements in order, with at most one NaN."""
+    values, _ = _ordered(x, None, False)
+    changes = (values[1:] != values[:-1]) & ~isnan(values[:-1])
+    return values[concat([np.ones(min(values.size, 1), bool), changes])]
