@@ -46,6 +46,22 @@ def test_a_trace_keeps_what_a_shared_array_held():
     assert [y.tolist() for y in f().values()] == [[1, 1, 1], [2, 2, 2]]
 
 
+def test_a_trace_keeps_one_copy_of_an_array_until_that_changes(tmp_path):
+    weights = np.ones(10_000)
+
+    @tracefuse.function
+    def f(x):
+        for _ in range(10):
+            x = x + weights
+        weights[0] = 5
+        return x + weights
+
+    model = f.trace(0.0)
+    model.save(tmp_path / "f.pb")
+    assert (tmp_path / "f.pb").stat().st_size < 3 * weights.nbytes
+    assert model(x=0.0)["result0"][:2].tolist() == [15, 11]
+
+
 @pytest.mark.parametrize("make", [np.ones, tnp.ones])
 @pytest.mark.parametrize("copies", [True, False])
 def test_the_copy_argument_is_obeyed(make, copies):

@@ -60,3 +60,11 @@ def test_a_variable_can_update_itself():
     x = Variable([1, 2])
     x += x
     assert x.tolist() == [2, 4]
+
+
+def test_a_failed_update_changes_nothing():
+    x = Variable([1, 2])
+    with pytest.raises(tracefuse.Error, match="division by zero"):
+        x //= 0
+    x += 1
+    assert x.tolist() == [2, 3]

@@ -6,6 +6,7 @@
 #include <array>
 #include <numeric>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "tools/python/binding.h"
@@ -30,6 +31,10 @@ Hooks hooks;
 
 // Stands for this thread's outermost Differentiation, if it has one.
 thread_local std::shared_ptr<const void> current_differentiation;
+
+// How many SharedCopies this thread has, and their copies by the address of the original.
+thread_local int sharing_depth = 0;
+thread_local absl::flat_hash_map<const void*, Value> shared_copies;
 
 bool IsForAnotherThread(const Array& array) {
   const std::shared_ptr<const void> owner = array.differentiation.lock();
@@ -213,6 +218,12 @@ Differentiation::Differentiation() : enclosing_(current_differentiation) {
 
 Differentiation::~Differentiation() { current_differentiation = std::move(enclosing_); }
 
+SharedCopies::SharedCopies() { ++sharing_depth; }
+
+SharedCopies::~SharedCopies() {
+  if (--sharing_depth == 0) shared_copies.clear();
+}
+
 Array ToArray(nb::handle object) {
   if (const Array* array = AsArray(object)) {
     if (IsForAnotherThread(*array)) RefuseToLoseGradient(*array, "on another thread");
@@ -228,7 +239,12 @@ Array ToArray(nb::handle object) {
 
 Array ToOwned(nb::handle object) {
   const Array array = ToArray(object);
-  return array.is_lent ? Copied(array) : array;
+  if (!array.is_lent) return array;
+  if (sharing_depth == 0) return Copied(array);
+  const Tensor& lent = *array.value.constant();
+  Value& copy = shared_copies[lent.data()];
+  if (!copy || *copy.constant() != lent) copy = Copied(array).value;
+  return {copy, array.is_weak};
 }
 
 Array ToOperand(nb::handle object) {

@@ -36,6 +36,16 @@ class Differentiation {
   std::shared_ptr<const void> enclosing_;
 };
 
+// While one lives, the uses of an unchanged array on this thread share one copy of it. Otherwise
+// an unrolled loop would put its weights into a trace once for each trip.
+class SharedCopies {
+ public:
+  SharedCopies();
+  SharedCopies(const SharedCopies&) = delete;
+  SharedCopies& operator=(const SharedCopies&) = delete;
+  ~SharedCopies();
+};
+
 // arrays.cc
 
 // Shares a dense array's memory.

@@ -224,6 +224,7 @@ TracedFunctionPtr TraceBody(nb::handle body, nb::handle types, const Names& name
   Values arguments;
   for (const nb::handle type : types)
     arguments.push_back(context->AddParameter(ToType(type), names.at(arguments.size())));
+  const SharedCopies sharing;
   const nb::object given = body(WrapAll(Checked(arguments)));
   return Sound(context->Finalize(ToOperands(given[0]), nb::cast<Names>(given[1]), options));
 }

@@ -104,6 +104,7 @@ WithoutInterpreter::~WithoutInterpreter() { LeaveLibrary(); }
 Function Callback(nb::handle function) {
   return [function](const Values& arguments) {
     const WithInterpreter locked;
+    const SharedCopies sharing;
     return ToAllOwned(function(WrapAll(Checked(arguments))));
   };
 }
