@@ -84,8 +84,15 @@ Context* Context::Current() {
   return innermost == innermost_context ? innermost_context : nullptr;
 }
 
+std::vector<GradientTape*> Context::Tapes() const {
+  if (enclosing_ == nullptr || !is_eager() || !enclosing_->is_eager()) return tapes_;
+  std::vector<GradientTape*> tapes = enclosing_->Tapes();
+  tapes.insert(tapes.end(), tapes_.begin(), tapes_.end());
+  return tapes;
+}
+
 bool Context::IsWatched(const Value& value) const {
-  return std::ranges::any_of(tapes_, [&](const GradientTape* tape) { return tape->Sees(value); });
+  return std::ranges::any_of(Tapes(), [&](const GradientTape* tape) { return tape->Sees(value); });
 }
 
 bool Context::IsWatchedAnywhere(const Value& value) const {
@@ -97,14 +104,14 @@ Values Context::Emit(NodeSpec spec) {
       spec.inputs[0].dtype() == DType::kResource) {
     return internal::ApplyToVariable(spec);
   }
-  if (tapes_.empty() ||
+  if (!is_taping() ||
       std::ranges::none_of(spec.inputs, [&](const Value& x) { return IsWatched(x); })) {
     return Execute(std::move(spec));
   }
   Step step{spec};
   step.outputs = Execute(std::move(spec));
   if (status().ok() && internal::FirstFailure(step.outputs).ok() && Infer(step.spec)) {
-    for (GradientTape* tape : tapes_) tape->Record(step);
+    for (GradientTape* tape : Tapes()) tape->Record(step);
   }
   return step.outputs;
 }

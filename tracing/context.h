@@ -50,7 +50,7 @@ class Context : public Builder {
 
   // The rest is internal, as is all that comes from Builder.
   Values Emit(NodeSpec spec) final;
-  bool is_taping() const { return !tapes_.empty(); }
+  bool is_taping() const { return !Tapes().empty(); }
   // Whether a tape of this context, or of one that encloses it, follows `value`.
   bool IsWatchedAnywhere(const Value& value) const;
 
@@ -70,6 +70,10 @@ class Context : public Builder {
  private:
   friend class GradientTape;
   friend class TracingContext;
+  // Those that record its ops. Eager contexts share their values, so an eager context's ops also
+  // reach the tapes of the eager contexts directly round it.
+  std::vector<GradientTape*> Tapes() const;
+
   Context* enclosing_;
   std::vector<GradientTape*> tapes_;
 };

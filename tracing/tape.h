@@ -37,7 +37,7 @@ class GradientTape {
 
   bool Sees(const Value& value) const;
   void Record(const Step& step);
-  static std::vector<GradientTape*>& TapesOf(Context& context) { return context.tapes_; }
+  static std::vector<GradientTape*> TapesOf(const Context& context) { return context.Tapes(); }
 
   Context* context_;
   std::unique_ptr<State> state_;

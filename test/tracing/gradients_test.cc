@@ -98,6 +98,15 @@ TEST(Grad, AnOverwrittenUpdateGetsNothing) {
   Expect(Grad(stitch)(x), {0, 0, 3});
 }
 
+TEST(Grad, FollowsOpsInANestedEagerContext) {
+  const Function square = Jit([](const Value& x) { return x * x; });
+  const Function f = [&](const Value& x) {
+    const EagerContext nested(EagerContext::Timing::kAsynchronous);
+    return square(x) + Bent(x);
+  };
+  Expect(Grad(f)(Vector({3})), {15});
+}
+
 TEST(Grad, ReachesTheWeightsOfBins) {
   const Function bins = [](const Value& weights) {
     return Call("Bincount", {Dims{1, 0, 5}, 2, weights}) * Vector({2, 3});
