@@ -1,5 +1,7 @@
 #include "codegen/cpu_compiler.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdlib>
 
@@ -37,17 +39,20 @@ class SharedPool {
 
   // Null if there is none to be had. Release must follow any other result.
   tracefuse_pool* Acquire() {
-    if (threads_ == 1 || busy_.exchange(true, std::memory_order_acquire)) return nullptr;
+    if (threads_ == 1) return nullptr;
+    const pid_t process = getpid();
+    if (busy_in_.exchange(process, std::memory_order_acquire) == process) return nullptr;
     if (pool_ == nullptr) pool_ = tracefuse_pool_create(threads_);
     if (pool_ != nullptr) return pool_;
     Release();
     return nullptr;
   }
-  void Release() { busy_.store(false, std::memory_order_release); }
+  void Release() { busy_in_.store(0, std::memory_order_release); }
 
  private:
   int threads_;
-  std::atomic<bool> busy_ = false;
+  // The process whose call has the pool, or 0. A call of the parent's never ends in a forked child.
+  std::atomic<pid_t> busy_in_ = 0;
   tracefuse_pool* pool_ = nullptr;
 };
 
@@ -126,11 +131,13 @@ class CpuCompiler : public Compiler {
   CpuCompiler(const plan::Options& options, int threads)
       : options_(options), pool_(std::make_shared<SharedPool>(threads)) {}
 
-  absl::StatusOr<std::unique_ptr<Executable>> Compile(GraphPtr primitives) override {
+  absl::StatusOr<std::unique_ptr<Executable>> Compile(GraphPtr primitives) override try {
     TRACEFUSE_ASSIGN_OR_RETURN(const plan::Program program, MakePlan(*primitives, options_));
     auto executable = std::make_unique<CpuExecutable>(pool_);
     TRACEFUSE_RETURN_IF_ERROR(executable->Build(program, options_.target));
     return executable;
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("there is not enough memory to generate code");
   }
 
  private:

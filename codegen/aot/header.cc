@@ -27,8 +27,9 @@ typedef struct @_context @_context;
 
 /* Zero in any field gives its default. */
 typedef struct @_options {
-  int threads;        /* Default: every core that the process may use. With 1, no thread starts. */
-  int verify_weights; /* Whether to read all of an external weights file, to find damage. */
+  int threads;        /* Default: the cores that the process may use, within its CPU quota.
+                       * With 1, no thread starts. */
+  int verify_weights; /* Default: read all of an external weights file, to find damage. -1: don't. */
   void* arena;        /* Memory for temporaries, which must outlive the context. Any alignment. */
   size_t arena_bytes; /* At least @_arena_bytes(threads). */
   const char* weights_path; /* Of external weights. Default: @.weights in the working folder. */

@@ -105,12 +105,13 @@ set_target_properties(@::shared PROPERTIES
       {{"@", library.name}});
 }
 
+// pkg-config escapes the spaces in ${pcfiledir}, so quotes would make the backslashes part of it.
 std::string PkgConfig(const Interface& library) {
   return absl::StrReplaceAll(R"(Name: @
 Description: The model @, compiled by tracefuse
 Version: 1
-Cflags: -I"${pcfiledir}"
-Libs: -L"${pcfiledir}" -l@
+Cflags: -I${pcfiledir}
+Libs: -L${pcfiledir} -l@
 Libs.private: -lm -pthread$DL
 )",
                              {{"@", library.name}, {"$DL", library.is_gpu ? " -ldl" : ""}});

@@ -97,7 +97,7 @@ static const char* map_weights(context* self, const options* given) {
   if ((size_t)bytes != weights_file_bytes()) return "the weights file is cut short, or too long";
   if (self->mapped_weights == NULL) return "cannot map the weights file";
   self->call.constants = (const char*)mapped + sizeof header;
-  if (given->verify_weights &&
+  if (given->verify_weights >= 0 &&
       tracefuse_checksum(self->call.constants, header.bytes) != header.checksum) {
     return "the weights file is damaged";
   }

@@ -109,22 +109,9 @@ static void* run_worker(void* data) {
   return NULL;
 }
 
-int tracefuse_usable_cores(void) {
-  uint64_t mask[128] = {0};
-  int cores = 0;
-  sched_getaffinity(0, sizeof mask, mask);
-  for (size_t word = 0; word < sizeof mask / sizeof *mask; ++word) {
-    for (uint64_t bits = mask[word]; bits != 0; bits &= bits - 1) ++cores;
-  }
-  if (cores > TRACEFUSE_MOST_THREADS) return TRACEFUSE_MOST_THREADS;
-  return cores > 0 ? cores : 1;
-}
-
-tracefuse_pool* tracefuse_pool_create(int threads) {
-  const size_t bytes = sizeof(tracefuse_pool) + threads * sizeof(share);
-  tracefuse_pool* pool = aligned_alloc(CACHE_LINE_PAIR, bytes);
-  if (pool == NULL) return NULL;
-  memset(pool, 0, bytes);
+// Also serves a forked child, whose copy of the pool may be in the middle of a launch.
+static void start_workers(tracefuse_pool* pool, int threads) {
+  memset(pool, 0, sizeof *pool + threads * sizeof(share));
   pool->threads = threads;
   pool->process = getpid();
   for (int index = 1; index < threads; ++index) {
@@ -132,7 +119,17 @@ tracefuse_pool* tracefuse_pool_create(int threads) {
     own->pool = pool;
     own->started = pthread_create(&own->thread, NULL, run_worker, own) == 0;
   }
+}
+
+tracefuse_pool* tracefuse_pool_create(int threads) {
+  const size_t bytes = sizeof(tracefuse_pool) + threads * sizeof(share);
+  tracefuse_pool* pool = aligned_alloc(CACHE_LINE_PAIR, bytes);
+  if (pool != NULL) start_workers(pool, threads);
   return pool;
+}
+
+void tracefuse_pool_follow_fork(tracefuse_pool* pool) {
+  if (pool != NULL && pool->process != getpid()) start_workers(pool, pool->threads);
 }
 
 void tracefuse_pool_destroy(tracefuse_pool* pool) {

@@ -26,13 +26,22 @@ typedef struct tracefuse_pool tracefuse_pool;
 
 enum { TRACEFUSE_MOST_THREADS = 1024 };
 
-// How many cores this process may run on, up to TRACEFUSE_MOST_THREADS.
+// How many threads can run at once: the cores that this process may use, within its CPU quota and
+// up to TRACEFUSE_MOST_THREADS.
 int tracefuse_usable_cores(void);
 
+// The cores' worth of time that this process's control groups allow it, rounded up, or 0 if they
+// set no limit. /proc and /sys are looked for below `root`, which is "" outside tests.
+int64_t tracefuse_cpu_quota(const char* root);
+
 // Starts threads - 1 workers, since the caller works too. Returns null without the memory. A worker
-// that cannot be started, or that a fork left behind, costs only speed.
+// that cannot be started costs only speed.
 tracefuse_pool* tracefuse_pool_create(int threads);
 void tracefuse_pool_destroy(tracefuse_pool* pool);
+
+// Starts the workers again if this is a forked child, which inherits none. It costs a system call,
+// so it is for each call of a program and not for each launch. It takes null.
+void tracefuse_pool_follow_fork(tracefuse_pool* pool);
 
 // Returns when tasks [0, tasks) have run; tasks < 2^32. One caller at a time. A null pool runs them
 // on the calling thread.

@@ -109,6 +109,7 @@ uint64_t tracefuse_enter_kernel_float_mode(void) {
 void tracefuse_restore_float_mode(uint64_t mode) { system_swap_float_mode(mode); }
 
 int tracefuse_program_run(const tracefuse_program* program, const tracefuse_call* call) {
+  tracefuse_pool_follow_fork(call->pool);
   const uint64_t mode = tracefuse_enter_kernel_float_mode();
   const int status = run_steps(program, call);
   tracefuse_restore_float_mode(mode);

@@ -79,7 +79,7 @@ TEST_F(Programs, StreamingLstmEqualsTheWholeSequence) {
   RunEveryWay("streaming.cc", {"cell"});
 }
 
-TEST_F(Programs, ACallAllocatesNothingAndOneThreadStartsNone) {
+TEST_F(Programs, ACallAllocatesNothingAndStartsThreadsOnlyAfterAFork) {
   Compile("first");
   // aligned_alloc is the only allocator that a library can reach.
   EXPECT_THAT(Output("nm -u out/libfirst.a"),
@@ -105,6 +105,7 @@ TEST_F(Programs, ExternalWeightsAreCheckedAgainstTheLibrary) {
   EXPECT_THAT(verdict(""), HasSubstr("not one that tracefuse wrote"));
   EXPECT_THAT(verdict(std::string(whole).replace(8, 1, "\2")), HasSubstr("version"));
   EXPECT_THAT(verdict(std::string(whole).replace(5000, 4, "flaw")), HasSubstr("damaged"));
+  EXPECT_EQ(Output("./program --trust w"), "ok\n");
   EXPECT_THAT(Output("./program out/varied.weights"), HasSubstr("another library"));
   EXPECT_THAT(Output("./program absent"), HasSubstr("cannot open"));
 }
@@ -132,11 +133,10 @@ TEST_F(Programs, CrossCompiledLibrariesRunOnAarch64) {
 
 TEST_F(Programs, CMakeAndPkgConfigFindTheLibrary) {
   Compile("first", "--self-test");
-  EXPECT_THAT(
-      Output(
-          "eval gcc out/first_self_test.c $(PKG_CONFIG_PATH=out pkg-config --cflags --libs first) "
-          "-lm && LD_LIBRARY_PATH=out ./a.out"),
-      StartsWith("passed"));
+  EXPECT_THAT(Output(R"(cp -r out 'my models' && export PKG_CONFIG_PATH="$PWD/my models" &&
+    cp out/first_self_test.c main.c && eval gcc main.c $(pkg-config --cflags --libs first) -lm &&
+    LD_LIBRARY_PATH=out ./a.out)"),
+              StartsWith("passed"));
   scratch_.Write("CMakeLists.txt", R"(cmake_minimum_required(VERSION 3.20)
     project(user C)
     find_package(first REQUIRED PATHS out)

@@ -46,6 +46,16 @@ def test_a_child_can_call_and_compile_while_its_parent_was_compiling():
     busy.join()
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_child_starts_its_own_workers():
+    x, f = np.ones((512, 512), np.float32), tracefuse.function(lambda x: x @ x, threads=3)
+    f(x)
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(len(os.listdir("/proc/self/task")) if f(x)[-1, -1] == 512 else 0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) >= 3
+
+
 @pytest.mark.parametrize(
     ("f", "device"), [(endless, "cpu"), (endless, "reference"), (endless_on_the_host, "cpu")]
 )

@@ -1,5 +1,7 @@
 /* Counts allocations and threads, through the linker's --wrap, and supplies the arena. */
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "first.h"
 #include "test/aot/programs/check.h"
@@ -41,6 +43,16 @@ int main(void) {
     for (int call = 0; call < 100; ++call) CHECK(first_run(context, inputs, outputs) == 0);
     CHECK(allocated == 0 && threads == wanted - 1);
     CHECK(Matches(y, "y.expected", 0, FIRST_OUTPUT_Y_SIZE));
+    if (fork() == 0) {
+      threads = 0;
+      memset(y, 0, sizeof y);
+      for (int call = 0; call < 2; ++call) CHECK(first_run(context, inputs, outputs) == 0);
+      CHECK(threads == wanted - 1 && Matches(y, "y.expected", 0, FIRST_OUTPUT_Y_SIZE));
+      first_destroy(context);
+      _exit(0);
+    }
+    int status = 1;
+    CHECK(wait(&status) > 0 && status == 0);
     first_destroy(context);
     free(memory);
   }

@@ -1,10 +1,11 @@
-/* Prints why the weights file named by the argument is refused, or "ok". */
+/* Prints why the weights file named by the last argument is refused, or "ok". Any argument
+ * before it turns verifying off. */
 #include <stdio.h>
 
 #include "first.h"
 
 int main(int argc, char** argv) {
-  const first_options options = {1, 1, NULL, 0, argv[argc - 1]};
+  const first_options options = {1, argc > 2 ? -1 : 0, NULL, 0, argv[argc - 1]};
   first_context* context = NULL;
   puts(first_create_with(&options, &context) == 0 ? "ok" : first_error(NULL));
   first_destroy(context);
