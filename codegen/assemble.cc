@@ -4,9 +4,11 @@
 #include <atomic>
 #include <future>
 
+#include "absl/cleanup/cleanup.h"
 #include "codegen/cpu/emit.h"
 #include "codegen/gpu/emit.h"
 #include "codegen/plan/print.h"
+#include "graph/interrupt.h"
 #include "graph/status.h"
 
 namespace tracefuse {
@@ -167,9 +169,16 @@ absl::StatusOr<std::vector<std::string>> Assembler::Build(ir::Output output, std
 
   const size_t jobs = objects.size() + (constants != nullptr ? constants_.count() : 0);
   std::atomic<size_t> next = 0;
-  const auto work = [&](bool reports) {
+  bool is_interrupted = false;
+  const auto work = [&](bool is_caller) {
+    // A thread that leaves early, as when memory runs out, stops the others too.
+    const absl::Cleanup stop = [&] { next = jobs; };
     for (size_t job = next++; job < jobs; job = next++) {
-      if (reports && progress) progress(job, jobs);
+      if (is_caller && IsInterrupted()) {
+        is_interrupted = true;
+        break;
+      }
+      if (is_caller && progress) progress(job, jobs);
       if (job >= objects.size()) {
         constants_.Write(job - objects.size(), constants);
         continue;
@@ -181,11 +190,13 @@ absl::StatusOr<std::vector<std::string>> Assembler::Build(ir::Output output, std
   };
   const size_t useful = constants_.bytes() > kFewConstantBytes ? jobs : objects.size();
   std::vector<std::future<void>> helpers;
-  for (size_t i = 1; i < std::min<size_t>(tracefuse_usable_cores(), useful); ++i) {
-    helpers.push_back(std::async(std::launch::async, work, false));
-  }
+  const size_t threads = useful > 1 ? std::min<size_t>(tracefuse_usable_cores(), useful) : 1;
+  // With both policies, a helper that can get no thread runs in get(), and finds nothing left.
+  while (helpers.size() + 1 < threads)
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work, false));
   work(true);
   for (std::future<void>& helper : helpers) helper.get();
+  if (is_interrupted) return Interrupted();
 
   std::vector<std::string> results;
   for (absl::StatusOr<std::string>& object : objects) {

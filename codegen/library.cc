@@ -1,20 +1,18 @@
 #include "codegen/library.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <filesystem>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "codegen/aot/batch_proof.h"
 #include "codegen/aot/objects.h"
 #include "codegen/cpu_compiler.h"
 #include "codegen/plan/planner.h"
-#include "graph/interrupt.h"
 #include "graph/io/file.h"
+#include "graph/io/staged_files.h"
 #include "graph/status.h"
 #include "runtime/core/library.h"
 
@@ -53,6 +51,11 @@ absl::StatusOr<std::vector<plan::Target>> FindTargets(const LibraryOptions& opti
   return targets;
 }
 
+bool FileStartsWith(const fs::path& path, absl::string_view start) {
+  const absl::StatusOr<MappedFile> file = MappedFile::Open(path);
+  return file.ok() && absl::StartsWith(file->bytes(), start);
+}
+
 class LibraryWriter {
  public:
   LibraryWriter(const LibraryModel& model, const LibraryOptions& options,
@@ -63,33 +66,41 @@ class LibraryWriter {
         // A dot keeps these symbols apart from any C name.
         assembler_(options.gpu ? "kernel" : options.name + ".kernel") {}
 
-  absl::Status Prepare() {
+  // Does the slow work, in memory. Until Write, ending the process leaves nothing behind.
+  absl::Status Build() {
     TRACEFUSE_RETURN_IF_ERROR(Describe());
-    return Plan();
+    TRACEFUSE_RETURN_IF_ERROR(Plan());
+    TRACEFUSE_RETURN_IF_ERROR(GenerateCode());
+    return options_.self_test_inputs ? RecordSelfTest() : absl::OkStatus();
   }
 
-  // Writes every file into `folder`, along with some that are not listed in the summary.
-  absl::StatusOr<LibrarySummary> Write(const std::string& folder) {
-    folder_ = folder;
+  absl::Status Write(StagedFiles& files) {
     const std::string& name = options_.name;
-    TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<std::string> objects, WriteObjects());
     Report("linking", 0);
-    TRACEFUSE_RETURN_IF_ERROR(aot::WriteStaticLibrary(Product("lib" + name + ".a"), objects));
-    TRACEFUSE_RETURN_IF_ERROR(
-        WriteSharedLibrary(Product("lib" + name + ".so"), objects, library_, targets_[0], folder));
-    TRACEFUSE_RETURN_IF_ERROR(WriteFile(Product(name + ".h"), Header(library_)));
-    TRACEFUSE_RETURN_IF_ERROR(WriteFile(Product(name + ".json"), Manifest(library_)));
-    TRACEFUSE_RETURN_IF_ERROR(WriteFile(Product(name + "Config.cmake"), CMakeConfig(library_)));
-    TRACEFUSE_RETURN_IF_ERROR(WriteFile(Product(name + ".pc"), PkgConfig(library_)));
-    if (options_.self_test_inputs) TRACEFUSE_RETURN_IF_ERROR(WriteSelfTest());
-    for (auto& [file, bytes] : summary_.files) {
-      std::error_code ignored;
-      bytes = static_cast<int64_t>(fs::file_size(folder_ + "/" + file, ignored));
-    }
-    summary_.levels = library_.levels;
-    summary_.weight_bytes = assembler_.constant_bytes();
-    return summary_;
+    TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<std::string> objects, WriteObjects(files));
+    TRACEFUSE_RETURN_IF_ERROR(Link(files, "lib" + name + ".a", [&](const std::string& path) {
+      return aot::WriteStaticLibrary(path, objects, library_);
+    }));
+    TRACEFUSE_RETURN_IF_ERROR(Link(files, "lib" + name + ".so", [&](const std::string& path) {
+      return WriteSharedLibrary(path, objects, library_, targets_[0], files);
+    }));
+    TRACEFUSE_RETURN_IF_ERROR(Deliver(files, name + ".h", Header(library_)));
+    TRACEFUSE_RETURN_IF_ERROR(Deliver(files, name + ".json", Manifest(library_)));
+    TRACEFUSE_RETURN_IF_ERROR(Deliver(files, name + "Config.cmake", CMakeConfig(library_)));
+    TRACEFUSE_RETURN_IF_ERROR(Deliver(files, name + ".pc", PkgConfig(library_)));
+    const std::string self_test = name + "_self_test.c";
+    if (self_test_) TRACEFUSE_RETURN_IF_ERROR(Deliver(files, self_test, *self_test_));
+
+    // An earlier library's optional files go with it. The user's own files of those names stay.
+    const auto remove_ours = [&](const std::string& file, absl::string_view start) {
+      if (FileStartsWith(fs::path(options_.folder) / file, start)) files.Remove(file);
+    };
+    if (!options_.external_weights) remove_ours(name + ".weights", TRACEFUSE_WEIGHTS_MAGIC);
+    if (!self_test_) remove_ours(self_test, aot::SelfTestOpening(library_));
+    return absl::OkStatus();
   }
+
+  const LibrarySummary& summary() const { return summary_; }
 
  private:
   void Report(const char* activity, double done) const {
@@ -100,10 +111,18 @@ class LibraryWriter {
     return options_.gpu ? std::vector{plan::GpuTarget()} : targets_;
   }
 
-  // The path of a file that the user gets.
-  std::string Product(const std::string& file) {
-    summary_.files.emplace_back(file, 0);
-    return folder_ + "/" + file;
+  // These two add a file that the user gets.
+  absl::Status Deliver(StagedFiles& files, const std::string& file, absl::string_view bytes) {
+    summary_.files.emplace_back(file, bytes.size());
+    return files.Write(file, bytes);
+  }
+  absl::Status Link(StagedFiles& files, const std::string& file,
+                    absl::FunctionRef<absl::Status(const std::string& path)> link) {
+    const std::string path = files.Add(file);
+    TRACEFUSE_RETURN_IF_ERROR(link(path));
+    std::error_code ignored;
+    summary_.files.emplace_back(file, fs::file_size(path, ignored));
+    return absl::OkStatus();
   }
 
   absl::Status Describe() {
@@ -166,7 +185,8 @@ class LibraryWriter {
     std::ranges::sort(contents_.variants, std::greater(),
                       [](const aot::Variant& v) { return std::pair(v.cpu_level, v.batch); });
     contents_.kernel_symbols = assembler_.symbols();
-    contents_.constant_bytes = assembler_.constant_bytes();
+    contents_.constant_bytes = summary_.weight_bytes = assembler_.constant_bytes();
+    summary_.levels = library_.levels;
     if (options_.external_weights || assembler_.constant_bytes() <= kMostLinkedBytes) {
       return absl::OkStatus();
     }
@@ -175,8 +195,7 @@ class LibraryWriter {
                            " MB; use --external-weights");
   }
 
-  // Also writes any external weights. Returns the objects' paths.
-  absl::StatusOr<std::vector<std::string>> WriteObjects() {
+  absl::Status GenerateCode() {
     static_assert(sizeof(tracefuse_weights_header) == aot::kDataObjectHeadBytes);
     const auto bytes = static_cast<int64_t>(contents_.constant_bytes);
     std::string head;
@@ -187,18 +206,17 @@ class LibraryWriter {
           aot::DataObjectHeadAndTail(contents_.constants_symbol, bytes, targets_[0]);
     }
     const int64_t tail_at = int64_t{aot::kDataObjectHeadBytes} + bytes;
-    TRACEFUSE_ASSIGN_OR_RETURN(Tensor weights,
+    TRACEFUSE_ASSIGN_OR_RETURN(weights_,
                                Tensor::Allocate(DType::kUInt8, {tail_at + std::ssize(tail)}));
-    std::byte* constants = weights.mutable_data() + aot::kDataObjectHeadBytes;
+    std::byte* constants = weights_.mutable_data() + aot::kDataObjectHeadBytes;
     TRACEFUSE_ASSIGN_OR_RETURN(
-        std::vector<std::string> objects,
-        assembler_.Build(options_.gpu ? ir::Output::kAssembly : ir::Output::kObject, constants,
-                         [&](size_t done, size_t all) {
-                           Report("compiling",
-                                  static_cast<double>(done) / static_cast<double>(all));
-                         }));
+        objects_, assembler_.Build(options_.gpu ? ir::Output::kAssembly : ir::Output::kObject,
+                                   constants, [&](size_t done, size_t all) {
+                                     Report("compiling",
+                                            static_cast<double>(done) / static_cast<double>(all));
+                                   }));
     if (options_.gpu) {
-      contents_.ptx = std::exchange(objects, {});
+      contents_.ptx = std::exchange(objects_, {});
       contents_.placements = assembler_.Placements();
     }
     if (options_.external_weights) {
@@ -207,25 +225,34 @@ class LibraryWriter {
                                                contents_.constant_bytes, contents_.checksum};
       head.assign(reinterpret_cast<const char*>(&header), sizeof header);
     }
-    std::memcpy(weights.mutable_data(), head.data(), head.size());
-    std::memcpy(weights.mutable_data() + tail_at, tail.data(), tail.size());
-    TRACEFUSE_ASSIGN_OR_RETURN(objects.emplace_back(),
+    std::memcpy(weights_.mutable_data(), head.data(), head.size());
+    std::memcpy(weights_.mutable_data() + tail_at, tail.data(), tail.size());
+    TRACEFUSE_ASSIGN_OR_RETURN(objects_.emplace_back(),
                                RuntimeObject(library_, contents_, targets_.back()));
+    return absl::OkStatus();
+  }
 
+  // Also writes any external weights. Returns the objects' paths.
+  absl::StatusOr<std::vector<std::string>> WriteObjects(StagedFiles& files) {
+    const Tensor weights = std::exchange(weights_, {});  // The linker needs their memory.
+    const absl::string_view weight_bytes(reinterpret_cast<const char*>(weights.data()),
+                                         weights.bytes());
+    std::vector<absl::string_view> objects(objects_.begin(), objects_.end());
+    if (options_.external_weights) {
+      TRACEFUSE_RETURN_IF_ERROR(Deliver(files, library_.weights_file, weight_bytes));
+    } else {
+      objects.push_back(weight_bytes);
+    }
     std::vector<std::string> paths;
-    const auto next_path = [&] {
-      return paths.emplace_back(Cat(folder_, "/", options_.name, ".", paths.size(), ".o"));
-    };
-    for (const std::string& object : objects)
-      TRACEFUSE_RETURN_IF_ERROR(WriteFile(next_path(), object));
-    TRACEFUSE_RETURN_IF_ERROR(WriteFile(
-        options_.external_weights ? Product(library_.weights_file) : next_path(),
-        {reinterpret_cast<const char*>(weights.data()), static_cast<size_t>(weights.bytes())}));
+    for (const absl::string_view object : objects) {
+      const std::string name = Cat(options_.name, ".", paths.size(), ".o");
+      TRACEFUSE_ASSIGN_OR_RETURN(paths.emplace_back(), files.WriteScratch(name, object));
+    }
     return paths;
   }
 
   // The results are recorded by running the model on this machine.
-  absl::Status WriteSelfTest() {
+  absl::Status RecordSelfTest() {
     Report("recording the self-test", 0);
     TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler,
                                MakeCpuCompiler({.winograd = options_.winograd}));
@@ -242,8 +269,8 @@ class LibraryWriter {
     }
     TRACEFUSE_RETURN_IF_ERROR(
         WithContext(executable->Run(inputs, outputs), "recording the self-test"));
-    return WriteFile(Product(options_.name + "_self_test.c"),
-                     SelfTest(library_, *options_.self_test_inputs, results));
+    self_test_ = SelfTest(library_, *options_.self_test_inputs, results);
+    return absl::OkStatus();
   }
 
   const LibraryModel& model_;
@@ -253,40 +280,32 @@ class LibraryWriter {
   std::deque<plan::Program> programs_;
   aot::Interface library_;
   aot::Contents contents_;
-  std::string folder_;
+  std::vector<std::string> objects_;
+  Tensor weights_;  // The bytes of an object, or of the external file.
+  std::optional<std::string> self_test_;
   LibrarySummary summary_;
 };
 
 }  // namespace
 
 absl::StatusOr<LibrarySummary> WriteLibrary(const LibraryModel& model,
-                                            const LibraryOptions& options) {
+                                            const LibraryOptions& options) try {
   TRACEFUSE_RETURN_IF_ERROR(CheckName(options.name));
   TRACEFUSE_ASSIGN_OR_RETURN(std::vector<plan::Target> targets, FindTargets(options));
   LibraryWriter writer(model, options, std::move(targets));
-  TRACEFUSE_RETURN_IF_ERROR(writer.Prepare());
-
-  // Nothing in the folder changes until every file is complete. The path is made absolute so that
-  // the linker cannot take it for an option.
-  const auto unwritable = [&](const std::error_code& error) {
+  TRACEFUSE_RETURN_IF_ERROR(writer.Build());
+  std::error_code error;
+  fs::create_directories(options.folder, error);
+  if (error) {
     return absl::UnavailableError(
         Cat("cannot write into '", options.folder, "': ", error.message()));
-  };
-  std::error_code error;
-  const fs::path folder = fs::absolute(options.folder, error);
-  if (!error) fs::create_directories(folder, error);
-  if (error) return unwritable(error);
-  const PendingWrite pending;
-  std::string staging = folder / ("." + options.name + ".XXXXXX");
-  if (mkdtemp(staging.data()) == nullptr) return unwritable({errno, std::generic_category()});
-  const absl::Cleanup remove_staging = [&] { fs::remove_all(staging, error); };
-
-  TRACEFUSE_ASSIGN_OR_RETURN(LibrarySummary summary, writer.Write(staging));
-  for (const auto& [file, bytes] : summary.files) {
-    fs::rename(fs::path(staging) / file, folder / file, error);
-    if (error) return unwritable(error);
   }
-  return summary;
+  TRACEFUSE_RETURN_IF_ERROR(
+      StagedFiles::Replace(options.folder, options.name + ".h",
+                           [&](StagedFiles& files) { return writer.Write(files); }));
+  return writer.summary();
+} catch (const std::bad_alloc&) {
+  return absl::ResourceExhaustedError("there is not enough memory to compile the library");
 }
 
 }  // namespace tracefuse

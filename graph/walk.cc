@@ -39,6 +39,25 @@ Ordering PostOrder(const std::vector<int>& roots,
   return result;
 }
 
+std::vector<const Node*> Predecessors(const Node& node) {
+  std::vector<const Node*> nodes(node.control_inputs().begin(), node.control_inputs().end());
+  for (const Value& input : node.inputs()) nodes.push_back(input.node());
+  return nodes;
+}
+
+std::vector<const Node*> Ancestry(std::vector<const Node*> roots) {
+  absl::flat_hash_set<const Node*> found;
+  while (!roots.empty()) {
+    const Node* node = roots.back();
+    roots.pop_back();
+    if (found.insert(node).second)
+      std::ranges::copy(Predecessors(*node), std::back_inserter(roots));
+  }
+  std::vector<const Node*> nodes(found.begin(), found.end());
+  std::ranges::sort(nodes, {}, &Node::id);
+  return nodes;
+}
+
 std::vector<GraphPtr> Bodies(const AttrMap& attrs) {
   std::vector<GraphPtr> bodies;
   for (const auto& [name, attr] : attrs) {
@@ -104,6 +123,11 @@ bool IsIf(const Node& node) { return node.op() == "If" || node.op() == "Stateles
 bool IsCase(const Node& node) { return node.op() == "Case" || node.op() == "StatelessCase"; }
 bool IsVariable(const Node& node) {
   return node.op() == "VarHandleOp" || node.op() == "VariableV2" || node.op() == "Variable";
+}
+
+std::string VariableKey(const Node& variable) {
+  const std::string& shared = variable.attrs().String("shared_name");
+  return Cat(variable.attrs().String("container"), '\0', shared.empty() ? variable.name() : shared);
 }
 
 bool IsTrue(const Tensor& predicate) {

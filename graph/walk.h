@@ -23,6 +23,11 @@ struct Ordering {
 Ordering PostOrder(const std::vector<int>& roots,
                    absl::FunctionRef<void(int, std::vector<int>&)> dependencies);
 
+// The nodes that `node` reads, and those that it waits for.
+std::vector<const Node*> Predecessors(const Node& node);
+// `roots`, which are of one graph, and all that they need, in that graph's order.
+std::vector<const Node*> Ancestry(std::vector<const Node*> roots);
+
 // The graphs that a node's attrs hold, in the attrs' order.
 std::vector<GraphPtr> Bodies(const AttrMap& attrs);
 
@@ -46,6 +51,8 @@ bool IsIf(const Node& node);
 bool IsCase(const Node& node);
 // VarHandleOp, or TensorFlow 1's reference variables.
 bool IsVariable(const Node& node);
+// Equal for the nodes that stand for one variable.
+std::string VariableKey(const Node& variable);
 
 // A predicate holds if it is a scalar other than zero, or any other tensor that is not empty.
 bool IsTrue(const Tensor& predicate);

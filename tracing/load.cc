@@ -1,6 +1,7 @@
 // Model files as functions.
 #include "passes/pipeline.h"
 #include "tracing/call/binding.h"
+#include "tracing/call/set_up.h"
 #include "tracing/traced_parts.h"
 
 namespace tracefuse {
@@ -8,7 +9,7 @@ namespace {
 
 absl::StatusOr<internal::TracedParts> LoadParts(const std::string& path,
                                                 const LoadOptions& options) {
-  TRACEFUSE_ASSIGN_OR_RETURN(const Model model, LoadModel(path));
+  TRACEFUSE_ASSIGN_OR_RETURN(const Model model, LoadAndSetUpModel(path));
   TRACEFUSE_ASSIGN_OR_RETURN(Binding binding,
                              Bind(model, {options.signature, options.inputs, options.outputs}));
   internal::TracedParts parts{.options = options.jit, .is_checked = false};

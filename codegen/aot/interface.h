@@ -49,5 +49,7 @@ std::string PkgConfig(const Interface& library);
 // A C program that checks one call against `outputs`, and times more.
 std::string SelfTest(const Interface& library, const std::vector<Tensor>& inputs,
                      const std::vector<Tensor>& outputs);
+// How every such program begins.
+std::string SelfTestOpening(const Interface& library);
 
 }  // namespace tracefuse::aot

@@ -2,16 +2,22 @@
 //
 // A shared library is linked against stubs of glibc, which give each import its library and symbol
 // version. With -z defs, their list is also all that generated code may import.
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <map>
 #include <mutex>
+#include <system_error>
+#include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_split.h"
 #include "codegen/aot/objects.h"
-#include "graph/io/file.h"
 #include "graph/status.h"
 #include "lld/Common/Driver.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Object/ArchiveWriter.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
 LLD_HAS_DRIVER(elf)
@@ -39,23 +45,71 @@ constexpr Imports kImports[] = {
      "atan2 atan2f cos cosf erf erfc exp expm1 fmod fmodf log log1p pow powf sin sinf tanh"},
 };
 
-absl::Status RunLld(std::vector<std::string> arguments) {
+constexpr unsigned kPlainFile = 0666;
+constexpr unsigned kExecutableFile = 0777;
+
+// Has `write` fill a new file through a stream of ours. Where LLVM writes a file itself, a full
+// disk ends the process: by SIGBUS if it maps the file, and otherwise by a fatal error.
+absl::Status WriteStream(const std::string& path, const std::string& name, unsigned mode,
+                         absl::FunctionRef<absl::Status(llvm::raw_ostream&)> write) {
+  int descriptor = -1;
+  std::error_code error = llvm::sys::fs::openFileForWrite(
+      path, descriptor, llvm::sys::fs::CD_CreateAlways, llvm::sys::fs::OF_None, mode);
+  if (!error) {
+    llvm::raw_fd_ostream out(descriptor, /*shouldClose=*/true, /*unbuffered=*/true);
+    const absl::Cleanup disarm = [&] { out.clear_error(); };
+    TRACEFUSE_RETURN_IF_ERROR(write(out));
+    out.close();
+    error = out.error();
+  }
+  return error ? absl::UnavailableError(Cat("cannot write '", name, "': ", error.message()))
+               : absl::OkStatus();
+}
+
+// Copies until every writer has closed the pipe.
+void Drain(llvm::sys::fs::file_t pipe, llvm::raw_ostream& out) {
+  char bytes[1 << 16];
+  while (const size_t count =
+             llvm::expectedToOptional(llvm::sys::fs::readNativeFile(pipe, bytes)).value_or(0)) {
+    out.write(bytes, count);
+  }
+}
+
+// lld takes only a path for its output, so it is given a pipe's. That cannot fill up for good.
+absl::Status LinkInto(llvm::raw_ostream& out, const std::vector<std::string>& arguments) try {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category());
+  const absl::Cleanup close_reading = [&] { close(ends[0]); };
+  std::jthread drainer;
+  const absl::Cleanup close_writing = [&] { close(ends[1]); };
+  drainer = std::jthread(Drain, ends[0], std::ref(out));
+
+  const std::string path = Cat("/proc/self/fd/", ends[1]);
+  std::vector<const char*> argv = {"ld.lld", "--shared", "--threads=1", "-o", path.c_str()};
+  for (const std::string& argument : arguments) argv.push_back(argument.c_str());
+  std::string messages;
+  llvm::raw_string_ostream log(messages);
   // lld keeps its state in globals.
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  // Writing through a mapping would turn a full disk into a signal.
-  std::vector<const char*> argv = {"ld.lld", "--shared", "--threads=1", "--no-mmap-output-file"};
-  for (const std::string& argument : arguments) argv.push_back(argument.c_str());
-  std::string messages;
-  llvm::raw_string_ostream out(messages);
-  const lld::Result result = lld::lldMain(argv, out, out, {{lld::Gnu, &lld::elf::link}});
+  const lld::Result result = lld::lldMain(argv, log, log, {{lld::Gnu, &lld::elf::link}});
   return result.retCode == 0 ? absl::OkStatus()
                              : absl::InternalError("linking failed: " + messages);
+} catch (const std::system_error& error) {
+  return absl::ResourceExhaustedError(Cat("cannot start the linker: ", error.what()));
+}
+
+// Writes the shared library `soname` at `path`.
+absl::Status RunLld(const std::string& path, const std::string& soname,
+                    std::vector<std::string> arguments) {
+  arguments.insert(arguments.end(), {"--soname", soname});
+  return WriteStream(path, soname, kExecutableFile,
+                     [&](llvm::raw_ostream& out) { return LinkInto(out, arguments); });
 }
 
 // Returns its path.
 absl::StatusOr<std::string> WriteStub(const std::string& library, const plan::Target& target,
-                                      const std::string& folder) {
+                                      const StagedFiles& files) {
   llvm::LLVMContext context;
   llvm::Module module("stub", context);
   std::map<std::string, std::string> versions;
@@ -69,22 +123,25 @@ absl::StatusOr<std::string> WriteStub(const std::string& library, const plan::Ta
   }
   std::string script;
   for (const auto& [version, names] : versions) script += Cat(version, " { ", names, "};\n");
-  const std::string path = folder + "/" + library;
   TRACEFUSE_ASSIGN_OR_RETURN(const std::string object,
                              ir::Compile(module, target, "verify", ir::Output::kObject));
-  TRACEFUSE_RETURN_IF_ERROR(WriteFile(path + ".o", object));
-  TRACEFUSE_RETURN_IF_ERROR(WriteFile(path + ".map", script));
-  TRACEFUSE_RETURN_IF_ERROR(
-      RunLld({"--soname", library, "--version-script", path + ".map", "-o", path, path + ".o"}));
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::string object_path,
+                             files.WriteScratch(library + ".o", object));
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::string script_path,
+                             files.WriteScratch(library + ".map", script));
+  const std::string path = files.Scratch(library);
+  TRACEFUSE_RETURN_IF_ERROR(RunLld(path, library, {"--version-script", script_path, object_path}));
   return path;
 }
 
 }  // namespace
 
-absl::Status WriteStaticLibrary(const std::string& path, const std::vector<std::string>& objects) {
+absl::Status WriteStaticLibrary(const std::string& path, const std::vector<std::string>& objects,
+                                const Interface& library) {
+  const std::string name = "lib" + library.name + ".a";
   const auto failure = [&](llvm::Error error) {
     return absl::UnavailableError(
-        Cat("cannot write ", path, ": ", llvm::toString(std::move(error))));
+        Cat("cannot write '", name, "': ", llvm::toString(std::move(error))));
   };
   std::vector<llvm::NewArchiveMember> members;
   for (const std::string& object : objects) {
@@ -93,26 +150,25 @@ absl::Status WriteStaticLibrary(const std::string& path, const std::vector<std::
     member->MemberName = llvm::sys::path::filename(object);
     members.push_back(std::move(*member));
   }
-  auto archive = llvm::writeArchiveToBuffer(members, llvm::SymtabWritingMode::NormalSymtab,
-                                            llvm::object::Archive::K_GNU, /*Deterministic=*/true,
-                                            /*Thin=*/false);
-  if (!archive) return failure(archive.takeError());
-  return WriteFile(path, {(*archive)->getBufferStart(), (*archive)->getBufferSize()});
+  return WriteStream(path, name, kPlainFile, [&](llvm::raw_ostream& out) {
+    llvm::Error error = llvm::writeArchiveToStream(
+        out, members, llvm::SymtabWritingMode::NormalSymtab, llvm::object::Archive::K_GNU,
+        /*Deterministic=*/true, /*Thin=*/false);
+    return error ? failure(std::move(error)) : absl::OkStatus();
+  });
 }
 
 absl::Status WriteSharedLibrary(const std::string& path, const std::vector<std::string>& objects,
                                 const Interface& library, const plan::Target& target,
-                                const std::string& scratch_folder) {
+                                const StagedFiles& files) {
   std::vector<std::string> arguments = {
-      "-o",         path,          "--soname",    "lib" + library.name + ".so",
-      "-z",         "defs",        "-z",          "now",
-      "-z",         "noexecstack", "--Bsymbolic", "--eh-frame-hdr",
-      "--as-needed"};
+      "-z",          "defs",           "-z",         "now", "-z", "noexecstack",
+      "--Bsymbolic", "--eh-frame-hdr", "--as-needed"};
   arguments.insert(arguments.end(), objects.begin(), objects.end());
   for (const char* stub : {"libm.so.6", "libdl.so.2", "libpthread.so.0", "libc.so.6"}) {
-    TRACEFUSE_ASSIGN_OR_RETURN(arguments.emplace_back(), WriteStub(stub, target, scratch_folder));
+    TRACEFUSE_ASSIGN_OR_RETURN(arguments.emplace_back(), WriteStub(stub, target, files));
   }
-  return RunLld(std::move(arguments));
+  return RunLld(path, "lib" + library.name + ".so", std::move(arguments));
 }
 
 }  // namespace tracefuse::aot

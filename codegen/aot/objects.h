@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "codegen/aot/interface.h"
 #include "codegen/assemble.h"
+#include "graph/io/staged_files.h"
 
 namespace tracefuse::aot {
 
@@ -40,10 +41,11 @@ inline constexpr size_t kDataObjectHeadBytes = 64;
 std::pair<std::string, std::string> DataObjectHeadAndTail(const std::string& symbol, uint64_t bytes,
                                                           const plan::Target& target);
 
-// These take the objects' paths, and use `scratch_folder` for more.
-absl::Status WriteStaticLibrary(const std::string& path, const std::vector<std::string>& objects);
+// These take the objects' paths. The second keeps its stubs of glibc among the scratch `files`.
+absl::Status WriteStaticLibrary(const std::string& path, const std::vector<std::string>& objects,
+                                const Interface& library);
 absl::Status WriteSharedLibrary(const std::string& path, const std::vector<std::string>& objects,
                                 const Interface& library, const plan::Target& target,
-                                const std::string& scratch_folder);
+                                const StagedFiles& files);
 
 }  // namespace tracefuse::aot

@@ -9,7 +9,7 @@ namespace tracefuse::aot {
 namespace {
 
 constexpr const char* kProgram =
-    R"(/* Checks lib@ against results recorded when it was compiled, and times it.
+    R"($OPENING, and times it.
  *
  *   cc -O2 @_self_test.c lib@.a -lm -pthread -o @_self_test && ./@_self_test [THREADS]
  */
@@ -139,6 +139,10 @@ const char* KindOf(DType dtype) {
 
 }  // namespace
 
+std::string SelfTestOpening(const Interface& library) {
+  return Cat("/* Checks lib", library.name, " against results recorded when it was compiled");
+}
+
 std::string SelfTest(const Interface& library, const std::vector<Tensor>& inputs,
                      const std::vector<Tensor>& outputs) {
   std::string arrays;
@@ -154,9 +158,11 @@ std::string SelfTest(const Interface& library, const std::vector<Tensor>& inputs
     expected += Cat("    {", Quoted(port.name), ", output", i, ", ", port.bytes(), ", ",
                     KindOf(port.dtype), "},\n");
   }
-  return absl::StrReplaceAll(
-      kProgram,
-      {{"@", library.name}, {"$ARRAYS", arrays}, {"$INPUTS", pointers}, {"$EXPECTED", expected}});
+  return absl::StrReplaceAll(kProgram, {{"@", library.name},
+                                        {"$OPENING", SelfTestOpening(library)},
+                                        {"$ARRAYS", arrays},
+                                        {"$INPUTS", pointers},
+                                        {"$EXPECTED", expected}});
 }
 
 }  // namespace tracefuse::aot

@@ -15,7 +15,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "graph/io/file.h"
 #include "graph/io/proto_values.h"
 #include "graph/status.h"
@@ -93,20 +95,99 @@ std::string OrderedCode(int64_t number) {
   return code;
 }
 
-// The index's key for one part of a partitioned variable.
-std::string SliceKey(const std::string& name, const std::string& slice) {
-  const std::vector<std::string> extents = absl::StrSplit(slice.substr(slice.rfind(' ') + 1), ':');
-  std::string key = Cat('\0', name, '\0', '\1', '\1', static_cast<char>(extents.size()));
-  for (const std::string& extent : extents) {
-    const std::pair<std::string, std::string> numbers = absl::StrSplit(extent, ',');
-    int64_t start = 0;
-    int64_t length = 0;
-    const bool is_whole =
-        !absl::SimpleAtoi(numbers.first, &start) || !absl::SimpleAtoi(numbers.second, &length);
-    key += is_whole ? OrderedCode(0) + OrderedCode(-1) : OrderedCode(start) + OrderedCode(length);
-  }
+// The index's key for one part of a tensor.
+std::string SliceKey(const std::string& name, const proto::TensorSliceProto& slice) {
+  std::string key = Cat('\0', name, '\0', '\1', '\1', static_cast<char>(slice.extent_size()));
+  for (const auto& extent : slice.extent())
+    key += OrderedCode(extent.start()) + OrderedCode(extent.has_length() ? extent.length() : -1);
   return key;
 }
+
+// The elements of a tensor from `start` on, `dims` along each axis.
+struct Box {
+  Dims start;
+  Dims dims;
+};
+
+// Nothing if the slice does not lie within `whole`.
+std::optional<Box> BoxOf(const proto::TensorSliceProto& slice, const Dims& whole) {
+  if (slice.extent_size() != whole.size()) return std::nullopt;
+  Box box;
+  for (const auto& extent : slice.extent()) {
+    const int64_t size = whole[box.dims.size()];
+    const int64_t start = box.start.emplace_back(extent.start());
+    const int64_t length = box.dims.emplace_back(extent.has_length() ? extent.length() : size);
+    if (start < 0 || length < 0 || length > size - start) return std::nullopt;
+  }
+  return box;
+}
+
+// The same for a slice as a saver spells it.
+std::optional<Box> BoxOf(const std::string& text, const Dims& whole) {
+  if (text.empty()) return Box{Dims(whole.size()), whole};
+  absl::string_view extents = text;
+  if (!absl::ConsumePrefix(&extents, absl::StrJoin(whole, " ") + " ")) return std::nullopt;
+  proto::TensorSliceProto slice;
+  for (const absl::string_view each : absl::StrSplit(extents, ':')) {
+    proto::TensorSliceProto::Extent& extent = *slice.add_extent();
+    if (each == "-") continue;
+    const std::pair<std::string, std::string> numbers = absl::StrSplit(each, ',');
+    int64_t start = 0;
+    int64_t length = 0;
+    if (!absl::SimpleAtoi(numbers.first, &start) || !absl::SimpleAtoi(numbers.second, &length))
+      return std::nullopt;
+    extent.set_start(start);
+    extent.set_length(length);
+  }
+  return BoxOf(slice, whole);
+}
+
+Box Intersection(const Box& a, const Box& b) {
+  Box both;
+  for (size_t axis = 0; axis < a.dims.size(); ++axis) {
+    const int64_t start = both.start.emplace_back(std::max(a.start[axis], b.start[axis]));
+    const int64_t end = std::min(a.start[axis] + a.dims[axis], b.start[axis] + b.dims[axis]);
+    both.dims.push_back(std::max<int64_t>(end - start, 0));
+  }
+  return both;
+}
+
+// Puts a tensor together from the parts of it that other tensors hold.
+class Mosaic {
+ public:
+  Mosaic(Tensor& tensor, const Box& box) : tensor_(tensor), box_(box), is_set_(tensor.size()) {}
+
+  // Copies what `part`, which lies at `place`, has of the box. The two must meet, and have an axis.
+  void Add(const Tensor& part, const Box& place) {
+    const Box both = Intersection(box_, place);
+    const int64_t width = SizeOf(part.dtype());
+    const int64_t run = both.dims.back();
+    for (int64_t first = 0, count = ElementCount(both.dims); first < count; first += run) {
+      const int64_t to = Position(both, first, box_);
+      std::copy_n(part.data() + Position(both, first, place) * width, run * width,
+                  tensor_.mutable_data() + to * width);
+      std::fill_n(is_set_.begin() + to, run, true);
+    }
+  }
+
+  bool is_complete() const { return std::ranges::find(is_set_, false) == is_set_.end(); }
+
+ private:
+  // Where element `index` of `inner` lies among those of `outer`.
+  static int64_t Position(const Box& inner, int64_t index, const Box& outer) {
+    int64_t position = 0;
+    int64_t stride = 1;
+    for (size_t axis = inner.dims.size(); axis-- > 0; index /= inner.dims[axis]) {
+      position += (inner.start[axis] - outer.start[axis] + index % inner.dims[axis]) * stride;
+      stride *= outer.dims[axis];
+    }
+    return position;
+  }
+
+  Tensor& tensor_;
+  const Box& box_;
+  std::vector<bool> is_set_;
+};
 
 }  // namespace
 
@@ -151,12 +232,58 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& prefix) try {
                          ".index' is damaged: a block is too large");
 }
 
-absl::StatusOr<Tensor> Checkpoint::Read(const std::string& name, const std::string& slice) const {
-  const auto found = entries_.find(slice.empty() ? name : SliceKey(name, slice));
+absl::StatusOr<proto::BundleEntryProto> Checkpoint::Entry(const std::string& key,
+                                                          const std::string& name) const {
+  const auto found = entries_.find(key);
   proto::BundleEntryProto entry;
-  if (found == entries_.end() || !entry.ParseFromString(found->second)) {
-    return InvalidArgument("'", name, "' is missing from the checkpoint '", prefix_, "'");
+  if (found != entries_.end() && entry.ParseFromString(found->second)) return entry;
+  return InvalidArgument(key == name ? "'" : "a part of '", name,
+                         "' is missing from the checkpoint '", prefix_, "'");
+}
+
+absl::StatusOr<Tensor> Checkpoint::Read(const std::string& name, const std::string& slice) const {
+  TRACEFUSE_ASSIGN_OR_RETURN(const proto::BundleEntryProto whole, Entry(name, name));
+  if (slice.empty() && whole.slices().empty()) return ReadStored(whole, name);
+  const auto damaged = [&](const char* how) {
+    return InvalidArgument("the checkpoint '", prefix_, "' is damaged: the parts of '", name, "' ",
+                           how);
+  };
+  const DType dtype = DTypeFromProto(whole.dtype());
+  TRACEFUSE_ASSIGN_OR_RETURN(const Shape shape, ShapeFromProto(whole.shape()));
+  if (!IsNumeric(dtype)) return InvalidArgument("variables of type ", dtype, " are not supported");
+  if (!shape.is_static() || shape.rank() == 0) return damaged("have no axes to lie along");
+  const std::optional<Box> wanted = BoxOf(slice, shape.dims());
+  if (!wanted) {
+    return InvalidArgument("the slice '", slice, "' does not fit '", name,
+                           "', whose shape in the checkpoint is ", shape);
   }
+
+  std::vector<std::pair<std::string, std::optional<Box>>> parts;  // By their keys.
+  for (const proto::TensorSliceProto& each : whole.slices())
+    parts.emplace_back(SliceKey(name, each), BoxOf(each, shape.dims()));
+  if (parts.empty()) parts.emplace_back(name, BoxOf("", shape.dims()));
+  TRACEFUSE_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(dtype, wanted->dims));
+  int64_t unset = tensor.size();
+  for (const auto& [key, place] : parts) {
+    if (!place) return damaged("lie outside it");
+    unset -= ElementCount(Intersection(*wanted, *place).dims);
+  }
+  if (unset != 0) return damaged(unset > 0 ? "leave a gap" : "overlap");
+  Mosaic mosaic(tensor, *wanted);
+  for (const auto& [key, place] : parts) {
+    if (ElementCount(Intersection(*wanted, *place).dims) == 0) continue;
+    TRACEFUSE_ASSIGN_OR_RETURN(const proto::BundleEntryProto entry, Entry(key, name));
+    TRACEFUSE_ASSIGN_OR_RETURN(const Tensor part, ReadStored(entry, name));
+    if (part.dtype() != dtype || part.size() != ElementCount(place->dims))
+      return damaged("do not have the sizes and the dtype that it lists");
+    mosaic.Add(part, *place);
+  }
+  if (!mosaic.is_complete()) return damaged("overlap");
+  return tensor;
+}
+
+absl::StatusOr<Tensor> Checkpoint::ReadStored(const proto::BundleEntryProto& entry,
+                                              const std::string& name) const {
   const DType dtype = DTypeFromProto(entry.dtype());
   TRACEFUSE_ASSIGN_OR_RETURN(const Shape shape, ShapeFromProto(entry.shape()));
   if (!IsNumeric(dtype)) return InvalidArgument("variables of type ", dtype, " are not supported");

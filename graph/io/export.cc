@@ -6,9 +6,9 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "graph/io/file.h"
 #include "graph/io/model_file.h"
 #include "graph/io/proto_values.h"
+#include "graph/io/staged_files.h"
 #include "graph/limits.h"
 #include "graph/op_def.h"
 #include "graph/status.h"
@@ -19,15 +19,20 @@ namespace {
 // The GraphDef version of TensorFlow 2.18, whose definitions of the ops we follow.
 constexpr int kProducer = 1994;
 
+// `name`, changed as little as it takes for TensorFlow to accept it.
+std::string ValidName(std::string name) {
+  for (char& c : name) {
+    if (!absl::ascii_isalnum(c) && !absl::StrContains("_./->", c)) c = '_';
+  }
+  if (name.empty() || !(absl::ascii_isalnum(name[0]) || name[0] == '.')) name.insert(0, "n");
+  return name;
+}
+
 class NameSet {
  public:
-  // `wanted`, changed as little as it takes to be new and to be a name that TensorFlow accepts.
+  // A valid name that is new, and as close to `wanted` as can be.
   std::string Claim(std::string wanted) {
-    for (char& c : wanted) {
-      if (!absl::ascii_isalnum(c) && !absl::StrContains("_./->", c)) c = '_';
-    }
-    if (wanted.empty() || !(absl::ascii_isalnum(wanted[0]) || wanted[0] == '.'))
-      wanted.insert(0, "n");
+    wanted = ValidName(std::move(wanted));
     std::string name = wanted;
     while (!taken_.insert(name).second) name = Cat(wanted, "_", ++suffixes_[wanted]);
     return name;
@@ -55,18 +60,7 @@ std::string ResultName(Value value) {
 class Exporter {
  public:
   proto::GraphDef Export(const Graph& graph) && {
-    NameSet taken;
-    std::vector<std::string> names(graph.nodes().size());
-    for (Value parameter : graph.parameters) {
-      names[parameter.node()->id()] = taken.Claim(parameter.node()->name());
-    }
-    for (Value result : graph.results) {
-      std::string& name = names[result.node()->id()];
-      if (name.empty()) name = taken.Claim(result.node()->name());
-    }
-    for (const Node* node : graph.nodes()) {
-      if (names[node->id()].empty()) names[node->id()] = taken.Claim(node->name());
-    }
+    const std::vector<std::string> names = ExportedNames(graph);
     const auto spell = [&](Value value) {
       const std::string& name = names[value.node()->id()];
       return value.index() == 0 ? name : Cat(name, ":", value.index());
@@ -161,6 +155,26 @@ absl::StatusOr<std::string> Encode(const proto::GraphDef& graph, Encoding encodi
 }
 
 }  // namespace
+
+std::vector<std::string> ExportedNames(const Graph& graph) {
+  std::vector<const Node*> nodes;  // In the order in which they choose.
+  // An input or output whose name must change may not take another's.
+  for (const bool is_valid : {true, false}) {
+    for (const Values* ports : {&graph.parameters, &graph.results}) {
+      for (const Value& port : *ports) {
+        const Node* node = port.node();
+        if ((ValidName(node->name()) == node->name()) == is_valid) nodes.push_back(node);
+      }
+    }
+  }
+  nodes.insert(nodes.end(), graph.nodes().begin(), graph.nodes().end());
+  NameSet taken;
+  std::vector<std::string> names(graph.nodes().size());
+  for (const Node* node : nodes) {
+    if (names[node->id()].empty()) names[node->id()] = taken.Claim(node->name());
+  }
+  return names;
+}
 
 absl::StatusOr<std::string> SerializeGraph(const Graph& graph, Encoding encoding) {
   return Encode(Exporter().Export(graph), encoding);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "graph/graph.h"
@@ -14,6 +15,9 @@ enum class Encoding { kBinary, kText };
 // Nested graphs become the function library. A GraphDef does not record results: the caller names
 // them, and gives them control inputs from any effects that must run.
 absl::StatusOr<std::string> SerializeGraph(const Graph& graph, Encoding encoding);
+
+// By node id: the name that SerializeGraph gives each node of the main graph.
+std::vector<std::string> ExportedNames(const Graph& graph);
 
 // As text if the path ends in ".pbtxt", and otherwise in binary.
 absl::Status SaveGraph(const Graph& graph, const std::string& path);

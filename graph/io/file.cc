@@ -5,14 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
-#include <cstdio>
-#include <filesystem>
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
-#include "graph/interrupt.h"
 #include "graph/status.h"
 
 namespace tracefuse {
@@ -21,13 +17,6 @@ namespace {
 absl::Status SystemError(const char* verb, const std::string& path) {
   const std::string reason = std::generic_category().message(errno);
   return InvalidArgument("cannot ", verb, " '", path, "': ", reason);
-}
-
-bool WriteBytes(const std::string& path, const char* mode, absl::string_view bytes) {
-  std::FILE* file = std::fopen(path.c_str(), mode);
-  if (file == nullptr) return false;
-  const bool written = std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
-  return std::fclose(file) == 0 && written;
 }
 
 }  // namespace
@@ -48,27 +37,6 @@ absl::StatusOr<MappedFile> MappedFile::Open(const std::string& path) {
   file.data_.reset(static_cast<const char*>(data),
                    [data, size](const char*) { munmap(data, size); });
   return file;
-}
-
-absl::Status WriteFile(const std::string& path, absl::string_view bytes) {
-  namespace fs = std::filesystem;
-  std::error_code ignored;
-  if (const fs::file_status old = fs::status(path, ignored); exists(old) && !is_regular_file(old)) {
-    return WriteBytes(path, "wb", bytes) ? absl::OkStatus() : SystemError("write", path);
-  }
-  // Renaming over a symbolic link would replace the link, and not the file that it names.
-  const std::string target =
-      fs::is_symlink(path, ignored) ? fs::weakly_canonical(path, ignored).string() : path;
-  static std::atomic<int> count;
-  const std::string temporary = Cat(target, ".", getpid(), "-", count++, ".tmp");
-  const PendingWrite pending;
-  const bool written = WriteBytes(temporary, "wbx", bytes);
-  const bool stopped = written && IsInterrupted();
-  if (written && !stopped && std::rename(temporary.c_str(), target.c_str()) == 0)
-    return absl::OkStatus();
-  absl::Status error = stopped ? Interrupted() : SystemError("write", path);
-  fs::remove(temporary, ignored);
-  return error;
 }
 
 }  // namespace tracefuse

@@ -1,4 +1,4 @@
-// Reading and writing whole files.
+// Reading whole files.
 #pragma once
 
 #include <memory>
@@ -19,9 +19,5 @@ class MappedFile {
   std::shared_ptr<const char> data_;
   size_t size_ = 0;
 };
-
-// Writes under a temporary name and renames, so that a failure leaves the old file whole. What is
-// not a regular file, such as a pipe, is written directly.
-absl::Status WriteFile(const std::string& path, absl::string_view bytes);
 
 }  // namespace tracefuse

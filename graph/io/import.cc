@@ -24,7 +24,7 @@ using NodeDefs = google::protobuf::RepeatedPtrField<proto::NodeDef>;
 constexpr int kFirstProducerWithScalarPlaceholders = 22;
 constexpr int kControlPort = -1;
 
-// The dtypes that one result of an op's signature stands for.
+// The dtypes that one result of an op's signature stands for. Past the limit, one more than that.
 std::vector<DType> ResultDTypes(const ArgDef& result, const NodeSpec& spec) {
   if (!result.type_list_attr.empty())
     return spec.attrs.Get<std::vector<DType>>(result.type_list_attr);
@@ -34,7 +34,7 @@ std::vector<DType> ResultDTypes(const ArgDef& result, const NodeSpec& spec) {
     dtype = attrs.Get<DType>(result.type_attr);
   }
   const int64_t count = result.count_attr.empty() ? 1 : spec.attrs.Int(result.count_attr);
-  return std::vector<DType>(std::clamp<int64_t>(count, 0, kMaxOutputsPerNode), dtype);
+  return std::vector<DType>(std::clamp<int64_t>(count, 0, kMaxOutputsPerNode + 1), dtype);
 }
 
 // The functions of a GraphDef, imported when something first refers to them.
@@ -42,7 +42,10 @@ class Library {
  public:
   explicit Library(proto::GraphDef& definition) : producer_(definition.versions().producer()) {
     for (proto::FunctionDef& function : *definition.mutable_library()->mutable_function()) {
-      functions_[function.signature().name()].definition = &function;
+      Function& entry = functions_[function.signature().name()];
+      if (entry.definition != nullptr && !AreEqual(*entry.definition, function))
+        entry.is_ambiguous = true;
+      entry.definition = &function;
     }
   }
 
@@ -67,6 +70,7 @@ class Library {
  private:
   struct Function {
     proto::FunctionDef* definition = nullptr;
+    bool is_ambiguous = false;
     bool started = false;
     absl::StatusOr<GraphPtr> body;
     int height = 0;  // The longest chain of calls that starts here.
@@ -101,6 +105,7 @@ class Importer {
                                    .types = {Type{dtype}}}});
     }
     TRACEFUSE_RETURN_IF_ERROR(Read(*function.mutable_node_def()));
+    TRACEFUSE_RETURN_IF_ERROR(RefuseAmbiguousKeys(function.ret(), "result"));
     std::vector<Edge> results;
     for (const auto& result : signature.output_arg()) {
       const auto entry = std::ranges::find(function.ret(), result.name(), &proto::StringEntry::key);
@@ -155,6 +160,10 @@ class Importer {
       pending_.push_back({.spec = ReadNode(node),
                           .is_back_edge_source = absl::EndsWith(node.op(), "NextIteration")});
       pending_.back().is_call_by_name = pending_.back().spec.op != node.op();
+      if (pending_.back().spec.types.size() > kMaxOutputsPerNode) {
+        return InvalidArgument("node '", node.name(), "' (", node.op(),
+                               "): its outputs exceed the limit of ", kMaxOutputsPerNode);
+      }
       TRACEFUSE_RETURN_IF_ERROR(
           library_.CountLaterOutputs(std::ssize(pending_.back().spec.types) - 1));
     }
@@ -173,6 +182,8 @@ class Importer {
   NodeSpec ReadNode(proto::NodeDef& node) {
     NodeSpec spec{.name = node.name(), .op = node.op(), .def = FindOp(node.op())};
     if (absl::StartsWith(spec.op, "prim.")) spec.def = nullptr;  // Only we make primitives.
+    if (const absl::Status twice = RefuseAmbiguousKeys(node.attr(), "attr"); !twice.ok())
+      spec.attrs.Set(kFaultAttr, std::string(twice.message()));
     for (proto::AttrEntry& entry : *node.mutable_attr()) {
       // The rest of these are TensorFlow's own annotations.
       if (absl::StartsWith(entry.key(), "_") && !IsGradientAttr(entry.key())) continue;
@@ -251,8 +262,12 @@ class Importer {
     Pending& source = pending_[found->second];
     int port = 0;
     if (parts.size() > 3 || (parts.size() > 1 && !absl::SimpleAtoi(parts.back(), &port)) ||
-        port < 0 || port >= kMaxOutputsPerNode) {
+        port < 0) {
       return InvalidArgument("its input '", input, "' is not of the form node:port");
+    }
+    if (port >= kMaxOutputsPerNode) {
+      return InvalidArgument("its input '", input, "' is past the limit of ", kMaxOutputsPerNode,
+                             " outputs");
     }
     if (parts.size() == 3) {
       TRACEFUSE_ASSIGN_OR_RETURN(port, NamedPort(source, parts[1], port));
@@ -347,6 +362,8 @@ absl::StatusOr<GraphPtr> Library::Body(const std::string& name) {
   const auto found = functions_.find(name);
   if (found == functions_.end()) return InvalidArgument("the function '", name, "' does not exist");
   Function& function = found->second;
+  if (function.is_ambiguous)
+    return InvalidArgument("two different functions have the name '", name, "'");
   if (std::ranges::count(active_, &function) > 0) {
     return InvalidArgument("the function '", name, "' calls itself; recursion is not supported");
   }
@@ -392,6 +409,11 @@ absl::StatusOr<GraphPtr> ImportGraph(proto::GraphDef& definition) {
   }
   Library library(definition);
   return Importer(library).ImportMain(*definition.mutable_node());
+}
+
+const Node* NodeOfTensor(const Graph& graph, absl::string_view name) {
+  const auto found = std::ranges::find(graph.nodes(), name.substr(0, name.find(':')), &Node::name);
+  return name.empty() || found == graph.nodes().end() ? nullptr : *found;
 }
 
 }  // namespace tracefuse

@@ -12,4 +12,7 @@ namespace tracefuse {
 // node whose op is a function becomes a PartitionedCall. Takes the weights out of `definition`.
 absl::StatusOr<GraphPtr> ImportGraph(proto::GraphDef& definition);
 
+// The node that "node" or "node:port" names, or null.
+const Node* NodeOfTensor(const Graph& graph, absl::string_view name);
+
 }  // namespace tracefuse

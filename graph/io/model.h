@@ -33,6 +33,8 @@ struct Model {
   // and of their types only what the attrs state is known.
   GraphPtr graph;
   std::vector<Signature> signatures;
+  // What a SavedModel has its loader run once, after the restore. See tracing/call/set_up.h.
+  std::vector<const Node*> set_up;
   // Reads a variable of `graph` from the checkpoint. Nothing is read until it is asked for.
   std::function<absl::StatusOr<Tensor>(const Node& variable)> read_variable;
 };

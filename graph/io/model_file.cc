@@ -1,10 +1,12 @@
 #include "graph/io/model_file.h"
 
+#include <fnmatch.h>
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
@@ -16,6 +18,7 @@
 #include "graph/io/file.h"
 #include "graph/limits.h"
 #include "graph/status.h"
+#include "graph/suggest.h"
 
 namespace tracefuse {
 namespace {
@@ -49,7 +52,14 @@ constexpr Impostor kImpostors[] = {
     {0, "model_checkpoint_path:", "this only lists checkpoints; give the .meta file of one"},
 };
 
+constexpr char kOnlyValues[] =
+    "which holds the values of variables but no graph; give the .meta file that was saved with "
+    "it, or the SavedModel's folder";
+
 absl::Status RefuseImpostors(absl::string_view bytes) {
+  constexpr char kEndOfTable[] = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";  // LevelDB's magic number.
+  if (absl::EndsWith(bytes, kEndOfTable))
+    return InvalidArgument("this is a checkpoint's index, ", kOnlyValues);
   const absl::string_view trimmed = absl::StripLeadingAsciiWhitespace(bytes);
   if (trimmed.empty()) return InvalidArgument("the file is empty");
   for (const auto& [offset, magic, explanation] : kImpostors) {
@@ -66,7 +76,7 @@ bool IsText(absl::string_view bytes) {
   });
 }
 
-// The parser skips unknown fields, so that it would read any format as an empty one of the others.
+// The first field tells which message a text holds.
 ModelFormat TextFormatOf(absl::string_view text) {
   for (absl::string_view line : absl::StrSplit(text, '\n')) {
     line = absl::StripLeadingAsciiWhitespace(line);
@@ -74,16 +84,34 @@ ModelFormat TextFormatOf(absl::string_view text) {
     const auto starts = [&](const char* field) { return absl::StartsWith(line, field); };
     if (starts("saved_model_schema_version") || starts("meta_graphs"))
       return ModelFormat::kSavedModel;
-    if (starts("meta_info_def") || starts("graph_def")) return ModelFormat::kMetaGraphDef;
+    if (std::ranges::any_of(std::array{"meta_info_def", "graph_def", "saver_def", "collection_def",
+                                       "signature_def"},
+                            starts))
+      return ModelFormat::kMetaGraphDef;
     break;
   }
   return ModelFormat::kGraphDef;
 }
 
+// Protobuf's message for an unknown field names our own schema, and suggests nothing.
+std::string Reworded(const std::string& message) {
+  const std::vector<std::string> parts = absl::StrSplit(message, '"');
+  if (parts.size() != 5 || parts[2] != " has no field named ") return message;
+  const pb::Descriptor* type =
+      pb::DescriptorPool::generated_pool()->FindMessageTypeByName(parts[1]);
+  if (type == nullptr) return message;
+  std::vector<absl::string_view> fields;
+  for (int i = 0; i < type->field_count(); ++i) fields.push_back(type->field(i)->name());
+  const std::string hint = DidYouMean(parts[3], fields);
+  return Cat(type->name(), " has no field '", parts[3], "'",
+             hint.empty() ? "; if a newer TensorFlow wrote it, save the model in binary" : hint);
+}
+
 class FirstError : public pb::io::ErrorCollector {
  public:
   void AddError(int line, int column, const std::string& message) override {
-    status.Update(InvalidArgument("line ", line + 1, ", column ", column + 1, ": ", message));
+    status.Update(
+        InvalidArgument("line ", line + 1, ", column ", column + 1, ": ", Reworded(message)));
   }
   absl::Status status;
 };
@@ -98,7 +126,6 @@ absl::Status ParseMessage(absl::string_view bytes, bool is_text, pb::Message& me
   FirstError errors;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&errors);
-  parser.AllowUnknownField(true);
   parser.SetRecursionLimit(kMaxNesting);
   pb::io::ArrayInputStream stream(bytes.data(), size);
   if (!parser.Parse(&stream, &message)) errors.status.Update(InvalidArgument("bad syntax"));
@@ -149,13 +176,22 @@ absl::StatusOr<fs::path> SavedModelIn(const fs::path& folder) {
   return InvalidArgument("the folder '", folder.string(), "' has no saved_model.pb");
 }
 
+// The prefix of the checkpoint that `path` would be the name, the index or a shard of.
+std::optional<std::string> CheckpointNamedBy(const std::string& path) {
+  if (path.ends_with(".index")) return std::string(absl::StripSuffix(path, ".index"));
+  if (fnmatch("*.data-[0-9]*-of-*[0-9]", path.c_str(), 0) == 0)
+    return path.substr(0, path.rfind(".data-"));
+  std::error_code error;
+  return fs::exists(path, error) ? std::nullopt : std::optional(path);
+}
+
 absl::StatusOr<fs::path> FindModelFile(const std::string& path) {
   std::error_code error;
-  for (const std::string& prefix : {path, std::string(absl::StripSuffix(path, ".index"))}) {
-    // A checkpoint's name, or its index, stands for the graph beside it.
-    if ((prefix != path || !fs::exists(path, error)) && fs::exists(prefix + ".meta", error)) {
-      return fs::path(prefix + ".meta");
-    }
+  // A checkpoint's name, or any of its files, stands for the graph beside it.
+  if (const std::optional<std::string> prefix = CheckpointNamedBy(path)) {
+    if (fs::exists(*prefix + ".meta", error)) return fs::path(*prefix + ".meta");
+    if (!path.ends_with(".index") && fs::exists(*prefix + ".index", error))
+      return InvalidArgument("'", path, "' belongs to a checkpoint, ", kOnlyValues);
   }
   if (!fs::is_directory(path, error)) return fs::path(path);
   absl::StatusOr<fs::path> file = SavedModelIn(path);
@@ -165,6 +201,8 @@ absl::StatusOr<fs::path> FindModelFile(const std::string& path) {
   for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
     if (SavedModelIn(entry.path()).ok()) versions.push_back(entry.path().string());
   }
+  if (versions.empty() && fs::exists(fs::path(path) / "variables.index", error))
+    return InvalidArgument("'", path, "' is a checkpoint's folder, ", kOnlyValues);
   if (versions.empty()) return file;
   if (versions.size() == 1) return SavedModelIn(versions[0]);
   std::ranges::sort(versions);

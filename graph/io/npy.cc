@@ -5,15 +5,15 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
-#include <filesystem>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "graph/interrupt.h"
 #include "graph/io/file.h"
+#include "graph/io/staged_files.h"
 #include "graph/limits.h"
 #include "graph/status.h"
 
@@ -120,6 +120,27 @@ absl::StatusOr<Tensor> ReadEntry(zip_t* archive, const zip_stat_t& entry) {
   return ParseNpy({bytes.get(), entry.size});
 }
 
+absl::Status WriteArchive(const std::string& path, const std::vector<NamedTensor>& arrays) {
+  TRACEFUSE_ASSIGN_OR_RETURN(Archive archive, OpenArchive(path, ZIP_CREATE | ZIP_TRUNCATE));
+  std::deque<std::string> buffers;  // libzip reads them only when the archive is closed.
+  for (const auto& [name, tensor] : arrays) {
+    absl::StatusOr<std::string> bytes = SerializeNpy(tensor);
+    TRACEFUSE_RETURN_IF_ERROR(WithContext(bytes.status(), "'", name, "'"));
+    const std::string& buffer = buffers.emplace_back(*std::move(bytes));
+    zip_source_t* source = zip_source_buffer(archive.get(), buffer.data(), buffer.size(), 0);
+    const int64_t index =
+        zip_file_add(archive.get(), (name + ".npy").c_str(), source, ZIP_FL_OVERWRITE);
+    if (index < 0) {
+      zip_source_free(source);
+      return InvalidArgument(zip_strerror(archive.get()));
+    }
+    zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0);
+  }
+  if (zip_close(archive.get()) != 0) return InvalidArgument(zip_strerror(archive.get()));
+  std::ignore = archive.release();  // Closing freed it.
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Tensor> ParseNpy(absl::string_view bytes) {
@@ -190,12 +211,15 @@ absl::StatusOr<Tensor> ReadNpy(const std::string& path) {
 absl::StatusOr<std::vector<NamedTensor>> ReadNpz(const std::string& path) {
   TRACEFUSE_ASSIGN_OR_RETURN(const Archive archive, OpenArchive(path, ZIP_RDONLY));
   std::vector<NamedTensor> arrays;
+  std::set<std::string> names;
   for (int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     zip_stat_t entry;
     if (zip_stat_index(archive.get(), index, 0, &entry) != 0) {
       return InvalidArgument("'", path, "': ", zip_strerror(archive.get()));
     }
     std::string name(absl::StripSuffix(entry.name, ".npy"));
+    if (!names.insert(name).second)
+      return InvalidArgument("'", path, "' holds two arrays with the name '", name, "'");
     absl::StatusOr<Tensor> tensor = ReadEntry(archive.get(), entry);
     TRACEFUSE_RETURN_IF_ERROR(WithContext(tensor.status(), "array '", name, "' of '", path, "'"));
     arrays.push_back({std::move(name), *std::move(tensor)});
@@ -206,34 +230,9 @@ absl::StatusOr<std::vector<NamedTensor>> ReadNpz(const std::string& path) {
 absl::Status WriteNpz(const std::string& path, const std::vector<NamedTensor>& arrays) {
   // libzip would delete an archive without entries, which is only its 22-byte end record.
   if (arrays.empty()) return WriteFile(path, "PK\5\6" + std::string(18, '\0'));
-  // It writes under a temporary name, and reads the buffers only when the archive is closed.
-  // Renaming over a symbolic link would replace the link, and not the file that it names.
-  std::error_code ignored;
-  const std::string target = std::filesystem::is_symlink(path, ignored)
-                                 ? std::filesystem::weakly_canonical(path, ignored).string()
-                                 : path;
-  TRACEFUSE_ASSIGN_OR_RETURN(Archive archive, OpenArchive(target, ZIP_CREATE | ZIP_TRUNCATE));
-  const auto failure = [&] {
-    return InvalidArgument("cannot write '", path, "': ", zip_strerror(archive.get()));
-  };
-  std::deque<std::string> buffers;
-  for (const auto& [name, tensor] : arrays) {
-    absl::StatusOr<std::string> bytes = SerializeNpy(tensor);
-    TRACEFUSE_RETURN_IF_ERROR(WithContext(bytes.status(), "'", name, "'"));
-    const std::string& buffer = buffers.emplace_back(*std::move(bytes));
-    zip_source_t* source = zip_source_buffer(archive.get(), buffer.data(), buffer.size(), 0);
-    const int64_t index =
-        zip_file_add(archive.get(), (name + ".npy").c_str(), source, ZIP_FL_OVERWRITE);
-    if (index < 0) {
-      zip_source_free(source);
-      return failure();
-    }
-    zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0);
-  }
-  const PendingWrite pending;
-  if (zip_close(archive.get()) != 0) return failure();
-  std::ignore = archive.release();  // Closing freed it.
-  return absl::OkStatus();
+  return MakeFile(path, [&](const std::string& staged) {
+    return WithContext(WriteArchive(staged, arrays), "cannot write '", path, "'");
+  });
 }
 
 }  // namespace tracefuse

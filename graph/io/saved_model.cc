@@ -1,21 +1,22 @@
 #include "graph/io/saved_model.h"
 
-#include <unistd.h>
+#include <fnmatch.h>
 
 #include <filesystem>
 
-#include "absl/cleanup/cleanup.h"
 #include "graph/builder.h"
 #include "graph/io/checkpoint.h"
 #include "graph/io/export.h"
-#include "graph/io/file.h"
 #include "graph/io/proto_values.h"
+#include "graph/io/staged_files.h"
 #include "proto/saved_model.pb.h"
 
 namespace tracefuse {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr char kShardFile[] = "variables/variables.data-00000-of-00001";
 
 Tensor Strings(const std::vector<std::string>& strings, Dims dims) {
   Tensor tensor(DType::kString, std::move(dims));
@@ -167,9 +168,8 @@ absl::StatusOr<std::string> Serialize(const ModelToSave& model) {
   saver.set_restore_op_name(name(marks.restore_all));
   saver.set_version(proto::MetaGraphDef::SaverDef::V2);
   // TensorFlow 2 makes a tf.Variable of each variable in these collections.
-  proto::MetaGraphCollections collections;
   for (const char* key : {"variables", "trainable_variables"}) {
-    proto::MetaGraphCollections::Entry& entry = *collections.add_collection_def();
+    proto::MetaGraphDef::CollectionEntry& entry = *meta.add_collection_def();
     entry.set_key(key);
     for (size_t i = 0; i < marks.handles.size(); ++i) {
       proto::VariableDef variable;
@@ -182,9 +182,23 @@ absl::StatusOr<std::string> Serialize(const ModelToSave& model) {
         entry.mutable_value()->mutable_bytes_list()->add_value(variable.SerializeAsString());
     }
   }
-  if (!meta.MergeFromString(collections.SerializeAsString()))
-    return absl::InternalError("the collections do not read back");
   return saved.SerializeAsString();
+}
+
+// Removes what describes an older model in the folder, and would be taken for this one's. Assets
+// stay: they are the user's own files, and a model reads only those that its graph names.
+void RemoveOlderFiles(const fs::path& folder, StagedFiles& files) {
+  for (const char* file : {"fingerprint.pb", "keras_metadata.pb", "saved_model.pbtxt",
+                           "saved_model.cpb", "debug/saved_model_debug_info.pb"}) {
+    files.Remove(file);
+  }
+  std::error_code ignored;
+  for (const fs::path& path : fs::directory_iterator(folder / "variables", ignored)) {
+    const std::string file = "variables" / path.filename();
+    if (file != kShardFile &&
+        fnmatch("variables/variables.data-[0-9]*-of-*[0-9]", file.c_str(), 0) == 0)
+      files.Remove(file);
+  }
 }
 
 }  // namespace
@@ -199,29 +213,18 @@ absl::Status WriteSavedModel(const ModelToSave& model, const std::string& folder
                              ", which cannot be saved");
     tensors[name] = value;
   }
-  CheckpointFiles checkpoint = SerializeCheckpoint(tensors);
-  std::vector<std::pair<fs::path, std::string>> files;
-  files.emplace_back("variables/variables.data-00000-of-00001", std::move(checkpoint.shard));
-  files.emplace_back("variables/variables.index", std::move(checkpoint.index));
-  TRACEFUSE_ASSIGN_OR_RETURN(files.emplace_back("saved_model.pb", "").second, Serialize(model));
+  const CheckpointFiles checkpoint = SerializeCheckpoint(tensors);
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::string graph, Serialize(model));
 
   std::error_code error;
   fs::create_directories(fs::path(folder) / "variables", error);
-  const auto staged = [&](const fs::path& file) {
-    return Cat((folder / file).string(), ".", getpid(), ".new");
-  };
-  const absl::Cleanup tidy = [&] {
-    std::error_code ignored;
-    for (const auto& [file, bytes] : files) fs::remove(staged(file), ignored);
-  };
-  for (const auto& [file, bytes] : files) {
-    if (!error) TRACEFUSE_RETURN_IF_ERROR(WriteFile(staged(file), bytes));
-  }
-  for (const auto& [file, bytes] : files) {
-    if (!error) fs::rename(staged(file), folder / file, error);
-  }
-  return error ? InvalidArgument("cannot write into '", folder, "': ", error.message())
-               : absl::OkStatus();
+  if (error) return InvalidArgument("cannot write into '", folder, "': ", error.message());
+  return StagedFiles::Replace(folder, "saved_model.pb", [&](StagedFiles& files) -> absl::Status {
+    RemoveOlderFiles(folder, files);
+    TRACEFUSE_RETURN_IF_ERROR(files.Write(kShardFile, checkpoint.shard));
+    TRACEFUSE_RETURN_IF_ERROR(files.Write("variables/variables.index", checkpoint.index));
+    return files.Write("saved_model.pb", graph);
+  });
 }
 
 }  // namespace tracefuse

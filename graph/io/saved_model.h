@@ -20,7 +20,7 @@ struct ModelToSave {
 };
 
 // One MetaGraphDef, tagged "serve", with the signature "serving_default" and resource variables.
-// Every file is whole before any of an older model in the folder is replaced.
+// An older model in the folder is replaced whole or, on failure, not at all.
 absl::Status WriteSavedModel(const ModelToSave& model, const std::string& folder);
 
 }  // namespace tracefuse

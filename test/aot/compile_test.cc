@@ -1,5 +1,7 @@
 // What `tracefuse compile` writes, and what it refuses.
+#include "codegen/aot/objects.h"
 #include "codegen/library.h"
+#include "graph/interrupt.h"
 #include "test/aot/library_test.h"
 
 namespace tracefuse::testing {
@@ -49,6 +51,56 @@ TEST_F(Compiling, AFailureLeavesTheEarlierFilesWhole) {
   EXPECT_EQ(Shell("trap '' XFSZ; ulimit -f 100; tracefuse compile net.pb --name net -o out").status,
             1);
   EXPECT_EQ(Output("diff -r out before"), "");
+}
+
+TEST_F(Compiling, AFileThatCannotBeReplacedKeepsTheOthersAsTheyWere) {
+  Compile("net");
+  Output("rm out/net.h && mkdir out/net.h && cp -r out before");
+  Save("net", [] { return Values{Dense(Feed("x", {1, 6}), 7)}; });
+  EXPECT_THAT(Refusal("net.pb --name net -o out"), HasSubstr("out/net.h"));
+  EXPECT_EQ(Output("diff -r out before"), "");
+}
+
+TEST_F(Compiling, AFullDiskWhileLinkingIsAnError) {
+  const absl::Status status = StagedFiles::Replace(scratch_.Path(), "net", [](StagedFiles& files) {
+    EXPECT_THAT(aot::WriteStaticLibrary("/dev/full", {}, {.name = "net"}).ToString(),
+                HasSubstr("No space left"));
+    return aot::WriteSharedLibrary("/dev/full", {}, {.name = "net"}, Must(plan::FindTarget("", "")),
+                                   files);
+  });
+  EXPECT_THAT(status.ToString(), HasSubstr("'libnet.so': No space left"));
+}
+
+TEST_F(Compiling, AnInterruptStopsCodeGenerationBeforeAnythingIsWritten) {
+  Builder builder;
+  const GraphPtr primitives = Must(Lower(*Must(builder.Finish({Tanh(Feed("x", {9}))}))));
+  std::atomic<bool> stop = true;
+  SetThreadInterruptFlag(&stop);
+  const auto written =
+      WriteLibrary({primitives, {"x"}, {"y"}}, {.name = "net", .folder = scratch_.Path("out")});
+  SetThreadInterruptFlag(nullptr);
+  EXPECT_EQ(written.status(), Interrupted());
+  EXPECT_FALSE(std::filesystem::exists(scratch_.Path("out")));
+}
+
+TEST_F(Compiling, FilesKeepTheirModes) {
+  Output(
+      "umask 022 && tracefuse compile net.pb -o out --external-weights && "
+      "chmod 600 out/model.weights && chmod 750 out/libmodel.so && "
+      "tracefuse compile net.pb -o out --external-weights");
+  EXPECT_EQ(Output("cd out && stat -c %a model.weights libmodel.so model.h | xargs"),
+            "600 750 644\n");
+}
+
+TEST_F(Compiling, AnEarlierLibrarysOptionalFilesGoButTheUsersOwnStay) {
+  const std::string count = "ls out | grep -c 'weights\\|self_test'";
+  Compile("net", "--external-weights --self-test");
+  EXPECT_EQ(Shell(count).out, "2\n");
+  Compile("net");
+  EXPECT_EQ(Shell(count).out, "0\n");
+  Output("echo mine | tee out/net.weights out/net_self_test.c");
+  Compile("net");
+  EXPECT_EQ(Shell(count).out, "2\n");
 }
 
 TEST_F(Compiling, AnyNameBecomesAUniqueIdentifierAndStaysText) {

@@ -51,6 +51,10 @@ TEST_F(Cli, MistakesGetAStatusAndAHint) {
       {"run m.pbtxt --input x=x.npy --output scaled", 1, "did you mean 'dense/scaled'"},
       {"run m.pbtxt --input x=x.npy --save no/folder.npz", 1, "no/folder.npz"},
       {"bench m.pbtxt --shape x=1,3", 1, "must have the shape [?,2]"},
+      {"bench m.pbtxt --shape x=1,2 --shape x=5,2", 1, "--shape is given twice for the input 'x'"},
+      {"bench m.pbtxt --input x=x.npy --shape x=5,2", 1, "its value from --input has [1,2]"},
+      {"run m.pbtxt --input x=x.npy --input x=y.npy", 1, "--input is given twice"},
+      {"run m.pbtxt --inputs a.npz --inputs b.npz", 2, "--inputs"},
       {"dump m.pbtxt >/dev/full", 1, "cannot write"},
   };
   for (const auto& [arguments, status, message] : cases) {
@@ -133,6 +137,33 @@ TEST_F(Cli, OptimizeKeepsNamesAndResults) {
   EXPECT_EQ(report["inputs"][0]["shape"], json::parse("[null, 2]"));
   EXPECT_EQ(Json("tracefuse run o.pb --input x=x.npy --output y")["outputs"][0]["first"],
             json({8, 0}));
+}
+
+TEST_F(Cli, OptimizeSaysWhichNamesItMustChange) {
+  scratch_.Write("n.pbtxt", R"(node { name: "x" op: "Placeholder" }
+    node { name: "a b" op: "Neg" input: "x" } node { name: "a_b" op: "Abs" input: "x" })");
+  EXPECT_EQ(Shell("tracefuse optimize n.pbtxt -o o.pb").err,
+            "note: the output 'a b' becomes the node 'a_b_1'\n");
+  EXPECT_EQ(Json("tracefuse run o.pb --input x=x.npy --output a_b")["outputs"][0]["min"], 1);
+}
+
+TEST_F(Cli, ANameMayHoldAnEqualsSign) {
+  scratch_.Write("n.pbtxt", R"(node { name: "a=b" op: "Placeholder" }
+    node { name: "a/b" op: "Placeholder" } node { name: "c=d" op: "Sub" input: ["a=b", "a/b"] })");
+  WriteArray("a_b.npy", Floats({}, {5}));
+  WriteArray("a_b_2.npy", Floats({}, {2}));
+  EXPECT_EQ(Json(Json("tracefuse inspect n.pbtxt")["command"])["outputs"][0]["min"], 3);
+  WriteArray("k=1.npy", Floats({2}, {1, 1}));
+  Output("tracefuse compile n.pbtxt --input a/b=k=1.npy --shape a=b=2 --state a=b=c=d -o out");
+  EXPECT_EQ(json::parse(ReadText(scratch_.Path("out/model.json")))["state"][0]["name"], "a=b");
+}
+
+TEST_F(Cli, RunShowsIntegersWhole) {
+  scratch_.Write("n.pbtxt",
+                 ToPbtxt("y = Const() value=int64[2]{9007199254740993,9007199254740992}"));
+  EXPECT_THAT(Output("tracefuse run n.pbtxt"), HasSubstr("9007199254740993 9007199254740992"));
+  const json output = Json("tracefuse run n.pbtxt")["outputs"][0];
+  EXPECT_EQ(Cat(output["min"], " ", output["max"]), "9007199254740992 9007199254740993");
 }
 
 TEST_F(Cli, PassesWritesAGraphPerPass) {

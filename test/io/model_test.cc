@@ -57,6 +57,12 @@ TEST(Import, NamesWhatIsWrong) {
       {ToPbtxt("a = Neg(b)"), "input 'b' does not exist"},
       {ToPbtxt("a = NoOp()\n a = NoOp()"), "same name 'a'"},
       {ToPbtxt("a = Const() value=int32[]{1}\n b = Neg(a:1)"), "only 1 output"},
+      {ToPbtxt("a = Unpack() num=65537"), "exceed the limit of 65536"},
+      {ToPbtxt("a = Odd()\n b = Neg(a:65536)"), "past the limit of 65536"},
+      {"node { attr { value { tensor { flaot_val: 2 } } } }",
+       "TensorProto has no field 'flaot_val'; did you mean 'float_val'?"},
+      {"node { name: 'a' op: 'NoOp' after: 'b' }", "NodeDef has no field 'after'"},
+      {"node { attr { value { type: DT_FLAOT } } }", "DT_FLAOT"},
   };
   for (const auto& [bytes, message] : cases)
     EXPECT_THAT(ErrorOf(ParseModel(bytes)), HasSubstr(message));
@@ -79,10 +85,30 @@ TEST(Import, RefusesASmallFileWhoseConstantsWouldFillTheMemory) {
               HasSubstr("constant exceeds the limit"));
 }
 
-TEST(Import, TakesAByteOrderMarkAndUnknownFields) {
+TEST(Import, TakesAByteOrderMarkAndTheFieldsThatItDoesNotNeed) {
   const Model model =
-      Must(ParseModel("\xef\xbb\xbf# A note.\r\nnode { name: 'a' op: 'NoOp' later { field: 1 } }"));
+      Must(ParseModel("\xef\xbb\xbf# A note.\r\n"
+                      R"(meta_graphs {
+    meta_info_def { stripped_op_list { op { name: 'NoOp' } } stripped_default_attrs: true }
+    graph_def {
+      node { name: 'a' op: 'NoOp' experimental_type { type_id: TFT_PRODUCT } }
+      debug_info { files: 'train.py' }
+    }
+    collection_def { key: 'assets' value { any_list { value { [a.b/c.D] { filename: 'x' } } } } }
+    object_graph_def { nodes { children { node_id: 1 } } } })"));
   EXPECT_EQ(model.graph->nodes().size(), 1);
+}
+
+TEST(Import, AKeyWithTwoValuesIsAFault) {
+  const auto fault = [](const std::string& graph) {
+    return NodeNamed(Parse(graph), "a").attrs().String(kFaultAttr);
+  };
+  EXPECT_EQ(fault("a = Placeholder() dtype=int32 dtype=int32"), "");
+  EXPECT_THAT(fault("a = Placeholder() dtype=int32 dtype=bool"),
+              HasSubstr("'dtype' is given twice"));
+  EXPECT_THAT(
+      fault("a = PartitionedCall() f=@g\n function g(x)\n return x\n function g()\n return"),
+      HasSubstr("two different functions have the name 'g'"));
 }
 
 TEST(Import, DamagedFilesAreLoadedOrRefused) {
@@ -122,7 +148,8 @@ class SavedModelTest : public ::testing::Test {
       slices = Const() value=string[1]{''}
       restore = RestoreV2(names, names, slices)
       assign = AssignVariableOp(v, restore))"),
-                                                "} signature_def { key: 'serve' value { outputs { "
+                                                "} saver_def { restore_op_name: 'assign' } "
+                                                "signature_def { key: 'serve' value { outputs { "
                                                 "key: 'out' value { name: 'v:0' } } } } }"));
     scratch_.Write(kShard, "123456789");
 

@@ -1,12 +1,7 @@
-// NumPy's files, and writing files safely.
+// NumPy's files.
 #include "graph/io/npy.h"
 
-#include <sys/resource.h>
-
-#include <csignal>
-
-#include "graph/interrupt.h"
-#include "graph/io/file.h"
+#include "absl/strings/str_replace.h"
 #include "test/support/scratch.h"
 #include "test/support/text_graph.h"
 
@@ -88,28 +83,12 @@ TEST(Npz, AFailedWriteLeavesTheOldFile) {
   EXPECT_EQ(ReadText(path), "old");
 }
 
-TEST(WriteFile, AFailedWriteLeavesTheOldFileAndNoOther) {
+TEST(Npz, TwoArraysWithOneNameAreRefused) {
   const Scratch scratch;
-  const std::string path = scratch.Write("a.pb", "old");
-  const auto write_past_quota = [&] {
-    const rlimit limit = {512, 512};
-    std::signal(SIGXFSZ, SIG_IGN);
-    setrlimit(RLIMIT_FSIZE, &limit);
-    std::_Exit(WriteFile(path, std::string(4096, 'x')).ok() ? 0 : 1);
-  };
-  EXPECT_EXIT(write_past_quota(), ::testing::ExitedWithCode(1), "");
-  EXPECT_EQ(ReadText(path), "old");
-  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.Path()), {}), 1);
-}
-
-TEST(WriteFile, AnInterruptedWriteLeavesTheOldFileAndNoOther) {
-  const Scratch scratch;
-  const std::string path = scratch.Write("a.pb", "old");
-  SetInterruptTest(PendingWrite::Exists);
-  EXPECT_EQ(WriteFile(path, "new"), Interrupted());
-  SetInterruptTest(nullptr);
-  EXPECT_EQ(ReadText(path), "old");
-  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.Path()), {}), 1);
+  const std::string path = scratch.Path("a.npz");
+  ASSERT_TRUE(WriteNpz(path, {{"first", Tensor::Scalar(1)}, {"other", Tensor::Scalar(2)}}).ok());
+  scratch.Write("a.npz", absl::StrReplaceAll(ReadText(path), {{"other", "first"}}));
+  EXPECT_THAT(ErrorOf(ReadNpz(path)), HasSubstr("two arrays with the name 'first'"));
 }
 
 }  // namespace

@@ -161,14 +161,17 @@ absl::Status Compile(Command& command, ModelFlags model_flags, const CompileFlag
   if (model_flags.device != "cpu" && model_flags.device != "cuda") {
     return command.UsageError("compile writes libraries for --device cpu or cuda");
   }
+  TRACEFUSE_ASSIGN_OR_RETURN(OpenModel opened, OpenModel::Open(model_flags));
+  std::vector<std::string> inputs;
+  for (const Endpoint& input : opened.binding().inputs) inputs.push_back(input.name);
   std::vector<Feedback> loops;
   for (const std::string& text : flags.state) {
-    const std::vector<std::string> names = absl::StrSplit(text, absl::MaxSplits('=', 1));
-    if (names.size() != 2) return command.UsageError(Cat("--state takes IN=OUT, not '", text, "'"));
-    loops.push_back({names[0], names[1]});
+    const std::optional<Assignment> loop = SplitAssignment(
+        text, [&](const Assignment& each) { return IndexOf(inputs, each.name) < inputs.size(); });
+    if (!loop) return command.UsageError(Cat("--state takes IN=OUT, not '", text, "'"));
+    loops.push_back({loop->name, loop->value});
   }
 
-  TRACEFUSE_ASSIGN_OR_RETURN(OpenModel opened, OpenModel::Open(model_flags));
   const size_t chosen_outputs = opened.binding().outputs.size();
   if (!loops.empty()) {
     model_flags.outputs.clear();

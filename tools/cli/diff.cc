@@ -58,7 +58,7 @@ std::string Mismatch(const Tensor& a, const Tensor& b, double rtol = 0, double a
   }
   if (count == 0) return "";
   return Cat(count, " of ", a.size(), " elements differ, most of all element ", worst, ": ",
-             a.DoubleAt(worst), " vs ", b.DoubleAt(worst));
+             ElementText(a, worst), " vs ", ElementText(b, worst));
 }
 
 // Compares graphs node by node, by name.

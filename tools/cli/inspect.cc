@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <iostream>
 #include <map>
+#include <set>
 
 #include "absl/strings/str_join.h"
 #include "passes/cluster.h"
@@ -106,9 +107,12 @@ std::string RunCommand(const OpenModel& model, const ModelFlags& flags) {
   if (binding.signature != nullptr && model.model().signatures.size() > 1) {
     command += " --signature " + ShellQuoted(binding.signature->key);
   }
+  std::set<std::string> files;
   for (const Endpoint& input : binding.inputs) {
-    std::string file = input.name + ".npy";
-    std::ranges::replace_if(file, [](char c) { return c == '/' || c == ':'; }, '_');
+    std::string stem = input.name;
+    std::ranges::replace_if(stem, [](char c) { return c == '/' || c == ':' || c == '='; }, '_');
+    std::string file = stem + ".npy";
+    for (int n = 2; !files.insert(file).second; ++n) file = Cat(stem, "_", n, ".npy");
     command += " --input " + ShellQuoted(input.name + "=" + file);
   }
   for (const Endpoint& output : binding.outputs) command += " --output " + ShellQuoted(output.name);

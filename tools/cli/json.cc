@@ -19,6 +19,7 @@ Json::Json() : value_(std::make_shared<Stored>()) {}
 Json::Json(bool value) : Json() { *value_ = value; }
 Json::Json(double value) : Json() { *value_ = value; }
 Json::Json(int64_t value) : Json() { *value_ = value; }
+Json::Json(uint64_t value) : Json() { *value_ = value; }
 Json::Json(const std::string& text) : Json() { *value_ = text; }
 
 Json Json::Array() {

@@ -20,7 +20,7 @@ class Json {
   Json(double value);
   Json(int64_t value);
   Json(int value) : Json(int64_t{value}) {}
-  Json(size_t value) : Json(static_cast<int64_t>(value)) {}
+  Json(uint64_t value);
   Json(const std::string& text);
   Json(const char* text) : Json(std::string(text)) {}
   template <typename T>

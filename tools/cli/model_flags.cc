@@ -1,6 +1,7 @@
 #include "tools/cli/model_flags.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <random>
 
 #include "absl/strings/numbers.h"
@@ -10,17 +11,10 @@
 #include "graph/limits.h"
 #include "passes/cluster.h"
 #include "tools/cli/terminal.h"
+#include "tracing/call/set_up.h"
 
 namespace tracefuse::cli {
 namespace {
-
-absl::StatusOr<std::pair<std::string, std::string>> SplitAssignment(const std::string& text,
-                                                                    const char* form) {
-  const size_t equals = text.find('=');
-  if (equals == 0 || equals == std::string::npos)
-    return InvalidArgument("'", text, "' is not of the form ", form);
-  return std::pair(text.substr(0, equals), text.substr(equals + 1));
-}
 
 absl::StatusOr<Dims> ParseDims(const std::string& text) {
   Dims dims;
@@ -32,6 +26,24 @@ absl::StatusOr<Dims> ParseDims(const std::string& text) {
     }
   }
   return dims;
+}
+
+// The values of a repeatable flag NAME=VALUE, in order. A name may not have two values.
+absl::StatusOr<std::vector<Assignment>> Assignments(
+    const char* flag, const std::vector<std::string>& texts, const char* form,
+    absl::FunctionRef<bool(const Assignment&)> fits) {
+  std::vector<Assignment> all;
+  for (const std::string& text : texts) {
+    const std::optional<Assignment> next = SplitAssignment(text, fits);
+    if (!next) return InvalidArgument("'", text, "' is not of the form ", form);
+    const auto earlier = std::ranges::find(all, next->name, &Assignment::name);
+    if (earlier != all.end() && earlier->value != next->value) {
+      return InvalidArgument(flag, " is given twice for the input '", next->name, "', as '",
+                             earlier->value, "' and as '", next->value, "'");
+    }
+    all.push_back(*next);
+  }
+  return all;
 }
 
 // Floats lie in [0, 1), where few ops fail. Integers are 0 or 1, because they are often indices.
@@ -47,6 +59,17 @@ absl::StatusOr<Tensor> MadeUp(const Type& type, int seed) {
 }
 
 }  // namespace
+
+std::optional<Assignment> SplitAssignment(const std::string& text,
+                                          absl::FunctionRef<bool(const Assignment&)> fits) {
+  std::optional<Assignment> first;
+  for (size_t at = text.find('=', 1); at != std::string::npos; at = text.find('=', at + 1)) {
+    Assignment assignment{text.substr(0, at), text.substr(at + 1)};
+    if (fits(assignment)) return assignment;
+    if (!first) first = std::move(assignment);
+  }
+  return first;
+}
 
 DeviceOptions ModelFlags::device_options() const {
   return {
@@ -73,7 +96,7 @@ ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
               "Default: the signature's outputs, or the evident ones")
       .Choice("--device", flags.device, DeviceNames(),
               "cpu (the default), reference, cuda or cuda-sim")
-      .Option("--threads", flags.threads, "N", "Default: the cores that this process may use")
+      .Option("--threads", flags.threads, "N", "Default: the usable cores, within any CPU quota")
       .Option("--cpu", flags.cpu, "LEVEL", "Such as x86-64-v3. Default: this machine's")
       .Flag("--no-winograd", flags.no_winograd, "Compute convolutions directly, which rounds less")
       .Flag("--tf32", flags.tf32, "Let a GPU round float32 products' operands to 10 bits")
@@ -91,7 +114,7 @@ absl::StatusOr<std::shared_ptr<Compiler>> MakeCompiler(const ModelFlags& flags) 
 }
 
 absl::StatusOr<OpenModel> OpenModel::Open(const ModelFlags& flags) {
-  TRACEFUSE_ASSIGN_OR_RETURN(Model model, LoadModel(flags.path));
+  TRACEFUSE_ASSIGN_OR_RETURN(Model model, LoadAndSetUpModel(flags.path));
   return Open(flags, std::make_shared<Model>(std::move(model)));
 }
 
@@ -101,7 +124,7 @@ absl::StatusOr<OpenModel> OpenModel::Open(const ModelFlags& flags,
   open.flags_ = flags;
   open.model_ = std::move(model);
   Selection selection{flags.signature, {}, flags.outputs};
-  // --input overrides --inputs, and --shape both.
+  // --input and --shape override --inputs.
   const auto give = [&](const std::string& name, const Given& given) {
     const size_t position = std::ranges::find(selection.inputs, name) - selection.inputs.begin();
     if (position == selection.inputs.size()) selection.inputs.push_back(name);
@@ -112,16 +135,28 @@ absl::StatusOr<OpenModel> OpenModel::Open(const ModelFlags& flags,
     TRACEFUSE_ASSIGN_OR_RETURN(const auto arrays, ReadNpz(flags.inputs_file));
     for (const auto& [name, value] : arrays) give(name, {value, value.dims()});
   }
-  for (const std::string& input : flags.inputs) {
-    TRACEFUSE_ASSIGN_OR_RETURN(const auto assignment, SplitAssignment(input, "NAME=FILE.npy"));
-    const absl::StatusOr<Tensor> value = ReadNpy(assignment.second);
-    TRACEFUSE_RETURN_IF_ERROR(WithContext(value.status(), "input '", assignment.first, "'"));
-    give(assignment.first, {*value, value->dims()});
+  const auto names_file = [](const Assignment& input) {
+    std::error_code ignored;
+    return std::filesystem::exists(input.value, ignored);
+  };
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto inputs,
+                             Assignments("--input", flags.inputs, "NAME=FILE.npy", names_file));
+  ShapeOverrides fed;
+  for (const auto& [name, path] : inputs) {
+    const absl::StatusOr<Tensor> value = ReadNpy(path);
+    TRACEFUSE_RETURN_IF_ERROR(WithContext(value.status(), "input '", name, "'"));
+    give(name, {*value, fed[name] = value->dims()});
   }
-  for (const std::string& shape : flags.shapes) {
-    TRACEFUSE_ASSIGN_OR_RETURN(const auto assignment, SplitAssignment(shape, "NAME=1,224,224,3"));
-    TRACEFUSE_ASSIGN_OR_RETURN(Dims dims, ParseDims(assignment.second));
-    give(assignment.first, {std::nullopt, std::move(dims)});
+  const auto has_dims = [](const Assignment& shape) { return ParseDims(shape.value).ok(); };
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto shapes,
+                             Assignments("--shape", flags.shapes, "NAME=1,224,224,3", has_dims));
+  for (const auto& [name, text] : shapes) {
+    TRACEFUSE_ASSIGN_OR_RETURN(Dims dims, ParseDims(text));
+    if (const auto value = fed.find(name); value != fed.end() && value->second != dims) {
+      return InvalidArgument("--shape gives the input '", name, "' the shape ", Shape(dims),
+                             ", but its value from --input has ", Shape(value->second));
+    }
+    give(name, {std::nullopt, std::move(dims)});
   }
 
   TRACEFUSE_ASSIGN_OR_RETURN(open.binding_, Bind(*open.model_, selection));

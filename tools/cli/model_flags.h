@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "codegen/devices.h"
 #include "passes/pipeline.h"
 #include "tools/cli/command.h"
@@ -39,6 +40,16 @@ struct ModelFlags {
 ModelFlags& AddModelFlags(Command& command, bool path_is_required = true);
 
 absl::StatusOr<std::shared_ptr<Compiler>> MakeCompiler(const ModelFlags& flags);
+
+struct Assignment {
+  std::string name;
+  std::string value;
+};
+
+// Splits NAME=VALUE. Either side may hold an equals sign itself, so the split is the first that
+// `fits` or, if none does, the first.
+std::optional<Assignment> SplitAssignment(const std::string& text,
+                                          absl::FunctionRef<bool(const Assignment&)> fits);
 
 // Dims by input name, which take the place of what the flags give.
 using ShapeOverrides = std::map<std::string, Dims>;

@@ -4,12 +4,18 @@
 
 #include "absl/strings/numbers.h"
 #include "graph/io/export.h"
+#include "graph/walk.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/subcommands.h"
 #include "tools/cli/terminal.h"
 
 namespace tracefuse::cli {
 namespace {
+
+struct OptimizeFlags {
+  std::string path;
+  bool freeze_state = false;
+};
 
 std::pair<std::string, int> SplitPort(const std::string& name) {
   const size_t colon = name.rfind(':');
@@ -68,7 +74,38 @@ GraphOr WithUsersNames(const PureGraph& pure, const Binding& binding) {
   return rewriter.Finish(named);
 }
 
-absl::Status WriteOptimized(const ModelFlags& flags, const std::string& path) {
+// A frozen graph gives what the first call would, which is wrong for every later one if an output
+// reads a variable that the model changes.
+absl::Status CheckOutputsReadNoState(const PureGraph& pure) {
+  const Graph& graph = *pure.graph;
+  std::vector<const Node*> roots(graph.effects.begin(), graph.effects.end());
+  for (size_t i = 0; i + pure.state.size() < graph.results.size(); ++i)
+    roots.push_back(graph.results[i].node());
+  const std::vector<const Node*> needed = Ancestry(roots);
+  for (size_t back = pure.state.size(); back > 0; --back) {
+    if (std::ranges::count(needed, graph.parameters.end()[-back].node()) == 0) continue;
+    return InvalidArgument("the outputs depend on the variable '", pure.state.end()[-back].name,
+                           "', which each call changes, and a frozen graph keeps no state; with "
+                           "--freeze-state, every call gives what the first would");
+  }
+  return absl::OkStatus();
+}
+
+// TensorFlow allows fewer names than a signature does, and no two nodes may have the same.
+void NoteChangedNames(const Graph& graph) {
+  const std::vector<std::string> names = ExportedNames(graph);
+  for (const auto& [role, ports] :
+       {std::pair("input", &graph.parameters), {"output", &graph.results}}) {
+    for (const Value& port : *ports) {
+      const Node& node = *port.node();
+      if (names[node.id()] != node.name())
+        PrintNote(
+            Cat("the ", role, " '", node.name(), "' becomes the node '", names[node.id()], "'"));
+    }
+  }
+}
+
+absl::Status WriteOptimized(const ModelFlags& flags, const OptimizeFlags& own) {
   TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel model, OpenModel::Open(flags));
   PipelineOptions options = flags.pipeline_options();
   options.keep_random_ops = true;
@@ -78,8 +115,10 @@ absl::Status WriteOptimized(const ModelFlags& flags, const std::string& path) {
                                  {"dilate-convolutions", "densify-lists"});
   TRACEFUSE_ASSIGN_OR_RETURN(const PureGraph pure,
                              model.Optimized(model.KnownInputTypes(), options));
+  if (!own.freeze_state) TRACEFUSE_RETURN_IF_ERROR(CheckOutputsReadNoState(pure));
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr named, WithUsersNames(pure, model.binding()));
-  return SaveGraph(*named, path);
+  NoteChangedNames(*named);
+  return SaveGraph(*named, own.path);
 }
 
 }  // namespace
@@ -87,12 +126,14 @@ absl::Status WriteOptimized(const ModelFlags& flags, const std::string& path) {
 void AddOptimize(Program& program) {
   Command& command = program.Add("optimize", "Write a frozen, pruned and folded GraphDef");
   const ModelFlags& model = AddModelFlags(command);
-  auto& path = command.Keep<std::string>();
-  command.Option("-o", path, "FILE", "Text if it ends in .pbtxt, and otherwise binary")
+  auto& flags = command.Keep<OptimizeFlags>();
+  command.Option("-o", flags.path, "FILE", "Text if it ends in .pbtxt, and otherwise binary")
       .Required()
+      .Flag("--freeze-state", flags.freeze_state,
+            "Fix the variables that calls change at their first values")
       .Examples({"optimize saved_model -o frozen.pb",
                  "optimize model.ckpt.meta --output logits -o frozen.pb"})
-      .Run([&] { return WriteOptimized(model, path); });
+      .Run([&] { return WriteOptimized(model, flags); });
 }
 
 }  // namespace tracefuse::cli

@@ -2,7 +2,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
-#include "graph/io/file.h"
+#include "graph/io/staged_files.h"
 #include "tools/cli/graph_text.h"
 #include "tools/cli/json.h"
 #include "tools/cli/stages.h"

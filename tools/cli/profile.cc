@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "codegen/peaks.h"
-#include "graph/io/file.h"
+#include "graph/io/staged_files.h"
 #include "tools/cli/graph_html.h"
 #include "tools/cli/json.h"
 #include "tools/cli/stages.h"

@@ -1,7 +1,6 @@
 // `tracefuse run`: one call of a model.
 #include <cmath>
 
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "graph/io/npy.h"
 #include "tools/cli/json.h"
@@ -12,6 +11,8 @@
 namespace tracefuse::cli {
 namespace {
 
+constexpr int64_t kShownElements = 6;
+
 struct RunFlags {
   std::string save;
   bool json = false;
@@ -20,52 +21,78 @@ struct RunFlags {
 // Of the finite elements. Complex numbers count by their real parts.
 struct Summary {
   explicit Summary(const Tensor& tensor) {
-    constexpr int64_t kShown = 6;
     const int64_t count = IsNumeric(tensor.dtype()) ? tensor.size() : 0;
+    // A double cannot tell large integers apart.
+    const auto is_less = [&](int64_t a, int64_t b) {
+      if (tensor.dtype() == DType::kUInt64)
+        return tensor.elements<uint64_t>()[a] < tensor.elements<uint64_t>()[b];
+      if (tensor.dtype() == DType::kInt64) return tensor.IntAt(a) < tensor.IntAt(b);
+      return tensor.DoubleAt(a) < tensor.DoubleAt(b);
+    };
     double sum = 0;
     for (int64_t i = 0; i < count; ++i) {
       const double value = tensor.DoubleAt(i);
-      if (i < kShown) first.push_back(value);
       if (!std::isfinite(value)) {
         ++non_finite;
         continue;
       }
-      min = std::fmin(min, value);
-      max = std::fmax(max, value);
+      if (!least || is_less(i, *least)) least = i;
+      if (!greatest || is_less(*greatest, i)) greatest = i;
       sum += value;
     }
     if (count > non_finite) mean = sum / static_cast<double>(count - non_finite);
+    shown = std::min(count, kShownElements);
   }
 
-  double min = NAN;
-  double max = NAN;
+  std::optional<int64_t> least;  // Positions in the tensor.
+  std::optional<int64_t> greatest;
   double mean = NAN;
   int64_t non_finite = 0;
-  std::vector<double> first;
+  int64_t shown = 0;
 };
 
-void PrintResults(const std::vector<NamedTensor>& results, bool as_json) {
-  const auto number = [](double value) {
-    return std::isnan(value) ? "-" : absl::StrFormat("%.6g", value);
+Json ElementJson(const Tensor& tensor, std::optional<int64_t> index) {
+  if (!index) return {};
+  if (tensor.dtype() == DType::kUInt64) return tensor.elements<uint64_t>()[*index];
+  return IsInteger(tensor.dtype()) ? Json(tensor.IntAt(*index)) : Json(tensor.DoubleAt(*index));
+}
+
+Json SummaryJson(const std::string& name, const Tensor& tensor) {
+  const Summary summary(tensor);
+  Json first = Json::Array();
+  for (int64_t i = 0; i < summary.shown; ++i) first.Push(ElementJson(tensor, i));
+  Json output = Json::Described(name, {tensor.dtype(), tensor.dims()});
+  output.Set("min", ElementJson(tensor, summary.least));
+  output.Set("mean", summary.mean);
+  output.Set("max", ElementJson(tensor, summary.greatest));
+  output.Set("non_finite", summary.non_finite);
+  output.Set("first", first);
+  return output;
+}
+
+std::vector<std::string> SummaryRow(const std::string& name, const Tensor& tensor) {
+  const Summary summary(tensor);
+  const auto extreme = [&](std::optional<int64_t> index) {
+    if (!index) return std::string("-");
+    return IsComplex(tensor.dtype()) ? Cat(tensor.DoubleAt(*index)) : ElementText(tensor, *index);
   };
+  std::vector<std::string> values;
+  for (int64_t i = 0; i < summary.shown; ++i) values.push_back(ElementText(tensor, i));
+  if (tensor.size() > summary.shown) values.emplace_back("...");
+  if (summary.non_finite > 0) values.push_back(Cat("(", summary.non_finite, " not finite)"));
+  return {name,
+          Cat(Type{tensor.dtype(), tensor.dims()}),
+          extreme(summary.least),
+          std::isnan(summary.mean) ? "-" : Cat(summary.mean),
+          extreme(summary.greatest),
+          absl::StrJoin(values, " ")};
+}
+
+void PrintResults(const std::vector<NamedTensor>& results, bool as_json) {
   Table table({"output", "type", ">min", ">mean", ">max", "values"});
   Json outputs = Json::Array();
-  for (const auto& [name, tensor] : results) {
-    const Type type{tensor.dtype(), tensor.dims()};
-    const Summary summary(tensor);
-    std::string values =
-        absl::StrJoin(summary.first, " ") + (tensor.size() > summary.first.size() ? " ..." : "");
-    if (summary.non_finite > 0) values += Cat(" (", summary.non_finite, " not finite)");
-    table.Add(
-        {name, Cat(type), number(summary.min), number(summary.mean), number(summary.max), values});
-    Json output = Json::Described(name, type);
-    output.Set("min", summary.min);
-    output.Set("mean", summary.mean);
-    output.Set("max", summary.max);
-    output.Set("non_finite", summary.non_finite);
-    output.Set("first", summary.first);
-    outputs.Push(output);
-  }
+  for (const auto& [name, tensor] : results)
+    as_json ? outputs.Push(SummaryJson(name, tensor)) : table.Add(SummaryRow(name, tensor));
   as_json ? Json::Object({{"outputs", outputs}}).Print() : table.Print();
 }
 

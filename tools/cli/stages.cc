@@ -5,11 +5,12 @@
 #include "graph/suggest.h"
 #include "passes/cluster.h"
 #include "passes/infer_types.h"
+#include "tracing/call/set_up.h"
 
 namespace tracefuse::cli {
 
 absl::StatusOr<OpenModel> OpenForViewing(ModelFlags flags) {
-  TRACEFUSE_ASSIGN_OR_RETURN(Model loaded, LoadModel(flags.path));
+  TRACEFUSE_ASSIGN_OR_RETURN(Model loaded, LoadAndSetUpModel(flags.path));
   const auto model = std::make_shared<const Model>(std::move(loaded));
   const std::vector<Signature>& signatures = model->signatures;
   if (flags.signature.empty() && flags.outputs.empty() && !signatures.empty() &&

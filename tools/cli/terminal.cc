@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <clocale>
 #include <cmath>
+#include <complex>
 #include <cstdlib>
 #include <cwchar>
 #include <cwctype>
@@ -17,7 +18,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "graph/io/file.h"
+#include "graph/io/staged_files.h"
 
 namespace tracefuse::cli {
 namespace {
@@ -99,6 +100,17 @@ std::string Duration(double seconds) {
   if (seconds >= 1) return absl::StrFormat("%.2f s", seconds);
   if (seconds >= 1e-3) return absl::StrFormat("%.2f ms", seconds * 1e3);
   return absl::StrFormat("%.2f us", seconds * 1e6);
+}
+
+std::string ElementText(const Tensor& tensor, int64_t index) {
+  const DType dtype = tensor.dtype();
+  if (dtype == DType::kUInt64) return absl::StrCat(tensor.elements<uint64_t>()[index]);
+  if (IsInteger(dtype)) return absl::StrCat(tensor.IntAt(index));
+  if (!IsComplex(dtype)) return absl::StrCat(tensor.DoubleAt(index));
+  const double imaginary = dtype == DType::kComplex64
+                               ? tensor.elements<std::complex<float>>()[index].imag()
+                               : tensor.elements<std::complex<double>>()[index].imag();
+  return absl::StrFormat("%g%+gj", tensor.DoubleAt(index), imaginary);
 }
 
 Table::Table(const std::vector<std::string>& titles) : rows_(1) {

@@ -6,6 +6,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "graph/tensor.h"
 
 namespace tracefuse::cli {
 
@@ -28,6 +29,8 @@ std::string Heading(absl::string_view text);
 // Such as "25.6 M", with `unit` after the prefix.
 std::string Scaled(double value, absl::string_view unit = "");
 std::string Duration(double seconds);
+// An element of a numeric tensor: an integer whole, and a float or a complex number to six digits.
+std::string ElementText(const Tensor& tensor, int64_t index);
 
 class Table {
  public:

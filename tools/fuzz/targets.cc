@@ -8,8 +8,8 @@
 
 #include "absl/strings/str_split.h"
 #include "graph/io/checkpoint.h"
-#include "graph/io/file.h"
 #include "graph/io/npy.h"
+#include "graph/io/staged_files.h"
 #include "graph/status.h"
 #include "passes/pipeline.h"
 #include "tracing/call/binding.h"
