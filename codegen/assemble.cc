@@ -7,6 +7,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "codegen/cpu/emit.h"
 #include "codegen/gpu/emit.h"
+#include "codegen/headroom.h"
 #include "codegen/plan/print.h"
 #include "graph/interrupt.h"
 #include "graph/status.h"
@@ -19,6 +20,8 @@ constexpr size_t kMostKernelsPerObject = 8;
 constexpr size_t kObjectsWanted = 8;
 // Constants that are not worth a thread of their own.
 constexpr int64_t kFewConstantBytes = 1 << 20;
+// A thread also reserves addresses for its stack and, twice over at first, for a heap of 64 MiB.
+constexpr size_t kThreadHeadroomBytes = kLlvmHeadroomBytes + (size_t{136} << 20);
 
 }  // namespace
 
@@ -169,34 +172,32 @@ absl::StatusOr<std::vector<std::string>> Assembler::Build(ir::Output output, std
 
   const size_t jobs = objects.size() + (constants != nullptr ? constants_.count() : 0);
   std::atomic<size_t> next = 0;
-  bool is_interrupted = false;
-  const auto work = [&](bool is_caller) {
-    // A thread that leaves early, as when memory runs out, stops the others too.
-    const absl::Cleanup stop = [&] { next = jobs; };
+  const auto work = [&](bool is_caller) -> absl::Status {
+    const absl::Cleanup stop = [&] { next = jobs; };  // A thread that fails stops the others.
     for (size_t job = next++; job < jobs; job = next++) {
-      if (is_caller && IsInterrupted()) {
-        is_interrupted = true;
-        break;
-      }
+      if (is_caller && IsInterrupted()) return Interrupted();
       if (is_caller && progress) progress(job, jobs);
       if (job >= objects.size()) {
         constants_.Write(job - objects.size(), constants);
         continue;
       }
+      TRACEFUSE_RETURN_IF_ERROR(CheckHeadroom());
       ir::Module module(sources_[starts[job]].target);
       Emit(starts[job], starts[job + 1]);
       objects[job] = Compile(module, output);
     }
+    return absl::OkStatus();
   };
   const size_t useful = constants_.bytes() > kFewConstantBytes ? jobs : objects.size();
-  std::vector<std::future<void>> helpers;
-  const size_t threads = useful > 1 ? std::min<size_t>(tracefuse_usable_cores(), useful) : 1;
+  size_t threads = useful > 1 ? std::min<size_t>(tracefuse_usable_cores(), useful) : 1;
+  while (threads > 1 && !CheckHeadroom(threads * kThreadHeadroomBytes).ok()) --threads;
+  std::vector<std::future<absl::Status>> helpers;
   // With both policies, a helper that can get no thread runs in get(), and finds nothing left.
   while (helpers.size() + 1 < threads)
     helpers.push_back(std::async(std::launch::async | std::launch::deferred, work, false));
-  work(true);
-  for (std::future<void>& helper : helpers) helper.get();
-  if (is_interrupted) return Interrupted();
+  absl::Status status = work(true);
+  for (std::future<absl::Status>& helper : helpers) status.Update(helper.get());
+  TRACEFUSE_RETURN_IF_ERROR(status);
 
   std::vector<std::string> results;
   for (absl::StatusOr<std::string>& object : objects) {

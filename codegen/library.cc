@@ -10,6 +10,7 @@
 #include "codegen/aot/batch_proof.h"
 #include "codegen/aot/objects.h"
 #include "codegen/cpu_compiler.h"
+#include "codegen/headroom.h"
 #include "codegen/plan/planner.h"
 #include "graph/io/file.h"
 #include "graph/io/staged_files.h"
@@ -78,6 +79,9 @@ class LibraryWriter {
     const std::string& name = options_.name;
     Report("linking", 0);
     TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<std::string> objects, WriteObjects(files));
+    // The linker maps the weights, and holds its output in memory.
+    const size_t linked = options_.external_weights ? 0 : contents_.constant_bytes;
+    TRACEFUSE_RETURN_IF_ERROR(CheckHeadroom(kLlvmHeadroomBytes + 2 * linked));
     TRACEFUSE_RETURN_IF_ERROR(Link(files, "lib" + name + ".a", [&](const std::string& path) {
       return aot::WriteStaticLibrary(path, objects, library_);
     }));

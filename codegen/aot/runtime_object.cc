@@ -1,6 +1,7 @@
 // Gives the embedded bitcode of runtime/core a model's tables and a model's name.
 #include "absl/strings/str_join.h"
 #include "codegen/aot/objects.h"
+#include "codegen/headroom.h"
 #include "graph/status.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/Bitcode/BitcodeReader.h"
@@ -130,6 +131,8 @@ llvm::StringRef BitcodeFor(const plan::Target& target) {
 
 absl::StatusOr<std::string> RuntimeObject(const Interface& library, const Contents& contents,
                                           const plan::Target& target) {
+  // LLVM holds a few copies of the tables.
+  TRACEFUSE_RETURN_IF_ERROR(CheckHeadroom(kLlvmHeadroomBytes + 6 * contents.initial_state.size()));
   llvm::LLVMContext context;
   auto parsed = llvm::parseBitcodeFile({BitcodeFor(target), "runtime"}, context);
   if (!parsed) return absl::InternalError(llvm::toString(parsed.takeError()));

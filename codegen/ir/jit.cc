@@ -1,6 +1,8 @@
 #include "codegen/ir/jit.h"
 
+#include "codegen/headroom.h"
 #include "codegen/ir/lower.h"
+#include "graph/status.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 
@@ -18,6 +20,7 @@ absl::StatusOr<LoadedCode> LoadObjects(const std::vector<std::string>& objects,
                                        const std::vector<std::string>& names,
                                        const std::map<std::string, void*>& imports) {
   if (names.empty()) return LoadedCode();
+  TRACEFUSE_RETURN_IF_ERROR(CheckHeadroom());
   InitializeLlvm();
   // The platform runs static initialisers, which kernels don't have.
   auto jit = llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create();

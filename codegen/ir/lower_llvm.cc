@@ -7,7 +7,6 @@
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
-#include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -44,8 +43,6 @@ absl::Status RunPasses(llvm::Module& module, llvm::TargetMachine& machine, const
 void InitializeLlvm() {
   static std::once_flag once;
   std::call_once(once, [] {
-    // Where LLVM calls malloc itself, a failure would abort.
-    llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();

@@ -119,6 +119,21 @@ def test_a_failed_allocation_is_an_error():
     subprocess.run([sys.executable, "-c", script], cwd=package, check=True, timeout=60)
 
 
+def test_compiling_with_little_memory_is_an_error():
+    script = """if True:
+        import resource, pytest, tracefuse, tracefuse.numpy as tnp
+        x, f = tnp.ones((64, 64)), tracefuse.function(lambda x: tnp.tanh(x @ x))
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        before = resource.getrlimit(resource.RLIMIT_AS)
+        resource.setrlimit(resource.RLIMIT_AS, (used + (4 << 20), before[1]))
+        with pytest.raises(tracefuse.Error, match="memory"):
+            f(x)
+        resource.setrlimit(resource.RLIMIT_AS, before)
+        assert f(x)[0, 0] == 1"""
+    package = os.path.dirname(tracefuse.__path__[0])
+    subprocess.run([sys.executable, "-c", script], cwd=package, check=True, timeout=60)
+
+
 def test_an_archive_that_claims_too_much_memory_is_named(tmp_path):
     tracefuse.function(tnp.sin).trace(1.0).save(tmp_path / "model.pb")
     with zipfile.ZipFile(tmp_path / "claim.npz", "w", zipfile.ZIP_DEFLATED) as archive:

@@ -5,12 +5,16 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "codegen/headroom.h"
 #include "graph/suggest.h"
 #include "tools/cli/terminal.h"
 #include "tracing/extension.h"
 
 namespace tracefuse::cli {
 namespace {
+
+// For the tables that are made on first use, in code that cannot report a lack of memory.
+constexpr size_t kStartingBytes = size_t{8} << 20;
 
 std::vector<std::string> FlagsOf(const CLI::App& app) {
   std::vector<std::string> flags;
@@ -129,7 +133,7 @@ int Program::Main(int argc, char** argv) {
     if (!command.app_->parsed()) continue;
     if (const auto extras = command.app_->remaining(); !extras.empty())
       return ReportUnexpected(*command.app_, extras[0]);
-    absl::Status status;
+    absl::Status status = CheckHeadroom(kStartingBytes);
     try {
       for (const std::string& plugin : plugins_) status.Update(LoadPlugin(plugin));
       if (status.ok()) status = command.action_();

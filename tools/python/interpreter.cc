@@ -26,6 +26,8 @@ struct ThreadState {
   bool is_interrupted = false;
 };
 thread_local ThreadState this_thread;
+// How many of the counted calls this thread has paused, to run the handlers of signals.
+thread_local int paused_calls = 0;
 
 void TakeLock(PyThreadState* state) {
   try {
@@ -43,7 +45,7 @@ void Nap() {
 }
 
 void EnterLibrary() {
-  while (forks_waiting > 0) Nap();
+  while (forks_waiting > 0 && paused_calls == 0) Nap();
   ++threads_in_library;
   this_thread = {.saved = PyEval_SaveThread()};
 }
@@ -71,8 +73,13 @@ bool SignalRaised() {
   if (now < thread.next_signal_check_ms) return false;
   bool raised = false;
   if (thread.next_signal_check_ms != 0) {  // A short call never takes the lock.
-    const WithInterpreter locked;
+    // The call still counts, since it may hold mutexes that a fork must not copy.
+    TakeLock(thread.saved);
+    thread.saved = nullptr;
+    ++paused_calls;
     raised = PyErr_CheckSignals() != 0;
+    --paused_calls;
+    thread.saved = PyEval_SaveThread();
   }
   thread.next_signal_check_ms = now + kSignalIntervalMs;
   return thread.is_interrupted = raised;
@@ -119,7 +126,7 @@ void BindInterpreter(nb::module_& module) {
   // A child would inherit the mutexes that another thread holds, and never get them back.
   const auto wait_for_calls = [] {
     ++forks_waiting;
-    while (threads_in_library > 0) Nap();
+    while (threads_in_library > paused_calls) Nap();
   };
   nb::module_::import_("os").attr("register_at_fork")(
       nb::arg("before") = nb::cpp_function(wait_for_calls),

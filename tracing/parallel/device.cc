@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <set>
 
 #include "codegen/devices.h"
 #include "tracing/handles.h"
@@ -35,6 +36,15 @@ absl::Status CheckDevice(const Device& device) {
 absl::Status CheckNoGradient(const char* action, absl::Span<const Value> values) {
   if (std::ranges::none_of(values, internal::CarriesGradient)) return absl::OkStatus();
   return InvalidArgument(action, " has no gradient: do it outside the differentiated function");
+}
+
+// One for each of its cores, unless the devices together have more cores than the CPU quota allows.
+int ThreadsOf(const Device& device, const std::vector<Device>& all) {
+  std::set<int> cores;
+  for (const Device& each : all) cores.insert(each.cores.begin(), each.cores.end());
+  const size_t own = std::set(device.cores.begin(), device.cores.end()).size();
+  const size_t allowed = std::min<size_t>(cores.size(), internal::DefaultThreads());
+  return own == 0 ? 1 : std::max(static_cast<int>(own * allowed / cores.size()), 1);
 }
 
 }  // namespace
@@ -105,7 +115,8 @@ absl::StatusOr<ParallelDevicePtr> ParallelDevice::Create(const ParallelOptions& 
   for (const Device& device : options.devices) {
     if (state->members.emplace_back(device.nested) == nullptr) {
       TRACEFUSE_RETURN_IF_ERROR(CheckDevice(device));
-      state->replicas.push_back(std::make_shared<Replica>(device));
+      state->replicas.push_back(
+          std::make_shared<Replica>(device, ThreadsOf(device, options.devices)));
       continue;
     }
     const State& inner = *device.nested->state_;

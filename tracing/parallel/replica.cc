@@ -13,8 +13,11 @@ std::atomic<uint64_t> replicas_made = 0;
 
 }  // namespace
 
-Replica::Replica(Device device)
-    : device_(std::move(device)), number_(replicas_made++), thread_(&Replica::Serve, this) {}
+Replica::Replica(Device device, int threads)
+    : device_(std::move(device)),
+      threads_(threads),
+      number_(replicas_made++),
+      thread_(&Replica::Serve, this) {}
 
 Replica::~Replica() {
   {
@@ -39,7 +42,7 @@ void Replica::Serve() {
   cpu_set_t cores{};
   for (const int core : device_.cores) CPU_SET(core, &cores);
   if (!device_.cores.empty()) sched_setaffinity(0, sizeof cores, &cores);
-  ThreadGroup group(std::max(CPU_COUNT(&cores), 1));
+  ThreadGroup group(threads_);
   while (true) {
     std::unique_lock lock(mutex_);
     started_.wait(lock, [&] { return task_ || is_closing_; });

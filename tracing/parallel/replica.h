@@ -12,7 +12,8 @@ namespace tracefuse::internal {
 
 class Replica {
  public:
-  explicit Replica(Device device);
+  // `threads` counts the replica's own.
+  Replica(Device device, int threads);
   ~Replica();
 
   // Whether the calling thread is some replica's.
@@ -31,6 +32,7 @@ class Replica {
   void Serve();
 
   Device device_;
+  int threads_;
   uint64_t number_;
   std::mutex turn_;
   std::mutex mutex_;
