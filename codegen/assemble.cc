@@ -102,6 +102,13 @@ void Assembler::AddBlock(const plan::Program& program, const plan::Target& targe
         add({TRACEFUSE_CHECK, std::ssize(tables.messages)}, step.buffers);
         tables.messages += step.message + '\0';
         break;
+      case plan::Step::Kind::kPrint:
+        add({TRACEFUSE_PRINT, std::ssize(tables.messages),
+             program.buffers[step.buffers[1]].bytes()},
+            step.buffers);
+        tables.messages += Cat(step.stream, step.message) + '\0';
+        tables.sizes.print = tracefuse_print;
+        break;
       case plan::Step::Kind::kLoop: {
         const int64_t top = std::ssize(tables.steps);
         AddBlock(program, target, step.blocks[0], tables);

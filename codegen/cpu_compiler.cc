@@ -148,7 +148,8 @@ class CpuCompiler : public Compiler {
 absl::StatusOr<plan::Options> PlanOptions(const DeviceOptions& options) {
   TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target target,
                              plan::FindTarget(options.triple, options.level));
-  return plan::Options{.target = target, .winograd = options.winograd, .verify = options.verify};
+  return plan::Options{
+      .target = target, .winograd = options.winograd, .fma = options.fma, .verify = options.verify};
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ struct DeviceOptions {
   std::string level;   // One of CpuLevels(); empty for the best that this machine runs.
   int threads = 0;     // 0 for every core that the process may use.
   bool winograd = true;
+  bool fma = false;     // Whether an elementwise `a * b + c` may round only once.
   bool verify = false;  // Whether each plan is checked.
   bool tf32 = false;    // Whether a GPU's float32 products may round their operands to 10 bits.
   // For tests: whether a level that this machine lacks is planned and emitted all the same, and its

@@ -34,6 +34,7 @@ absl::StatusOr<std::string> DumpCode(GraphPtr primitives, absl::string_view devi
   TRACEFUSE_ASSIGN_OR_RETURN(const plan::Program program,
                              plan::MakePlan(*primitives, {.target = target,
                                                           .winograd = options.winograd,
+                                                          .fma = options.fma,
                                                           .verify = options.verify,
                                                           .tf32 = options.tf32}));
   if (format == CodeFormat::kPlan) return ToString(program);

@@ -122,6 +122,7 @@ class GpuCompiler : public Compiler {
   absl::StatusOr<std::unique_ptr<Executable>> Compile(GraphPtr primitives) override {
     TRACEFUSE_ASSIGN_OR_RETURN(const plan::Program program,
                                plan::MakePlan(*primitives, {.target = plan::GpuTarget(),
+                                                            .fma = options_.fma,
                                                             .verify = options_.verify,
                                                             .tf32 = options_.tf32}));
     auto executable = std::make_unique<GpuExecutable>(simulated_);

@@ -157,7 +157,8 @@ class LibraryWriter {
           {model_.output_names[i], "", value.dtype(), value.dims(), library_.dynamic_batch});
     }
     std::string& bytes = contents_.initial_state;
-    for (const auto& [name, initial] : model_.state) {
+    for (const auto& [name, initial, is_system_seed] : model_.state) {
+      if (is_system_seed) library_.seed_offset = std::ssize(bytes);
       library_.state.push_back(
           {name, "", initial.dtype(), initial.dims(), false, std::ssize(bytes)});
       bytes.append(reinterpret_cast<const char*>(initial.data()), initial.bytes());
@@ -178,6 +179,7 @@ class LibraryWriter {
             programs_.emplace_back(),
             plan::MakePlan(*graph, {.target = target,
                                     .winograd = options_.winograd,
+                                    .fma = options_.fma,
                                     .batch_independent_weights = library_.dynamic_batch,
                                     .tf32 = options_.tf32}));
         contents_.variants.push_back(
@@ -258,8 +260,8 @@ class LibraryWriter {
   // The results are recorded by running the model on this machine.
   absl::Status RecordSelfTest() {
     Report("recording the self-test", 0);
-    TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler,
-                               MakeCpuCompiler({.winograd = options_.winograd}));
+    TRACEFUSE_ASSIGN_OR_RETURN(
+        const auto compiler, MakeCpuCompiler({.winograd = options_.winograd, .fma = options_.fma}));
     TRACEFUSE_ASSIGN_OR_RETURN(const auto executable, compiler->Compile(model_.primitives));
     std::vector<const void*> inputs;
     for (const Tensor& input : *options_.self_test_inputs) inputs.push_back(input.data());

@@ -14,6 +14,7 @@ namespace tracefuse {
 struct LibraryState {
   std::string name;
   Tensor initial;
+  bool is_system_seed = false;  // Whether the operating system gives its first value, an int64.
 };
 
 struct LibraryModel {
@@ -33,6 +34,7 @@ struct LibraryOptions {
   std::string triple;               // Empty for this machine's.
   std::vector<std::string> levels;  // Empty for this machine's, or another triple's oldest.
   bool winograd = true;
+  bool fma = false;
   bool gpu = false;  // Whether the kernels are PTX. `levels` then plays no part.
   bool tf32 = false;
   bool external_weights = false;

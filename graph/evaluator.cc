@@ -1,8 +1,12 @@
 #include "graph/evaluator.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdio>
 #include <new>
 
+#include "absl/strings/str_format.h"
 #include "graph/builder.h"
 #include "graph/evaluator/kernels.h"
 #include "graph/interrupt.h"
@@ -21,6 +25,33 @@ Results RunCheck(const NodeSpec& node, Tensors inputs) {
     message.replace(at, 2, std::to_string(inputs[1].IntAt(0)));
   }
   return absl::InvalidArgumentError(message);
+}
+
+// With few digits if they give the same number back, and otherwise with enough that they do.
+template <typename T>
+std::string Decimal(T number) {
+  const std::string few = absl::StrFormat("%.*g", std::numeric_limits<T>::digits10, number);
+  if (static_cast<T>(std::strtod(few.c_str(), nullptr)) == number) return few;
+  return std::isnan(number) ? "nan"
+                            : absl::StrFormat("%.*g", std::numeric_limits<T>::max_digits10, number);
+}
+
+Results RunPrint(const NodeSpec& node, Tensors inputs) {
+  if (inputs[0].IntAt(0) == 0) return std::vector<Tensor>();
+  const int64_t* numbers = inputs[1].elements<int64_t>().data();
+  std::string text;
+  for (const char* c = node.attrs.String("format").c_str(); *c != '\0'; ++c) {
+    if (*c != '%' || *++c == '%') {
+      text += *c;
+    } else if (*c == 'd' || *c == 'u') {
+      text += *c == 'd' ? std::to_string(*numbers++) : std::to_string(uint64_t(*numbers++));
+    } else {
+      const auto real = std::bit_cast<double>(*numbers++);
+      text += *c == 'f' ? Decimal(static_cast<float>(real)) : Decimal(real);
+    }
+  }
+  dprintf(static_cast<int>(node.attrs.Int("stream")), "%s", text.c_str());
+  return std::vector<Tensor>();
 }
 
 Results RunWhile(const NodeSpec& node, Tensors inputs) {
@@ -61,6 +92,8 @@ Results RunPrimitive(const NodeSpec& node, Tensors inputs) {
       return std::vector{node.attrs.Get<Tensor>("value")};
     case Primitive::kCheck:
       return RunCheck(node, inputs);
+    case Primitive::kPrint:
+      return RunPrint(node, inputs);
     case Primitive::kWhile:
       return RunWhile(node, inputs);
     case Primitive::kCase:

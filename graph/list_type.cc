@@ -1,5 +1,7 @@
 #include "graph/list_type.h"
 
+#include <algorithm>
+
 namespace tracefuse {
 
 // `content` is the declared element. Its `elements` hold the length, and its `content` what is
@@ -49,6 +51,11 @@ Type JoinTypes(const Type& a, const Type& b) {
 bool SameType(const Type& a, const Type& b) {
   if (a.dtype != b.dtype) return false;
   return IsList(a) ? ListType::Of(a) == ListType::Of(b) : a.shape == b.shape;
+}
+
+bool SetsOtherLengths(const Value& leading_dims, const Shape& element) {
+  const Tensor* known = leading_dims.constant();
+  return known == nullptr || std::ranges::count(known->ToInts(), element.dim(0)) < known->size();
 }
 
 }  // namespace tracefuse

@@ -32,4 +32,8 @@ inline bool IsList(const Type& type) { return type.dtype == DType::kVariant; }
 Type JoinTypes(const Type& a, const Type& b);
 bool SameType(const Type& a, const Type& b);
 
+// Whether TensorListConcatV2's `leading_dims` may give an element that is not set another length
+// than `element` has.
+bool SetsOtherLengths(const Value& leading_dims, const Shape& element);
+
 }  // namespace tracefuse

@@ -44,7 +44,7 @@ std::vector<const OpDef*> AllOps() {
   Registry& registry = TheRegistry();
   std::vector<const OpDef*> ops;
   for (const auto& [name, def] : registry.builtin) {
-    if (!def->name.starts_with("prim.")) ops.push_back(def);
+    if (!def->name.starts_with("prim.") && !def->name.starts_with('_')) ops.push_back(def);
   }
   const std::shared_lock lock(registry.mutex);
   for (const auto& [name, def] : registry.custom) ops.push_back(def.get());

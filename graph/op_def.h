@@ -35,12 +35,19 @@ struct AttrDef {
 // The inputs have static shapes, and those marked is_static are constants. May use public ops.
 using Decomposition = std::function<Values(const OpCall&)>;
 
+// The new values of the variables that an op writes, which are its first inputs. The call has their
+// present values in the place of the handles. It may use public ops, on shapes that are not known.
+using UpdateRule = std::function<Values(const OpCall&)>;
+
 struct OpDef {
   std::string name;
   std::vector<ArgDef> inputs;
   std::vector<ArgDef> outputs;
   std::vector<AttrDef> attrs;
   AttrMap defaults;
+  // TensorFlow's further attrs, which cannot change the op's results. A node with any other attr is
+  // refused. graph/ops/inert_attrs.cc has them all, with the reasons.
+  std::vector<std::string> inert_attrs;
   ShapeRule shape_rule;
   Decomposition decomposition;
   GradientRule gradient;
@@ -48,6 +55,7 @@ struct OpDef {
   // (SegmentSum, DynamicStitch), that serves where its static inputs are constants, and this kernel
   // elsewhere, which spares a compilation per call.
   HostKernel host_kernel;
+  UpdateRule update;
   // Whether this call's decomposition can do without the value of an input that is_static, as a
   // slice of a known size can do without its start.
   bool (*waives_static)(const OpCall&, int position) = nullptr;

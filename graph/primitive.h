@@ -92,8 +92,9 @@ enum class Primitive : uint8_t {
   kScan,  // (x) {combiner, axis}: inclusive, from the start.
   kDot,   // (a [batch..., m, k], b [batch..., k, n]) gives [batch..., m, n].
   // (x [n, spatial..., c], filter [window..., c / groups, o]) {strides, dilations, low, high,
-  // groups}, with one entry per spatial axis, gives [n, spatial..., o]. Padding is zeros, and is
-  // not negative. Output channel j reads group j / (o / groups).
+  // groups, skips_padding}, with one entry per spatial axis, gives [n, spatial..., o]. Padding is
+  // not negative. It is zeros, which give NaN with an infinite weight, or else takes no part.
+  // Output channel j reads group j / (o / groups).
   kConvolution,
   // (int32 or int64 keys [rows, n]) {count}: int32 [rows, count], the positions of each row's
   // smallest keys, ascending. Equal keys keep their order.
@@ -103,6 +104,11 @@ enum class Primitive : uint8_t {
   // with the message, in which the second stands for the first "{}". It is one of its graph's
   // effects, as is a kWhile or kCase whose graphs have any.
   kCheck,
+  // (bool scalar, int64 [n]) {format, stream}, with no output. If the first holds, writes the text
+  // to file descriptor `stream`. In it "%d" and "%u" stand for the next number, as signed or
+  // unsigned. "%f" and "%g" take it as the bits of a float64, and give digits enough for a float32
+  // or a float64. "%%" is a percent sign. It is an effect too.
+  kPrint,
   // (state..., invariants...) {cond, body} gives the last state. Both graphs take every operand.
   // `cond` gives a bool scalar, and `body` gives the next state.
   kWhile,

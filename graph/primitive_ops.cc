@@ -20,7 +20,8 @@ constexpr const char* kNames[] = {
     "and",     "or",         "xor",         "shift_left", "shift_right", "equal",   "not_equal",
     "less",    "less_equal", "select",      "iota",       "broadcast",   "reshape", "transpose",
     "slice",   "pad",        "concat",      "gather",     "scatter",     "reduce",  "reduce_window",
-    "scan",    "dot",        "convolution", "arg_sort",   "check",       "while",   "case"};
+    "scan",    "dot",        "convolution", "arg_sort",   "check",       "print",   "while",
+    "case"};
 static_assert(std::size(kNames) == static_cast<size_t>(kCase) + 1);
 
 Values EmitAll(Primitive primitive, Values operands, AttrMap attrs) {
@@ -224,9 +225,10 @@ Value Dot(Value a, Value b) {
   return OrIdentity(Emit(kDot, {a, std::move(b)}), IsEmpty(a), Combiner::kAdd);
 }
 
-Value Convolution(Value x, Value filter, const Window& window, int64_t groups) {
+Value Convolution(Value x, Value filter, const Window& window, int64_t groups, bool skips_padding) {
   AttrMap attrs = WindowAttrs(window);
   attrs.Set("groups", groups);
+  attrs.Set("skips_padding", skips_padding);
   return OrIdentity(Emit(kConvolution, {x, filter}, std::move(attrs)),
                     IsEmpty(x) || IsEmpty(filter), Combiner::kAdd);
 }
@@ -241,6 +243,11 @@ void Check(Value holds, Value detail, const std::string& message) {
   const std::string node = Builder::Current().DescribeCurrentNode();
   EmitAll(kCheck, {holds, Convert(std::move(detail), DType::kInt64)},
           {{"message", node.empty() ? message : absl::StrCat(node, ": ", message)}});
+}
+
+void Print(Value is_wanted, Value numbers, std::string format, int64_t stream) {
+  EmitAll(kPrint, {std::move(is_wanted), std::move(numbers)},
+          {{"format", std::move(format)}, {"stream", stream}});
 }
 
 Values While(const Values& state, const std::function<Value(const Values&)>& cond,

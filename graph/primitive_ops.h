@@ -40,11 +40,13 @@ Value Reduce(Value x, Combiner combiner, Dims axes);
 Value ReduceWindow(Value x, Combiner combiner, Dims sizes, const Window& window);
 Value Scan(Value x, Combiner combiner, int axis);
 Value Dot(Value a, Value b);
-Value Convolution(Value x, Value filter, const Window& window, int64_t groups);
+Value Convolution(Value x, Value filter, const Window& window, int64_t groups,
+                  bool skips_padding = false);
 Value ArgSort(Value keys, int64_t count);
 
 // The message gets the user's node before it: "node 'lookup' (GatherV2): ...".
 void Check(Value holds, Value detail, const std::string& message);
+void Print(Value is_wanted, Value numbers, std::string format, int64_t stream);
 
 // The functions may read any enclosing value. Those values, and state that the body returns
 // unchanged, become invariants; constants are copied into the graphs that read them.

@@ -1,8 +1,10 @@
 #include "graph/seeding.h"
 
 #include <algorithm>
+#include <random>
 
 #include "graph/op_def.h"
+#include "graph/ops/functions.h"
 #include "graph/walk.h"
 
 namespace tracefuse {
@@ -29,6 +31,10 @@ const Forms* FormsOf(absl::string_view op) {
 
 bool IsRandom(const NodeSpec& node) { return FormsOf(node.op) != std::end(kForms); }
 
+bool HasSeed(const NodeSpec& random) {
+  return random.attrs.Int("seed") != 0 || random.attrs.Int("seed2") != 0;
+}
+
 bool DrawsRandomNumbers(const Graph& graph) {
   bool draws = false;
   ForEachNestedNode(graph, [&](const Node& node) { draws = draws || IsRandom(node.spec()); });
@@ -42,6 +48,39 @@ NodeSpec Seeded(NodeSpec random, Value seed) {
   random.inputs.insert(random.inputs.begin() + forms.seed_position, std::move(seed));
   random.attrs = {{forms.dtype_attr, random.types[0].dtype}};
   return random;
+}
+
+Dims OwnSeed(const NodeSpec& random) {
+  // The odd factor keeps small seeds far apart, since callers count on from them.
+  const auto spread = [&](const char* name) {
+    return static_cast<int64_t>(static_cast<uint64_t>(random.attrs.Int(name)) * 0x9E3779B97F4A7C15);
+  };
+  return {spread("seed"), spread("seed2")};
+}
+
+NodeSpec Resumed(NodeSpec random, const Value& drawn) {
+  const auto constant = [](DType dtype, const Dims& values) {
+    return Constant(Tensor::FromInts(dtype, {std::ssize(values)}, values));
+  };
+  // Which numbers TensorFlow's own draws depends on how it divides the rows among threads.
+  if (random.op == "Multinomial") {
+    const Value seed = constant(DType::kInt64, OwnSeed(random)) + drawn;
+    return Seeded(std::move(random), seed);
+  }
+  constexpr int32_t kPhilox = 1;
+  const Value key = constant(DType::kUInt64, {random.attrs.Int("seed")});
+  const Value stream = Constant(Tensor::Scalar(random.attrs.Int("seed2")));
+  const Value counter = Cast(Stack({drawn * kRandomStreamSkip, stream}), DType::kUInt64);
+  NodeSpec spec = Seeded(std::move(random), key);
+  spec.op += "V2";
+  spec.def = FindOp(spec.op);
+  spec.inputs.insert(spec.inputs.begin() + 2, {counter, Constant(Tensor::Scalar(kPhilox))});
+  return spec;
+}
+
+int64_t SystemSeed() {
+  std::random_device device;
+  return std::uniform_int_distribution<int64_t>(INT64_MIN)(device);
 }
 
 }  // namespace tracefuse

@@ -274,7 +274,22 @@ absl::StatusOr<OpDef> ParseSignature(absl::string_view signature) {
   return def;
 }
 
+absl::Status CheckAttrNames(const OpDef& def, const AttrMap& attrs) {
+  for (const auto& [name, value] : attrs) {
+    if (std::ranges::find(def.attrs, name, &AttrDef::name) != def.attrs.end() ||
+        name.starts_with('_') || std::ranges::count(def.inert_attrs, name) > 0) {
+      continue;
+    }
+    const std::string known = absl::StrJoin(
+        def.attrs, ", ", [](std::string* text, const AttrDef& attr) { *text += attr.name; });
+    return InvalidArgument("the attr '", name, "' is not supported; the op has ",
+                           known.empty() ? "none" : known);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status BindSignature(const OpDef& def, const Values& inputs, AttrMap& attrs) {
+  TRACEFUSE_RETURN_IF_ERROR(CheckAttrNames(def, attrs));
   TRACEFUSE_RETURN_IF_ERROR(BindInputs(def, inputs, attrs));
   for (const AttrDef& attr : def.attrs) {
     if (const Attr* value = attrs.Find(attr.name)) {

@@ -9,6 +9,10 @@ namespace tracefuse {
 // grammar.
 absl::StatusOr<OpDef> ParseSignature(absl::string_view signature);
 
+// Refuses an attr that the op neither has nor knows to be inert. Names that begin with an
+// underscore are annotations, which any node may carry.
+absl::Status CheckAttrNames(const OpDef& def, const AttrMap& attrs);
+
 // Checks the inputs and attrs, and adds the attrs that are implied or have defaults.
 absl::Status BindSignature(const OpDef& def, const Values& inputs, AttrMap& attrs);
 

@@ -103,9 +103,13 @@ void ForEachNestedNode(const Graph& graph, absl::FunctionRef<void(const Node&)> 
 }
 
 bool HasEffect(const Node& node) {
-  if (node.def() != nullptr && node.def()->has_effect) return true;
+  if (node.def() != nullptr ? node.def()->has_effect : node.attrs().Bool(kMayActAttr)) return true;
   return std::ranges::any_of(Bodies(node.attrs()),
                              [](const GraphPtr& body) { return !body->effects.empty(); });
+}
+
+bool TakesResource(const Node& node) {
+  return std::ranges::count(node.inputs(), DType::kResource, &Value::dtype) > 0;
 }
 
 Value SkipIdentities(Value value) {

@@ -13,6 +13,10 @@ namespace tracefuse {
 // an output needs the node.
 inline constexpr char kFaultAttr[] = "_fault";
 
+// Pruning leaves this bool attr on a node of an unknown op that may have an effect, so that the
+// node is refused and not dropped.
+inline constexpr char kMayActAttr[] = "_may_act";
+
 struct Ordering {
   std::vector<int> order;  // Each item after those that it depends on.
   std::vector<int> cycle;  // If not empty: items that depend on each other, and `order` is partial.
@@ -40,6 +44,9 @@ void ForEachNestedNode(const Graph& graph, absl::FunctionRef<void(const Node&)> 
 
 // Whether running the node matters though nothing reads its outputs.
 bool HasEffect(const Node& node);
+
+// Whether any input is the handle of a variable, or of another resource.
+bool TakesResource(const Node& node);
 
 // What `value` is a copy of, through Identity nodes.
 Value SkipIdentities(Value value);

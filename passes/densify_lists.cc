@@ -173,7 +173,13 @@ GraphOr DensifyLists(const GraphPtr& graph) {
                           [](const Value& result) { return IsList(result.type()); })) {
     return InvalidArgument("a tensor list cannot be an output; ask for the node that stacks it");
   }
-  return Contains(*graph, TouchesList) ? Densify(*graph, {}) : graph;
+  // A dense list forgets which of its elements are set.
+  const auto needs_to_know = [](const Node& node) {
+    return node.op() == "TensorListConcatV2" &&
+           SetsOtherLengths(node.input(2), ListType::Of(node.input(0).type()).element_shape());
+  };
+  if (!Contains(*graph, TouchesList) || Contains(*graph, needs_to_know)) return graph;
+  return Densify(*graph, {});
 }
 
 }  // namespace tracefuse

@@ -11,11 +11,10 @@ namespace {
 
 using Channels = std::vector<double>;
 
-// x * scale + shift, for each channel.
+// For each channel: x * scale, and then each shift added in turn.
 struct Affine {
   Channels scale;
-  Channels shift;
-  bool scales = false;
+  std::vector<Channels> shifts;
 };
 
 bool HasFoldableWeights(const Node& node) {
@@ -42,40 +41,30 @@ std::optional<Channels> PerChannel(const Value& value, const Value& x) {
   return channels;
 }
 
-// What a reader does to each channel of its operand.
+// What a reader does to each channel of its operand, if it begins by scaling it.
 std::optional<Affine> AsAffine(const Use& use) {
   const Node& node = *use.user;
-  const std::string& op = node.op();
   const Value x = node.input(use.operand);
-  const size_t count = x.dim(-1);
-  Affine step{Channels(count, 1), Channels(count, 0)};
-  if (node.attrs().Find("data_format") && !node.attrs().String("data_format").ends_with("C"))
-    return std::nullopt;
-
-  if (op == "FusedBatchNorm" || op == "FusedBatchNormV2" || op == "FusedBatchNormV3") {
-    if (use.operand != 0 || node.attrs().Bool("is_training")) return std::nullopt;
-    Channels given[4];
-    for (int i = 0; i < 4; ++i) {
-      given[i] = PerChannel(node.input(i + 1), x).value_or(Channels());
-      if (given[i].empty()) return std::nullopt;
-    }
-    const auto& [scale, offset, mean, variance] = given;
-    for (size_t c = 0; c < count; ++c) {
-      step.scale[c] = scale[c] / std::sqrt(variance[c] + node.attrs().Float("epsilon"));
-      step.shift[c] = offset[c] - mean[c] * step.scale[c];
-    }
-    step.scales = true;
-    return step;
+  if (node.op() == "Mul") {
+    std::optional<Channels> scale = PerChannel(node.input(1 - use.operand), x);
+    return scale ? std::optional(Affine{*std::move(scale)}) : std::nullopt;
   }
-
-  const bool adds = op == "Add" || op == "AddV2" || (op == "BiasAdd" && use.operand == 0);
-  if (!adds && op != "Mul" && !(op == "Sub" && use.operand == 0)) return std::nullopt;
-  std::optional<Channels> constant = PerChannel(node.input(1 - use.operand), x);
-  if (!constant) return std::nullopt;
-  step.scales = op == "Mul";
-  if (op == "Sub") std::ranges::transform(*constant, constant->begin(), std::negate());
-  (step.scales ? step.scale : step.shift) = *std::move(constant);
-  return step;
+  if (!node.op().starts_with("FusedBatchNorm") || node.op().find("Grad") != std::string::npos ||
+      use.operand != 0 || node.attrs().Bool("is_training") ||
+      !node.attrs().String("data_format").ends_with("C")) {
+    return std::nullopt;
+  }
+  Channels given[4];
+  for (int i = 0; i < 4; ++i) {
+    given[i] = PerChannel(node.input(i + 1), x).value_or(Channels());
+    if (given[i].empty()) return std::nullopt;
+  }
+  auto& [scale, offset, mean, variance] = given;
+  for (size_t c = 0; c < scale.size(); ++c) {
+    scale[c] /= std::sqrt(variance[c] + node.attrs().Float("epsilon"));
+    mean[c] *= -scale[c];
+  }
+  return Affine{scale, {mean, offset}};
 }
 
 template <typename T>
@@ -101,10 +90,9 @@ class Folder {
       return Values(node.output_count(), folded_.extract(found).mapped());
     }
     if (!HasFoldableWeights(node)) return std::nullopt;
-    const size_t count = node.output().dim(-1);
-    Affine total{Channels(count, 1), Channels(count, 0)};
+    Affine total{Channels(node.output().dim(-1), 1)};
     const std::vector<const Node*> chain = FollowChain(node, total);
-    if (!total.scales) return std::nullopt;
+    if (chain.empty()) return std::nullopt;
 
     const Tensor& weights = *node.input(1).constant();
     const bool channels_first = node.attrs().Bool("transpose_b");
@@ -113,13 +101,14 @@ class Folder {
         Constant(is_single ? ScaleWeights<float>(weights, total.scale, channels_first)
                            : ScaleWeights<double>(weights, total.scale, channels_first));
     Value result = rewriter.Copy(node, {inputs[0], scaled})[0];
-    if (std::ranges::any_of(total.shift, [](double shift) { return shift != 0; })) {
-      const Dims dims = {std::ssize(total.shift)};
-      const Value bias =
-          Constant(is_single ? Tensor::Of<float>(dims, {total.shift.begin(), total.shift.end()})
-                             : Tensor::Of(dims, total.shift));
-      result = rewriter.Emit(
-          {.name = chain.back()->name(), .op = "BiasAdd", .inputs = {result, bias}})[0];
+    for (const Channels& shift : total.shifts) {
+      const Dims dims = {std::ssize(shift)};
+      const Value bias = Constant(is_single ? Tensor::Of<float>(dims, {shift.begin(), shift.end()})
+                                            : Tensor::Of(dims, shift));
+      const bool is_last = &shift == &total.shifts.back();
+      result = rewriter.Emit({.name = chain.back()->name() + (is_last ? "" : "/centred"),
+                              .op = "BiasAdd",
+                              .inputs = {result, bias}})[0];
     }
     for (const Node* link : chain) folded_[link] = result;
     return Values{result};
@@ -128,10 +117,16 @@ class Folder {
  private:
   // A scale this far from 1, or a value that is not finite, could overflow or flush in the weights
   // where it does not in the result.
-  static bool IsTame(double scale, double shift) {
+  static bool IsTame(const Affine& affine) {
     constexpr double kWidest = 1e12;
-    return std::abs(shift) < kWidest * kWidest && std::abs(scale) < kWidest &&
-           (scale == 0 || std::abs(scale) > 1 / kWidest);
+    const auto is_tame_scale = [](double scale) {
+      return std::abs(scale) < kWidest && (scale == 0 || std::abs(scale) > 1 / kWidest);
+    };
+    const auto is_tame_shift = [](double shift) { return std::abs(shift) < kWidest * kWidest; };
+    return std::ranges::all_of(affine.scale, is_tame_scale) &&
+           std::ranges::all_of(affine.shifts, [&](const Channels& shift) {
+             return std::ranges::all_of(shift, is_tame_shift);
+           });
   }
 
   std::vector<const Node*> FollowChain(const Node& start, Affine& total) {
@@ -141,16 +136,11 @@ class Folder {
     for (const Use* use = SoleUse(start); use != nullptr; use = SoleUse(*use->user)) {
       std::optional<Affine> step = AsAffine(*use);
       if (!step || ReadsLaterOutput(*use->user)) break;
-      bool is_tame = true;
-      for (size_t c = 0; c < total.scale.size(); ++c) {
-        step->shift[c] += total.shift[c] * step->scale[c];
-        step->scale[c] *= total.scale[c];
-        is_tame = is_tame && IsTame(step->scale[c], step->shift[c]);
-      }
-      if (!is_tame) break;
-      step->scales = step->scales || total.scales;
+      std::ranges::transform(step->scale, total.scale, step->scale.begin(), std::multiplies());
+      if (!IsTame(*step)) break;
       total = *std::move(step);
       chain.push_back(use->user);
+      if (!total.shifts.empty()) break;
     }
     return chain;
   }

@@ -98,8 +98,7 @@ constexpr Pass kSimplifying[] = {
      Plain<DilateConvolutions>},
     {{"fold-padding", "Fold zero padding into convolutions", kOptional}, Plain<FoldPadding>},
     // Before merging, which would give a convolution a second reader.
-    {{"fold-batch-norm", "Fold constant scales and shifts into weights", kOptional},
-     Plain<FoldBatchNorm>},
+    {{"fold-batch-norm", "Fold constant scales into weights", kOptional}, Plain<FoldBatchNorm>},
     {{"merge-common", "Compute equal nodes once", kOptional}, Plain<MergeCommonNodes>},
 };
 

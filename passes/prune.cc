@@ -3,28 +3,63 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/container/flat_hash_set.h"
 #include "graph/op_def.h"
+#include "graph/printing.h"
+#include "graph/signature.h"
 #include "graph/status.h"
 #include "passes/edge_copier.h"
+#include "passes/rewriter.h"
 
 namespace tracefuse {
 namespace {
 
-// The inputs that a node needs. What is only printed is not computed, and neither is the text that
-// an assertion would format from tensors.
-Values NeededInputs(const Node& node) {
-  if (node.op() == "PrintV2") return {};
-  if (node.op() == "Print" && !node.inputs().empty()) return {node.input(0)};
-  Values inputs = node.inputs();
-  if (node.op() == "Assert" && inputs.size() > 1) {
-    std::replace_if(
-        inputs.begin() + 1, inputs.end(),
-        [](const Value& data) {
-          return data.node()->op() == "StringFormat" || data.node()->op() == "AsString";
-        },
-        inputs[0]);
+// The inputs that a graph's nodes need. A message is no reason to refuse a model, so this leaves
+// out the text that an assertion would format, and printed data that depend on an unsupported op.
+class NeededInputs {
+ public:
+  NeededInputs(const Graph& graph, absl::FunctionRef<bool(const Value&)> is_fed) : is_fed_(is_fed) {
+    if (std::ranges::none_of(graph.nodes(), IsPrint, &Node::spec)) return;
+    obstacles_.resize(graph.nodes().size());
+    for (const Node* node : graph.nodes()) {
+      if (node->op() == "StringFormat") continue;
+      const Node*& obstacle = obstacles_[node->id()];
+      if (node->def() == nullptr) obstacle = node;
+      for (const Value& input : node->inputs()) obstacle = obstacle ? obstacle : ObstacleTo(input);
+    }
   }
-  return inputs;
+
+  // With a default Value for each that is not printed.
+  Values Of(const Node& node) const {
+    Values inputs = node.inputs();
+    for (size_t i = node.op() == "Print" || node.op() == "Assert" ? 1 : 0; i < inputs.size(); ++i) {
+      if (node.op() == "Assert") {
+        const std::string& op = inputs[i].node()->op();
+        if (op == "StringFormat" || op == "AsString") inputs[i] = inputs[0];
+      } else if (ObstacleTo(inputs[i]) && (IsPrint(node.spec()) || node.op() == "StringFormat")) {
+        inputs[i] = Value();
+      }
+    }
+    return inputs;
+  }
+
+  // A node of an unsupported op that the value depends on, or null.
+  const Node* ObstacleTo(const Value& value) const {
+    const Node* obstacle = obstacles_.empty() ? nullptr : obstacles_[value.node()->id()];
+    return obstacle != nullptr && !is_fed_(value) ? obstacle : nullptr;
+  }
+
+ private:
+  absl::FunctionRef<bool(const Value&)> is_fed_;
+  std::vector<const Node*> obstacles_;  // By node id. Empty if the graph prints nothing.
+};
+
+// Whether an op that we do not know is one of TensorFlow's that count as stateful, but leave no
+// trace if nothing reads their results.
+bool OnlyGivesResults(const Node& node) {
+  constexpr std::string_view kPrefixes[] = {
+      "HashTable", "LookupTableFind", "LookupTableSize", "MutableHashTable", "Random", "Timestamp"};
+  return std::ranges::any_of(kPrefixes, [&](auto prefix) { return node.op().starts_with(prefix); });
 }
 
 // The passes before specialisation index into nodes that no builder has checked yet.
@@ -40,6 +75,7 @@ absl::Status CheckStructure(const Node& node) {
   if (given < least || (given > least && !has_list)) {
     return InvalidArgument(node, ": it takes ", least, " inputs, but has ", given);
   }
+  TRACEFUSE_RETURN_IF_ERROR(WithContext(CheckAttrNames(*node.def(), node.attrs()), node));
   if (node.attrs().Find(kFaultAttr)) return absl::OkStatus();  // Its functions may be missing.
   const bool is_branch = IsIf(node) || IsCase(node);
   if (!is_branch && !IsWhile(node) && !IsCall(node)) return absl::OkStatus();
@@ -68,6 +104,14 @@ std::vector<Feed> OwnFeeds(const Graph& graph) {
   return feeds;
 }
 
+Value AddText(Graph& graph, std::string name, std::string text) {
+  Tensor tensor(DType::kString, {});
+  tensor.mutable_elements<std::string>()[0] = std::move(text);
+  NodeSpec spec = ConstantSpec(std::move(tensor));
+  spec.name = std::move(name);
+  return graph.Add(std::move(spec))->output();
+}
+
 class Pruner {
  public:
   absl::StatusOr<GraphPtr> Run(const Graph& graph, const std::vector<Feed>& feeds,
@@ -83,20 +127,32 @@ class Pruner {
                               .types = {feed.type}});
       copier.Bind(fed.emplace_back(feed.value), parameter->output());
     }
-    const std::vector<bool> needed = NeededNodes(
-        graph, fetches, targets, [&](const Value& value) { return copier.IsBound(value); });
+    const auto is_fed = [&](const Value& value) { return copier.IsBound(value); };
+    const std::vector<bool> needed = NeededNodes(graph, fetches, targets, is_fed);
+    const NeededInputs needed_inputs(graph, is_fed);
+    // A node that others wait for is there for what it does, and not only for what it gives.
+    absl::flat_hash_set<const Node*> awaited(targets.begin(), targets.end());
+    for (const Node* node : graph.nodes()) {
+      if (!needed[node->id()]) continue;
+      awaited.insert(node->control_inputs().begin(), node->control_inputs().end());
+    }
     for (const Node* node : graph.nodes()) {
       if (!needed[node->id()]) continue;
       TRACEFUSE_RETURN_IF_ERROR(CheckStructure(*node));
       if (node->op() == "Placeholder")
         return InvalidArgument(*node, " needs a value, and none is fed");
       NodeSpec spec = node->spec();
-      spec.inputs = NeededInputs(*node);
-      if (spec.op == "Assert" && spec.inputs != node->inputs()) spec.attrs.Erase("T");
-      if (spec.def != nullptr && (spec.op == "Print" || spec.op == "PrintV2")) {
-        spec.op = spec.op == "Print" ? "Identity" : "NoOp";
-        spec.def = FindOp(spec.op);
-        spec.attrs = {};
+      spec.inputs = needed_inputs.Of(*node);
+      if (spec.inputs != node->inputs()) spec.attrs.Erase(spec.op == "Print" ? "U" : "T");
+      for (int i = 0; i < spec.inputs.size(); ++i) {
+        if (spec.inputs[i]) continue;
+        const Node& obstacle = *needed_inputs.ObstacleTo(node->input(i));
+        spec.inputs[i] = AddText(copier.graph(), Cat(node->name(), "/note.", i),
+                                 Cat("<", obstacle.op(), " is not supported>"));
+      }
+      if (spec.def == nullptr && !OnlyGivesResults(*node) &&
+          (awaited.contains(node) || TakesResource(*node))) {
+        spec.attrs.Set(kMayActAttr, true);
       }
       if (spec.def != nullptr && !Bodies(spec.attrs).empty()) {
         TRACEFUSE_ASSIGN_OR_RETURN(spec.attrs, MapBodies(spec.attrs, [&](const GraphPtr& body) {
@@ -132,7 +188,7 @@ std::vector<bool> NeededNodes(const Graph& graph, const Values& fetches,
   };
   const auto need_values = [&](const Values& values) {
     for (const Value& value : values) {
-      if (!is_fed(value)) need(value.node());
+      if (value && !is_fed(value)) need(value.node());
     }
   };
   const auto need_nodes = [&](const std::vector<Node*>& nodes) {
@@ -140,12 +196,13 @@ std::vector<bool> NeededNodes(const Graph& graph, const Values& fetches,
       if (node->output_count() != 1 || !is_fed(node->output())) need(node);
     }
   };
+  const NeededInputs needed_inputs(graph, is_fed);
   need_values(fetches);
   need_nodes(targets);
   while (!todo.empty()) {
     const Node* node = todo.back();
     todo.pop_back();
-    need_values(NeededInputs(*node));
+    need_values(needed_inputs.Of(*node));
     need_nodes(node->control_inputs());
   }
   return needed;

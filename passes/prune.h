@@ -21,8 +21,7 @@ struct Feed {
   std::string name;
 };
 
-// A graph with one parameter per feed, whose results are `fetches`. Functions are pruned too, and
-// printing is dropped.
+// A graph with one parameter per feed, whose results are `fetches`. Functions are pruned too.
 absl::StatusOr<GraphPtr> Prune(const Graph& graph, const std::vector<Feed>& feeds,
                                const Values& fetches, const std::vector<Node*>& targets = {});
 // The same with the graph's own parameters, results and effects.

@@ -4,53 +4,27 @@
 #include <map>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/match.h"
-#include "absl/strings/strip.h"
+#include "graph/ops/functions.h"
+#include "graph/printing.h"
 #include "graph/seeding.h"
+#include "graph/signature.h"
+#include "passes/variables.h"
 
 namespace tracefuse {
 namespace {
 
-// Keeps the streams of different nodes apart, and is the same in every process.
-int64_t RandomKey(const Node& node) {
-  const int64_t seed = node.attrs().Int("seed");
-  const int64_t seed2 = node.attrs().Int("seed2");
-  uint64_t hash = 0xcbf29ce484222325;  // FNV-1a.
-  for (unsigned char byte : seed != 0 || seed2 != 0 ? Cat(seed, ",", seed2) : node.name()) {
-    hash = (hash ^ byte) * 0x100000001b3;
-  }
-  return static_cast<int64_t>(hash);
+// Whether TensorFlow gives the op's result the memory of its first input.
+bool SharesMemory(const Node& node) {
+  constexpr std::string_view kOps[] = {"EnsureShape", "ExpandDims",      "Identity",    "Reshape",
+                                       "Squeeze",     "PreventGradient", "StopGradient"};
+  return std::ranges::count(kOps, node.op()) > 0;
 }
-
-struct Variable {
-  std::string name;
-  const Node* node = nullptr;  // Null for the random counter.
-  std::optional<Tensor> initial;
-
-  bool is_reference() const { return node != nullptr && node->op() != "VarHandleOp"; }
-};
-
-// Variables are numbered in the order in which they are met.
-struct Variables {
-  static constexpr int kRandomCounter = 0;
-
-  const VariableReader& read;
-  bool keep_random_ops;
-  std::vector<Variable> all = {{"random_counter", nullptr, Tensor::Scalar<int64_t>(0)}};
-  absl::flat_hash_map<std::string, int> by_name;
-
-  int Find(const Node& node) {
-    const std::string& shared = node.attrs().String("shared_name");
-    const auto [entry, is_new] = by_name.emplace(shared.empty() ? node.name() : shared, all.size());
-    if (is_new) all.push_back({node.name(), &node});
-    return entry->second;
-  }
-};
 
 // Rewrites one graph, following each variable's value from node to node.
 class Resolver : public Rewriter {
  public:
-  explicit Resolver(Variables& variables) : variables_(variables) {}
+  Resolver(VariableTable& variables, bool keep_random_ops)
+      : variables_(variables), keep_random_ops_(keep_random_ops) {}
 
   // `handles` gives the variable that each parameter refers to, or -1. The variables in `passed`
   // become trailing parameters and results.
@@ -61,9 +35,9 @@ class Resolver : public Rewriter {
       if (handles[i] >= 0) handles_[arguments[i]] = handles[i];
     }
     for (int id : passed) {
-      const Variable& variable = variables_.all[id];
-      const Type type =
-          variable.initial ? Type{variable.initial->dtype(), variable.initial->dims()} : Type();
+      const VariableTable::Variable& variable = variables_[id];
+      const Type type = variable.initial ? Type{variable.initial->dtype(), variable.initial->dims()}
+                                         : Type{variable.node->attrs().Get<DType>("dtype")};
       values_[id] = Parameter(type, variable.name);
     }
     Values results =
@@ -87,7 +61,7 @@ class Resolver : public Rewriter {
   }
 
  private:
-  // Shapes are not known yet, so nodes are added unchecked.
+  // Shapes are not known yet, so this node is added unchecked.
   Value Make(const std::string& op, Values inputs, DType dtype, AttrMap attrs = {}) {
     NodeSpec spec{.op = op,
                   .def = FindOp(op),
@@ -105,61 +79,71 @@ class Resolver : public Rewriter {
 
   Value Read(int id) {
     if (const auto found = values_.find(id); found != values_.end()) return found->second;
-    Variable& variable = variables_.all[id];
-    if (!variable.initial) {
-      absl::StatusOr<Tensor> initial = InvalidArgument("it has no value");
-      if (variables_.read) initial = variables_.read(*variable.node);
-      Propagate(WithContext(initial.status(), "variable '", variable.name, "'"));
-      if (!initial.ok()) return {};
-      variable.initial = *std::move(initial);
-    }
-    NodeSpec spec = ConstantSpec(*variable.initial);
-    spec.name = variable.name;
+    Propagate(variables_.Load(id));
+    if (!status().ok()) return {};
+    NodeSpec spec = ConstantSpec(*variables_[id].initial);
+    spec.name = variables_[id].name;
     return values_[id] = first_values_[id] = Append(std::move(spec))[0];
   }
 
-  // TensorFlow 1's references are read by whatever op takes them.
+  // TensorFlow 1's references are read by whatever op takes them, when that op runs. So is a
+  // reshaped one, since updates write into the memory that it shares.
   Value Dereference(const Value& value) {
-    const int id = HandleOf(value);
-    return id >= 0 && variables_.all[id].is_reference() ? Read(id) : value;
+    if (const auto view = views_.find(value); view != views_.end()) {
+      const Value viewed = Dereference(view->second);
+      if (viewed == value.node()->input(0)) return value;
+      NodeSpec spec = SpecOf(*value.node(), value.node()->inputs());
+      spec.inputs[0] = viewed;
+      return Append(std::move(spec))[0];
+    }
+    return IsReference(value) ? Read(HandleOf(value)) : value;
   }
 
-  Values Visit(const Node& node, Values inputs) {
+  bool IsReference(const Value& value) const {
+    return HandleOf(value) >= 0 && variables_[HandleOf(value)].is_reference();
+  }
+
+  Values Visit(const Node& node, const Values& given) {
     if (IsVariable(node)) {
       const Value handle = Constant(Tensor::Scalar<int32_t>(0));
       handles_[handle] = variables_.Find(node);
       return {handle};
     }
-    if (!Bodies(node.attrs()).empty()) return VisitControlFlow(node, std::move(inputs));
-    const int id = inputs.empty() ? -1 : HandleOf(inputs[0]);
-    for (size_t i = 1; i < inputs.size(); ++i) inputs[i] = Dereference(inputs[i]);
-    if (IsRandom(node.spec()) && !variables_.keep_random_ops) return Draw(node, std::move(inputs));
-    if (id < 0) {
-      const auto& args = node.def()->inputs;
-      if (node.def()->is_stateful && !args.empty() &&
-          (args[0].dtype == DType::kResource || args[0].name == "ref")) {
-        Propagate(InvalidArgument(node, ": its variable cannot be told before the graph runs"));
-      }
-      return Copy(node, inputs);
+    if (!Bodies(node.attrs()).empty()) return VisitControlFlow(node, given);
+    if (node.def()->update) return Update(node, given);
+    const int id = given.empty() ? -1 : HandleOf(given[0]);
+    if (id >= 0 && (node.op() == "Identity" || node.op() == "RefIdentity")) return {given[0]};
+    Values inputs = given;
+    for (Value& input : inputs) input = Dereference(input);
+    if (!status().ok()) return {};
+    if (IsRandom(node.spec()) && !keep_random_ops_) return Draw(node, inputs);
+    if (IsPrint(node.spec()) && !keep_random_ops_) return Print(node, inputs);
+    if (id >= 0 && (!IsReference(given[0]) || node.op() == "IsVariableInitialized")) {
+      return Access(node, id, inputs);
     }
-    const bool is_reference = variables_.all[id].is_reference();
-    if (node.op() == "RefIdentity" || (node.op() == "Identity" && !is_reference))
-      return {inputs[0]};
-    if (node.def()->is_stateful && node.def()->has_effect) {
-      Value updated = Update(node, id, inputs);
-      values_[id] = std::move(updated);
-      return {inputs[0]};
+    const auto& args = node.def()->inputs;
+    if (node.def()->is_stateful && !args.empty() &&
+        (args[0].dtype == DType::kResource || args[0].name == "ref")) {
+      return FailUnknownVariable(node);
     }
-    if (!is_reference) return Access(node, id, inputs);
-    inputs[0] = Read(id);
-    return Copy(node, inputs);
+    const Values outputs = Copy(node, inputs);
+    if (SharesMemory(node) && (id >= 0 || views_.contains(given[0]))) views_[outputs[0]] = given[0];
+    return outputs;
+  }
+
+  Values FailUnknownVariable(const Node& node) {
+    Propagate(InvalidArgument(node, ": its variable cannot be told before the graph runs"));
+    return {};
   }
 
   Values Access(const Node& node, int id, const Values& inputs) {
     const std::string& op = node.op();
     if (op == "DisableCopyOnRead") return {};
-    if (op == "VarIsInitializedOp") return {Constant(Tensor::Scalar(true))};
+    // Reading it refuses a variable that has no value.
     const Value value = Read(id);
+    if (op == "VarIsInitializedOp" || op == "IsVariableInitialized") {
+      return {Constant(Tensor::Scalar(true))};
+    }
     if (op == "ReadVariableOp") return {value};
     if (op == "ResourceGatherNd") return {Make("GatherNd", {value, inputs[1]}, value.dtype())};
     if (op == "VariableShape") return {Make("Shape", {value}, node.output().dtype(), node.attrs())};
@@ -172,48 +156,94 @@ class Resolver : public Rewriter {
     return {};
   }
 
-  Value Update(const Node& node, int id, const Values& in) {
-    absl::string_view op =
-        absl::StripSuffix(absl::StripPrefix(node.op(), "Resource"), "VariableOp");
-    if (op == "Assign") return in[1];
-    const Value old = Read(id);
-    const DType dtype = old.dtype();
-    if (op == "AssignAdd") return Make("AddV2", {old, in[1]}, dtype);
-    if (op == "AssignSub") return Make("Sub", {old, in[1]}, dtype);
-    if (op == "ApplyGradientDescent")
-      return Make("Sub", {old, Make("Mul", {in[1], in[2]}, dtype)}, dtype);
-    if (absl::ConsumePrefix(&op, "ScatterNd"))
-      return Make(Cat("TensorScatter", op), {old, in[1], in[2]}, dtype);
-    if (absl::ConsumePrefix(&op, "Scatter")) {
-      const auto shape_of_rows = [&](const Value& indices) {
-        return Make("Shape", {Make("Gather", {old, indices}, dtype)}, DType::kInt32);
-      };
-      const Value flat = Make("Reshape", {in[1], IndexVector({-1})}, in[1].dtype());
-      const Value rows = Make("Reshape", {in[1], IndexVector({-1, 1})}, in[1].dtype());
-      // The update may be a scalar.
-      const Value whole = Make("BroadcastTo", {in[2], shape_of_rows(in[1])}, dtype);
-      const Value updates = Make("Reshape", {whole, shape_of_rows(flat)}, dtype);
-      return Make(Cat("TensorScatter", op), {old, rows, updates}, dtype);
-    }
-    Propagate(InvalidArgument(node, ": it cannot take a variable"));
-    return {};
+  // The node's attrs, checked and with their defaults.
+  AttrMap CompleteAttrs(const Node& node) {
+    AttrMap attrs = node.attrs();
+    Propagate(WithContext(BindSignature(*node.def(), Values(node.inputs().size()), attrs), node));
+    return attrs;
   }
 
-  Values Draw(const Node& node, Values inputs) {
-    const Value counter = Read(Variables::kRandomCounter);
-    values_[Variables::kRandomCounter] =
-        Make("AddV2", {counter, Constant(Tensor::Scalar<int64_t>(1))}, DType::kInt64);
-    const Value seed =
-        Make("Pack", {Constant(Tensor::Scalar(RandomKey(node))), counter}, DType::kInt64);
-    inputs[0] = Dereference(inputs[0]);
-    return Append(Seeded(SpecOf(node, std::move(inputs)), seed));
+  Values Update(const Node& node, const Values& given) {
+    const AttrMap attrs = CompleteAttrs(node);
+    const bool overwrites = node.op() == "Assign" || node.op() == "AssignVariableOp";
+    Values operands;
+    for (const Value& input : given) {
+      const int id = HandleOf(input);
+      if (id < 0 && node.def()->inputs[operands.size()].dtype == DType::kResource) {
+        return FailUnknownVariable(node);
+      }
+      const bool is_unread = overwrites && operands.empty();
+      const Value value = is_unread ? input : id >= 0 ? Read(id) : Dereference(input);
+      if (!status().ok()) return {};
+      // A variable's shape may change, so the rule is not told the one that it starts with.
+      operands.push_back(overwrites ? value : Make("Identity", {value}, value.dtype()));
+    }
+    Values next;
+    Guard([&] { next = node.def()->update({*node.def(), operands, attrs, {}}); }, &node.spec());
+    for (size_t i = 0; i < next.size(); ++i) {
+      const int id = HandleOf(given[i]);
+      if (id < 0) return FailUnknownVariable(node);
+      const Attr* shape = variables_[id].node->attrs().Find("shape");
+      // An old Variable op says "scalar" where it means "unknown".
+      if (attrs.Bool("validate_shape") && shape && variables_[id].node->op() != "Variable") {
+        next[i] = Make("EnsureShape", {next[i]}, next[i].dtype(), {{"shape", *shape}});
+      }
+      values_[id] = next[i];
+    }
+    return {given[0]};
+  }
+
+  // The value of the node's counter, which then moves on by the int64 that `step` makes of it.
+  void Count(const Node& node, absl::FunctionRef<Value(const Value&)> step) {
+    const int id = variables_.Find(node);
+    const Value count = Make("Identity", {Read(id)}, DType::kInt64);
+    values_[id] = count + step(count);
+  }
+
+  Values Draw(const Node& node, const Values& inputs) {
+    NodeSpec random = SpecOf(node, inputs);
+    Values numbers;
+    Count(node, [&](const Value& count) {
+      if (!HasSeed(random)) {
+        numbers = Append(Seeded(random, Stack({count, count})));
+        return Scalar(1, DType::kInt64);
+      }
+      numbers = Append(Resumed(random, count));
+      return Call("Size", {numbers[0]}, {{"out_type", DType::kInt64}});
+    });
+    return numbers;
+  }
+
+  Values Print(const Node& node, const Values& inputs) {
+    Value is_wanted = Constant(Tensor::Scalar(true));
+    if (variables_.Find(node) >= 0) {
+      Count(node, [&](const Value& count) {
+        is_wanted = count < node.attrs().Int("first_n");
+        return Cast(is_wanted, DType::kInt64);
+      });
+    }
+    absl::StatusOr<NodeSpec> print = AsFormattedPrint(SpecOf(node, inputs), is_wanted);
+    Propagate(WithContext(print.status(), node));
+    if (!status().ok()) return {};
+    Append(*std::move(print));
+    return {inputs[0]};
+  }
+
+  // The variables that a loop's or branch's own nodes name, and that have a value outside it.
+  void AddNamedVariables(const Graph& body, std::vector<int>& ids) {
+    ForEachNestedNode(body, [&](const Node& node) {
+      const int id = keep_random_ops_ && !IsVariable(node) ? -1 : variables_.Find(node);
+      if (id >= 0 && (values_.contains(id) || variables_.Load(id).ok())) ids.push_back(id);
+    });
   }
 
   // The variables that a loop or branch can reach go in as further operands, and come out again.
   Values VisitControlFlow(const Node& node, Values inputs) {
     const bool is_loop = IsWhile(node);
     if (!is_loop && !IsIf(node) && !IsCase(node)) return Copy(node, inputs);
-    if (!is_loop) inputs[0] = Dereference(inputs[0]);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (views_.contains(inputs[i]) || (i == 0 && !is_loop)) inputs[i] = Dereference(inputs[i]);
+    }
     const std::vector<GraphPtr> old = is_loop
                                           ? std::vector{node.attrs().Get<FunctionAttr>("cond").body,
                                                         node.attrs().Get<FunctionAttr>("body").body}
@@ -226,9 +256,7 @@ class Resolver : public Rewriter {
         inputs[i] = Dereference(inputs[i]);
       if (handles.emplace_back(HandleOf(inputs[i])) >= 0) passed.push_back(handles.back());
     }
-    if (std::ranges::any_of(old, [](const GraphPtr& body) { return DrawsRandomNumbers(*body); })) {
-      passed.push_back(Variables::kRandomCounter);
-    }
+    for (const GraphPtr& body : old) AddNamedVariables(*body, passed);
     std::ranges::sort(passed);
     passed.erase(std::unique(passed.begin(), passed.end()), passed.end());
     for (int id : passed) inputs.push_back(Read(id));
@@ -259,20 +287,16 @@ class Resolver : public Rewriter {
 
   GraphOr ResolveBody(const Graph& body, const std::vector<int>& handles,
                       const std::vector<int>& passed, bool is_loop, bool is_condition) {
-    Resolver inner(variables_);
+    Resolver inner(variables_, keep_random_ops_);
     inner.passes_handles_on_ = is_loop && !is_condition;
-    GraphOr resolved = inner.Run(body, handles, passed, !is_condition);
-    if (resolved.ok() && !inner.Changed().empty()) {
-      return InvalidArgument("a loop or branch writes the variable '",
-                             variables_.all[inner.Changed()[0]].name,
-                             "', which it makes itself; this is not supported");
-    }
-    return resolved;
+    return inner.Run(body, handles, passed, !is_condition);
   }
 
-  Variables& variables_;
+  VariableTable& variables_;
+  bool keep_random_ops_;
   bool passes_handles_on_ = false;
   absl::flat_hash_map<Value, int> handles_;
+  absl::flat_hash_map<Value, Value> views_;  // Of references, and of other views.
   absl::flat_hash_map<int, Value> values_;
   std::map<int, Value> first_values_;
 };
@@ -283,19 +307,22 @@ absl::StatusOr<PureGraph> ResolveState(const GraphPtr& graph, const VariableRead
                                        bool keep_random_ops) {
   if (!Contains(*graph, [](const Node& node) { return node.def()->is_stateful; }))
     return PureGraph{graph};
-  Variables variables{read_variable, keep_random_ops};
+  VariableTable variables(read_variable);
   // Which variables are state only shows after one walk that takes them all as constants.
   PureGraph pure;
   std::vector<int> changed;
   {
-    Resolver resolver(variables);
+    Resolver resolver(variables, keep_random_ops);
     TRACEFUSE_ASSIGN_OR_RETURN(pure.graph, resolver.Run(*graph, {}, {}, true));
     changed = resolver.Changed();
   }
   if (changed.empty()) return pure;
-  TRACEFUSE_ASSIGN_OR_RETURN(pure.graph, Resolver(variables).Run(*graph, {}, changed, true));
-  for (int id : changed)
-    pure.state.push_back({variables.all[id].name, variables.all[id].initial.value_or(Tensor())});
+  TRACEFUSE_ASSIGN_OR_RETURN(pure.graph,
+                             Resolver(variables, keep_random_ops).Run(*graph, {}, changed, true));
+  for (int id : changed) {
+    pure.state.push_back({variables[id].name, variables[id].initial.value_or(Tensor()),
+                          id == VariableTable::kRandomCounter});
+  }
   return pure;
 }
 

@@ -14,6 +14,8 @@ using VariableReader = std::function<absl::StatusOr<Tensor>(const Node& variable
 struct StateValue {
   std::string name;
   Tensor initial;
+  // If set, it is an int64 scalar that each user starts from SystemSeed() instead.
+  bool is_system_seed = false;
 };
 
 struct PureGraph {
@@ -23,9 +25,14 @@ struct PureGraph {
   std::vector<StateValue> state;
 };
 
-// The state is each variable that the graph both reads and writes, and a counter for the random
-// ops, which become stateless ones unless they are kept. Calls must have been inlined, and loops
-// rotated.
+// Nodes with the same string in this attr are copies of one op, and share its count of draws or
+// prints.
+inline constexpr char kCopyOfAttr[] = "_copy_of";
+
+// The state is each variable that the graph both reads and writes. Unless they are kept for
+// TensorFlow, random ops become stateless ones and printing ops a formatted print, which adds
+// counters: one for all ops without a seed, and one for each op with a seed or with a limit on its
+// prints. Calls must have been inlined, and loops rotated.
 absl::StatusOr<PureGraph> ResolveState(const GraphPtr& graph, const VariableReader& read_variable,
                                        bool keep_random_ops);
 

@@ -1,13 +1,20 @@
 #include "passes/rotate_loops.h"
 
 #include "graph/seeding.h"
+#include "passes/resolve_state.h"
 
 namespace tracefuse {
 namespace {
 
-Values Inlined(Rewriter& rewriter, const Graph& graph, const Values& arguments) {
+// `copied` names the graph if this is one of several copies of it.
+Values Inlined(Rewriter& rewriter, const Graph& graph, const Values& arguments,
+               const std::string& copied = "") {
   return rewriter.Walk(graph, arguments, [&](const Node& node, const Values& inputs) {
-    return rewriter.Copy(node, inputs);
+    NodeSpec spec = Rewriter::SpecOf(node, inputs);
+    if (!copied.empty() && node.def()->is_stateful && !spec.attrs.Find(kCopyOfAttr)) {
+      spec.attrs.Set(kCopyOfAttr, Cat(copied, "/", node.id()));
+    }
+    return rewriter.Append(std::move(spec));
   });
 }
 
@@ -28,7 +35,7 @@ absl::StatusOr<Values> Rotate(Rewriter& rewriter, const Node& loop, const Values
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr cond, function("cond"));
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr body, function("body"));
   const auto with_verdict = [&](Rewriter& into, Values state) {
-    state.push_back(Inlined(into, *cond, state)[0]);
+    state.push_back(Inlined(into, *cond, state, loop.name())[0]);
     return state;
   };
   const auto read = [](Rewriter&, const Values&, const Value& verdict) { return Values{verdict}; };

@@ -35,7 +35,7 @@ class Simplifier : public Rewriter {
       const Tensor* holds = inputs[0].constant();
       return holds != nullptr && holds->IntAt(0) != 0 ? Values() : Copy(node, inputs);
     }
-    if (inputs.empty()) return Copy(node, inputs);
+    if (inputs.empty() || node.primitive() == kPrint) return Copy(node, inputs);
     if (Value folded = Fold(node, inputs)) return {folded};
     if (Value simpler = Shorten(node, inputs)) return {simpler};
     return Copy(node, inputs);

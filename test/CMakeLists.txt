@@ -58,7 +58,7 @@ tracefuse_test(graph tracefuse_graph)
 tracefuse_test(op_kernels tracefuse_codegen)
 target_sources(op_kernels_test PRIVATE graph/op_table.cc)
 set_source_files_properties(graph/op_table.cc PROPERTIES
-  COMPILE_DEFINITIONS TRACEFUSE_OP_RESULTS="${CMAKE_CURRENT_SOURCE_DIR}/graph/op_results.txt")
+  COMPILE_DEFINITIONS TRACEFUSE_RECORDS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/graph")
 
 # What find_package(tracefuse) would give the examples.
 if(TARGET tracefuse_mpi)

@@ -3,17 +3,21 @@
 
     record_op_results.py > test/graph/op_results.txt
     record_op_results.py NewOp >> test/graph/op_results.txt
+    record_op_results.py --updates > test/graph/update_results.txt
 
-Each line is `Op attr=kind:value... input... -> output...`, and a tensor is `dtype[dims]values`.
+Each line is `Op attr=kind:value... input... -> output...`, and a tensor is `dtype[dims]values`. For
+an op that updates variables, those are given by their values before and after.
 """
 
 import inspect
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
 
 Row = tuple[str, list[Any], dict[str, Any]]
 RNG = np.random.default_rng(1)
@@ -249,6 +253,11 @@ def arrays() -> Iterator[Row]:
     for kind in ["Add", "Sub", "Max", "Min", "Update"]:
         yield from each(f"TensorScatter{kind}", matrix, at, x(2))
     yield from each("ScatterNd", at, x(2), i(2, 3))
+    bad, ignore = i([1, 2], [0, 3], [-1, 1], [2, 0]), {"bad_indices_policy": "IGNORE"}
+    yield from each("GatherNd", matrix, bad, **ignore)
+    yield from each("ScatterNd", bad, x(4), i(2, 3), **ignore)
+    for kind in ["Add", "Sub", "Max", "Min", "Update"]:
+        yield from each(f"TensorScatter{kind}", matrix, bad, x(4), **ignore)
     yield from each("SparseToDense", at[::-1], i(2, 3), x(2), np.float32(9))
     yield from each("InvertPermutation", i(2, 0, 1))
     yield from each("DynamicStitch ParallelDynamicStitch", [i(2, 0), i(1)], [x(2), x(1)])
@@ -261,12 +270,50 @@ def random() -> Iterator[Row]:
     for suffix, source in [("", [i(3, 4)]), ("V2", state)]:
         for kind in ["Uniform", "Normal"]:
             yield from each(f"StatelessRandom{kind}{suffix}", i(5), *source)
+        for dtype in [tf.float32, tf.float64]:  # Enough numbers that some are rejected.
+            yield from each(f"StatelessTruncatedNormal{suffix}", i(45), *source, dtype=dtype)
         yield from each(f"StatelessRandomUniformInt{suffix}", i(5), *source, -3, 9)
         yield from each(f"StatelessRandomUniformFullInt{suffix}", i(5), *source, dtype=tf.int32)
     yield from each("StatelessRandomGetKeyCounter StatelessRandomGetKeyCounterAlg", i(3, 4))
     yield from each("StatelessRandomGetAlg")
     logits = np.array([[0.5, -np.inf, 1, -1], [900, 901, np.nan, 899]], np.float32)
     yield from each("StatelessMultinomial", logits, 8, i(3, 4))
+
+
+def updates() -> Iterator[Row]:
+    """Each op on resource variables, with each of its options on and off."""
+    given = {"indices": i(2, 0), "global_step": np.int64(3), "lr_power": np.float32(-0.4)}
+    given |= {"l1": np.float32(0.3), "begin": i(2), "end": i(0), "strides": i(-1)}
+    for name in dir(tf.raw_ops):
+        if not re.match("Resource(Apply|SparseApply|Scatter|StridedSliceAssign)", name):
+            continue
+        definition = op_def_registry.get(name)
+        inputs = []
+        for arg in definition.input_arg:
+            if arg.name == "indices" and "Scatter" in name:
+                is_nd = "Nd" in name
+                inputs.append(i([2], [0]) if is_nd else i(2, 0) if "Update" in name else i(2, 2))
+            elif arg.name in given:
+                inputs.append(given[arg.name])
+            elif arg.type == tf.resource:
+                inputs.append(x(3, 2, low=0.01, high=0.1) if arg.name == "mg" else positive(3, 2))
+            elif arg.name in ("grad", "delta", "updates", "value"):
+                inputs.append(x(3 if name.startswith("ResourceApply") else 2, 2))
+            else:
+                inputs.append(positive())
+        yield name, inputs, {}
+        for attr in definition.attr:
+            if attr.type == "bool" and attr.name != "use_locking":
+                yield name, inputs, {attr.name: not attr.default_value.b}
+
+
+def update(name: str, inputs: list[Any], attrs: dict[str, Any]) -> list[Any]:
+    args = op_def_registry.get(name).input_arg
+    variables = [
+        tf.Variable(v) for v, arg in zip(inputs, args, strict=True) if arg.type == tf.resource
+    ]
+    call(name, [v.handle for v in variables] + inputs[len(variables) :], attrs)
+    return variables
 
 
 def tensor_text(value: Any) -> str:
@@ -299,14 +346,16 @@ def call(name: str, inputs: list[Any], attrs: dict[str, Any]) -> Any:
 
 
 def main() -> None:
-    wanted = sys.argv[1:]
+    of_updates = sys.argv[1:] == ["--updates"]
+    wanted = [] if of_updates else sys.argv[1:]
+    plain = [elementwise, reductions, algebra, windows, images, arrays, random]
     if not wanted:
         print("# Recorded from TensorFlow", tf.__version__, "by tools/record_op_results.py.")
-    for family in [elementwise, reductions, algebra, windows, images, arrays, random]:
+    for family in [updates] if of_updates else plain:
         for name, inputs, attrs in family():
             if wanted and name not in wanted:
                 continue
-            outputs = flattened(call(name, inputs, attrs))
+            outputs = flattened((update if of_updates else call)(name, inputs, attrs))
             if name.startswith("FusedBatchNorm"):  # The others are scratch space.
                 outputs = outputs[: 3 if attrs["is_training"] or "Grad" in name else 1]
             settings = [f"{key}={attr_text(value)}" for key, value in attrs.items()]

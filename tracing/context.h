@@ -23,8 +23,8 @@ struct Replicas {
 
 // Where one replica's share of some work runs.
 struct Site {
-  absl::string_view device;              // Empty for the one that the work's own options name.
-  std::optional<int64_t> random_stream;  // Nothing for the process's next.
+  absl::string_view device;    // Empty for the one that the work's own options name.
+  std::optional<int> replica;  // Among those of all processes. Nothing outside a parallel device.
 };
 
 // What besides its inputs the results of some work depend on.

@@ -48,22 +48,27 @@ size_t PositionOf(const std::vector<T>& list, const T& element) {
   return std::ranges::find(list, element) - list.begin();
 }
 
-// Makes the random ops that it adds stateless, each with a seed of its own derived from one.
+// Makes the random ops that it adds stateless, each with a seed derived from one of two: the first
+// row of `seeds` for ops without a seed of their own, and the second for the others.
 class SeedingBuilder : public Builder {
  public:
-  // Builders with one seed and different streams draw different numbers.
-  void Seed(Value seed, int64_t stream) {
-    seed_ = std::move(seed);
+  // Builders with the same seeds and different streams draw different numbers.
+  void Seed(Value seeds, int64_t stream) {
+    seeds_ = std::move(seeds);
     offset_ = stream << 32;
   }
 
   Values Emit(NodeSpec spec) override {
-    if (IsRandom(spec)) spec = Seeded(std::move(spec), seed_ + Dims{offset_++, 0});
+    if (IsRandom(spec)) {
+      const Value seed = HasSeed(spec) ? Index(seeds_, {1}) + OwnSeed(spec)
+                                       : Index(seeds_, {0}) + Dims{offset_++, 0};
+      spec = Seeded(std::move(spec), seed);
+    }
     return Builder::Emit(std::move(spec));
   }
 
  private:
-  Value seed_;
+  Value seeds_;
   int64_t offset_ = 0;
 };
 
@@ -71,7 +76,7 @@ class SeedingBuilder : public Builder {
 // the variables that any function writes, the other variables, and all that they capture.
 //
 // A gradient runs the functions again, and must see the same random numbers. So if they draw any,
-// one seed is drawn before the node, as its last operand. A loop moves it on with each iteration.
+// seeds are drawn before the node, as its last operand. A loop moves them on with each iteration.
 class Bodies {
  public:
   Bodies(const std::vector<Function>& functions, const Values& arguments) : arguments_(arguments) {
@@ -82,15 +87,19 @@ class Bodies {
         AddOnce(variables_, traced_.back()->variables()[position]);
     }
     written_ = variables_.size();
+    bool draws[2] = {};  // Whether there are ops without a seed of their own, and ops with one.
     for (const TracedFunctionPtr& traced : traced_) {
       for (const Variable& variable : traced->variables()) AddOnce(variables_, variable);
       for (const Value& capture : traced->parts().captures) AddOnce(captures_, capture);
-      is_seeded_ =
-          is_seeded_ || std::ranges::any_of(traced->graph().nodes(), IsRandom, &Node::spec);
+      for (const Node* node : traced->graph().nodes()) {
+        if (IsRandom(node->spec())) draws[HasSeed(node->spec()) ? 1 : 0] = is_seeded_ = true;
+      }
     }
-    if (is_seeded_) {
-      captures_.push_back(Call("RandomUniformInt", {Dims{2}, Scalar(0, DType::kInt64), kSeeds}));
-    }
+    const auto seed = [&](int64_t row) {
+      if (!draws[row]) return Zeros(DType::kInt64, {2});
+      return Call("RandomUniformInt", {Dims{2}, Scalar(0, DType::kInt64), kSeeds}, {{"seed", row}});
+    };
+    if (is_seeded_) captures_.push_back(Stack({seed(0), seed(1)}));
   }
 
   const TracedParts& operator[](size_t index) const { return traced_[index]->parts(); }

@@ -25,9 +25,9 @@ absl::StatusOr<internal::TracedParts> LoadParts(const std::string& path,
       const PureGraph pure,
       Normalize(*cut, model.read_variable, {.keep_random_ops = true, .keep_gradients = true}));
   parts.graph = pure.graph;
-  for (const auto& [name, initial] : pure.state) {
+  for (const StateValue& state : pure.state) {
     parts.written.push_back(static_cast<int>(parts.variables.size()));
-    parts.variables.emplace_back(initial, name);
+    parts.variables.emplace_back(state.initial, state.name);
   }
   return parts;
 }

@@ -9,7 +9,7 @@
 
 namespace tracefuse::internal {
 
-// It keeps no state between calls, so any number of threads may run it at once.
+// Any number of threads may run it at once.
 class Program {
  public:
   Program(GraphPtr graph, JitOptions options)
@@ -27,14 +27,13 @@ class Program {
   bool custom_passes_ = true;
   std::mutex mutex_;
   std::map<std::string, std::unique_ptr<Callable>, std::less<>> by_device_;
+  std::map<std::optional<int>, std::vector<Tensor>> counters_;  // By replica.
+  std::mutex turn_;
 };
 
 PipelineOptions ToPipelineOptions(const JitOptions& options);
 
 // The cores that the thread which first asked could use.
 int DefaultThreads();
-
-// The first of `count` streams of random numbers that nothing in this process has used.
-int64_t TakeRandomStreams(int count);
 
 }  // namespace tracefuse::internal

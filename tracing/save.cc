@@ -148,7 +148,9 @@ absl::Status TracedFunction::Compile(const CompileOptions& options) const {
   LibraryModel model{.input_names = detached.input_names, .output_names = output_names()};
   TRACEFUSE_ASSIGN_OR_RETURN(model.primitives, for_batch(1));
   for (const auto& [name, value] : detached.variables) model.state.push_back({name, value});
-  for (const auto& [name, value] : pure.state) model.state.push_back({name, value});
+  for (const StateValue& state : pure.state) {
+    model.state.push_back({state.name, state.initial, state.is_system_seed});
+  }
   if (!std::ranges::all_of(input_types(), &Shape::is_static, &Type::shape))
     model.for_batch = for_batch;
   return WriteLibrary(model, {.name = options.name,
@@ -156,6 +158,7 @@ absl::Status TracedFunction::Compile(const CompileOptions& options) const {
                               .triple = options.target,
                               .levels = options.cpu,
                               .winograd = parts_->options.winograd,
+                              .fma = parts_->options.fma,
                               .gpu = parts_->options.device == "cuda",
                               .tf32 = parts_->options.tf32,
                               .external_weights = options.external_weights})

@@ -20,6 +20,7 @@ struct JitOptions {
   std::string cpu;      // Such as "x86-64-v2"; empty for the best that this machine runs.
   bool verify = false;  // Whether to check each pass's graph and the plan, for our own faults.
   bool tf32 = false;    // Whether a GPU's float32 products may round their operands to 10 bits.
+  bool fma = false;     // Whether an elementwise `a * b + c` may round only once.
 };
 
 // What functions get that are made without options of their own.

@@ -29,6 +29,8 @@ struct Interface {
   std::vector<Port> outputs;
   std::vector<Port> state;
   int64_t state_bytes = 0;
+  int64_t seed_offset =
+      -1;  // Where the state has a seed that the operating system gives, if it has.
   bool dynamic_batch = false;
   bool is_gpu = false;
   std::string weights_file;  // Empty if the weights are in the library.

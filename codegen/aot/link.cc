@@ -35,6 +35,7 @@ constexpr Imports kImports[] = {
     {"libc.so.6", "GLIBC_2.2.5",
      "close free getpid lseek madvise memcmp memmove memset mmap munmap open pread sched_yield "
      "syscall"},
+    {"libc.so.6", "GLIBC_2.2.5", "dprintf snprintf strtod"},  // Only for a model that prints.
     {"libc.so.6", "GLIBC_2.3.4", "sched_getaffinity"},
     {"libc.so.6", "GLIBC_2.14", "memcpy"},
     {"libc.so.6", "GLIBC_2.16", "aligned_alloc"},

@@ -39,7 +39,7 @@ class TableWriter {
       for (const Port& port : *side) ports.push_back(port.is_batched ? port.bytes() : 0);
       for (const Port& port : library.state) ports.push_back(port.state_offset);
     }
-    static_assert(sizeof(tracefuse_library) == 14 * sizeof(int64_t));
+    static_assert(sizeof(tracefuse_library) == 15 * sizeof(int64_t));
     Constant* variant_table = Global(Struct(variants));
     Constant* null = Constant::getNullValue(kernel_table->getType());
     return Struct({variant_table, Array(ports), Text(contents.initial_state),
@@ -49,7 +49,7 @@ class TableWriter {
                         absl::StrJoin(library.levels, " or ")),
                    library.is_gpu ? Gpu(contents, variant_table) : null, Word(variants.size()),
                    Word(library.inputs.size()), Word(library.outputs.size()),
-                   Word(library.state.size()), Word(library.state_bytes),
+                   Word(library.state.size()), Word(library.state_bytes), Word(library.seed_offset),
                    Word(contents.constant_bytes), Word(contents.checksum)});
   }
 
@@ -81,11 +81,13 @@ class TableWriter {
   }
 
   Constant* Program(const Tables& tables, Constant* kernels) {
-    static_assert(sizeof(tracefuse_program) == 9 * sizeof(int64_t));
+    static_assert(sizeof(tracefuse_program) == 10 * sizeof(int64_t));
     const tracefuse_program& sizes = tables.sizes;
+    Constant* print = sizes.print != nullptr ? module_.getFunction("tracefuse_print")
+                                             : Constant::getNullValue(kernels->getType());
     return Struct({Array(tables.steps), Array(tables.operands), kernels, Text(tables.messages),
-                   Word(sizes.step_count), Word(sizes.most_operands), Word(sizes.arena_bytes),
-                   Word(sizes.scratch_bytes), Word(sizes.is_parallel)});
+                   print, Word(sizes.step_count), Word(sizes.most_operands),
+                   Word(sizes.arena_bytes), Word(sizes.scratch_bytes), Word(sizes.is_parallel)});
   }
 
   Constant* Word(uint64_t value) {

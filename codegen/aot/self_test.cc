@@ -84,13 +84,17 @@ static double seconds(void) {
   return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+static int compute(@_context* context, void* const* outputs) {
+$UNSEED  return @_run(context, inputs, outputs);
+}
+
 int main(int argc, char** argv) {
   @_context* context = NULL;
   void* outputs[OUTPUTS];
   int passed = 1;
   for (int i = 0; i < OUTPUTS; ++i) passed &= (outputs[i] = malloc(expected[i].bytes + 1)) != NULL;
   if (!passed || @_create(argc > 1 ? atoi(argv[1]) : 0, &context) != 0 ||
-      @_run(context, inputs, outputs) != 0) {
+      compute(context, outputs) != 0) {
     printf("FAILED: %s\n", passed ? @_error(context) : "not enough memory");
     passed = 0;
   }
@@ -108,6 +112,13 @@ int main(int argc, char** argv) {
   @_destroy(context);
   return !passed;
 }
+)";
+
+constexpr const char* kUnseed = R"(  /* The results were recorded with a random seed of zero. */
+  static char state[$BYTES];
+  @_get_state(context, state);
+  memset(state + $OFFSET, 0, sizeof(int64_t));
+  @_set_state(context, state);
 )";
 
 std::string Array(const std::string& name, const Tensor& tensor) {
@@ -158,8 +169,12 @@ std::string SelfTest(const Interface& library, const std::vector<Tensor>& inputs
     expected += Cat("    {", Quoted(port.name), ", output", i, ", ", port.bytes(), ", ",
                     KindOf(port.dtype), "},\n");
   }
+  const std::string unseed = absl::StrReplaceAll(kUnseed, {{"@", library.name},
+                                                           {"$BYTES", Cat(library.state_bytes)},
+                                                           {"$OFFSET", Cat(library.seed_offset)}});
   return absl::StrReplaceAll(kProgram, {{"@", library.name},
                                         {"$OPENING", SelfTestOpening(library)},
+                                        {"$UNSEED", library.seed_offset < 0 ? "" : unseed},
                                         {"$ARRAYS", arrays},
                                         {"$INPUTS", pointers},
                                         {"$EXPECTED", expected}});

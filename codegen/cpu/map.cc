@@ -23,7 +23,8 @@ void EmitLoop(const Body& body, plan::VarId var, Range range, absl::Span<const p
 }  // namespace
 
 void EmitMap(const Body& body, Range rows, Range columns) {
-  EmitLoop(body, body.stage().loops[0], rows, body.stage().inner_loops, columns);
+  const plan::Stage& stage = body.stage();
+  body.IfStageRuns([&] { EmitLoop(body, stage.loops[0], rows, stage.inner_loops, columns); });
 }
 
 }  // namespace tracefuse::cpu

@@ -6,6 +6,8 @@
 
 #include "codegen/cpu/emit.h"
 #include "codegen/cpu/register_tile.h"
+#include "codegen/ir/sums.h"
+#include "codegen/plan/cost_model.h"
 
 namespace tracefuse::cpu {
 namespace {
@@ -27,7 +29,14 @@ class MicroKernel {
         c_(stage.contraction),
         first_row_(std::move(first_row)),
         columns_(columns),
-        upcoming_(upcoming) {}
+        upcoming_(upcoming) {
+    Dims trips = stage.Extents(c_.depth);
+    unroll_ = std::clamp(kMostUnrolledProducts / (c_.tile_rows * columns.vectors), 1,
+                         kMostUnrolledLevels);
+    while (trips.back() % unroll_ != 0) --unroll_;
+    trips.back() /= unroll_;
+    blocks_ = ir::SumBlocks(stage.exprs[c_.left].dtype, trips, unroll_, plan::kLongestProductRun);
+  }
 
   ir::Values Emit(const Body& body) const {
     const ir::Value zero = Broadcast(ir::Constant(stage_.exprs[c_.left].dtype, 0), stage_.lanes);
@@ -39,19 +48,17 @@ class MicroKernel {
     const plan::VarId var = c_.depth[axis];
     const int64_t extent = stage_.extent(var);
     if (axis + 1 < c_.depth.size()) {
-      return body.Loop(var, {0, extent}, 1, initial,
-                       [&](const Body& inner, const ir::Values& sums) {
-                         return EmitLoop(inner, axis + 1, sums);
-                       });
+      const auto descend = [&](const Body& inner, const ir::Values& sums) {
+        return EmitLoop(inner, axis + 1, sums);
+      };
+      return body.Loop(var, {0, extent}, 1, initial, descend, blocks_[axis]);
     }
-    int unroll =
-        std::clamp<int>(kMostUnrolledProducts / std::ssize(initial), 1, kMostUnrolledLevels);
-    while (extent % unroll != 0) --unroll;
-    return ir::For(0, extent / unroll, initial, [&](ir::Value trip, ir::Values sums) {
+    const int64_t trips = extent / unroll_;
+    return ir::ForSum(trips, blocks_[axis], initial, [&](ir::Value trip, ir::Values sums) {
       Body inner = body;
-      const Index first = inner.Counter(trip, extent / unroll) * unroll;
-      if (c_.prefetch_bytes > 0) Prefetch(inner.With(var, first), unroll);
-      for (int i = 0; i < unroll; ++i) AddLevel(inner.With(var, first + i), sums);
+      const Index first = inner.Counter(trip, trips) * unroll_;
+      if (c_.prefetch_bytes > 0) Prefetch(inner.With(var, first), unroll_);
+      for (int i = 0; i < unroll_; ++i) AddLevel(inner.With(var, first + i), sums);
       return sums;
     });
   }
@@ -97,6 +104,8 @@ class MicroKernel {
   Index first_row_;
   const ColumnTile& columns_;
   ir::Value upcoming_;
+  int unroll_;   // Levels in one trip of the innermost loop.
+  Dims blocks_;  // For each loop of the depth.
 };
 
 // Where the packed weights after those of this tile of columns begin.
@@ -140,18 +149,20 @@ void EmitProduct(const Body& body, Range rows, Range columns) {
   const plan::Stage& stage = body.stage();
   const plan::Contraction& c = stage.contraction;
   const int64_t height = stage.extent(c.row);
+  const auto emit_matrix = [&](ir::Value batch, Range own_rows) {
+    const Body matrix = body.WithCounter(c.batch, batch);
+    matrix.IfStageRuns([&] { EmitMatrix(matrix, own_rows, columns); });
+  };
   if (stage.rows() == height || !rows.end.is_emitted()) {
     const Range each = stage.rows() == height ? rows : Range{0, height};
-    ir::For(0, stage.extent(c.batch),
-            [&](ir::Value batch) { EmitMatrix(body.WithCounter(c.batch, batch), each, columns); });
+    ir::For(0, stage.extent(c.batch), [&](ir::Value batch) { emit_matrix(batch, each); });
     return;
   }
   // The task's rows run on from one matrix into the next.
   const ir::Value first = rows.begin / height;
   For(first, (rows.end + (height - 1)) / height, [&](ir::Value batch) {
     const ir::Value origin = batch * height;
-    EmitMatrix(body.WithCounter(c.batch, batch),
-               {Max(rows.begin - origin, 0), Min(rows.end - origin, height)}, columns);
+    emit_matrix(batch, {Max(rows.begin - origin, 0), Min(rows.end - origin, height)});
   });
 }
 

@@ -65,7 +65,7 @@ void PrefetchEpilogue(const Body& body, const plan::Index& first_row, const Colu
   };
   for (plan::ExprId id = 0; id < stage.exprs.size(); ++id) {
     const plan::Expr& load = stage.exprs[id];
-    if (load.kind == plan::Expr::Kind::kLoad && id != c.left)
+    if (load.kind == plan::Expr::Kind::kLoad && id != c.left && load.operands.empty())
       prefetch(load.buffer, load.dtype, load.index);
   }
   const plan::Store& store = stage.stores[0];

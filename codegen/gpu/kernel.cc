@@ -84,7 +84,9 @@ void EmitKernel(const plan::Program& program, const Kernel& kernel, const std::s
                    buffer.position - (skipped & -int{TRACEFUSE_GPU_BUFFER_ALIGNMENT}));
       }
       if (&stage != kernel.stages.data()) ir::Barrier();
-      EmitStage(Body(stage, pointers), kernel, {begin, Min(begin + most_rows, stage.rows())});
+      const Body body(stage, pointers);
+      const Range rows{begin, Min(begin + most_rows, stage.rows())};
+      body.IfStageRuns([&] { EmitStage(body, kernel, rows); });
     }
   });
 }

@@ -2,6 +2,8 @@
 // of threads takes it: each member reduces every n-th term, and then they pool their totals.
 #include "codegen/gpu/emit.h"
 #include "codegen/ir/elementwise.h"
+#include "codegen/ir/sums.h"
+#include "codegen/plan/cost_model.h"
 
 namespace tracefuse::gpu {
 namespace {
@@ -35,11 +37,16 @@ class Team {
     };
     const ir::Value identity =
         ir::FromBits(reduce.dtype, plan::IdentityBits(reduce.dtype, reduce.combiner));
-    ir::Value total = ir::For(0, terms / round, {Broadcast(identity, reduce.lanes)},
-                              [&](ir::Value i, const ir::Values& carried) {
-                                const ir::Value trip = Cast(ir::Constant(ir::kIndex, i), counter);
-                                return ir::Values{add(first + trip * round, carried[0])};
-                              })[0];
+    const int64_t block =
+        reduce.combiner == Combiner::kAdd
+            ? ir::SumBlocks(reduce.dtype, {terms / round}, 1, plan::kLongestReductionRun)[0]
+            : 0;
+    ir::Value total = ir::ForSum(terms / round, block, {Broadcast(identity, reduce.lanes)},
+                                 [&](ir::Value i, const ir::Values& carried) {
+                                   const ir::Value trip =
+                                       Cast(ir::Constant(ir::kIndex, i), counter);
+                                   return ir::Values{add(first + trip * round, carried[0])};
+                                 })[0];
     if (terms % round != 0) {
       const ir::Value last = first + terms / round * round;
       total = IfElse(last < terms, [&] { return add(last, total); }, total);

@@ -2,6 +2,8 @@
 // while the threads multiply one slice of the depth, their loads of the next are under way.
 #include "codegen/gpu/emit.h"
 #include "codegen/gpu/multiplier.h"
+#include "codegen/ir/sums.h"
+#include "codegen/plan/gpu_model.h"
 
 namespace tracefuse::gpu {
 namespace {
@@ -133,20 +135,22 @@ void EmitProductTile(const Body& body, Range rows, ir::Value column) {
   ir::Barrier();
   const ir::Values zeros(tile.rows * tile.columns / plan::kGpuBlockThreads,
                          ir::Constant(ComputeDType(dtype), 0));
-  const ir::Values sums = ir::For(0, slices, zeros, [&](ir::Value i, const ir::Values& carried) {
-    const ir::Value slice = Cast(ir::Constant(ir::kIndex, i), counter);
-    const ir::Value current = slice & 1;
-    // After the last slice, it fetches that again rather than branch.
-    const ir::Value next = Min(slice + 1, slices - 1) * tile.depth;
-    const ir::Values next_left = left.Fetch(next);
-    const ir::Values next_right = right.Fetch(next);
-    const ir::Value left_tile = left.Buffer(current);
-    ir::Values added = multiplier->Add(left_tile, right.Buffer(current), carried);
-    left.Put(next_left, current ^ 1);
-    right.Put(next_right, current ^ 1);
-    ir::Barrier();
-    return added;
-  });
+  const int64_t block = ir::SumBlocks(dtype, {slices}, tile.depth, plan::kGpuLongestProductRun)[0];
+  const ir::Values sums =
+      ir::ForSum(slices, block, zeros, [&](ir::Value i, const ir::Values& carried) {
+        const ir::Value slice = Cast(ir::Constant(ir::kIndex, i), counter);
+        const ir::Value current = slice & 1;
+        // After the last slice, it fetches that again rather than branch.
+        const ir::Value next = Min(slice + 1, slices - 1) * tile.depth;
+        const ir::Values next_left = left.Fetch(next);
+        const ir::Values next_right = right.Fetch(next);
+        const ir::Value left_tile = left.Buffer(current);
+        ir::Values added = multiplier->Add(left_tile, right.Buffer(current), carried);
+        left.Put(next_left, current ^ 1);
+        right.Put(next_right, current ^ 1);
+        ir::Barrier();
+        return added;
+      });
   EmitEpilogue(body, rows, column, multiplier->Runs(), sums);
 }
 

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "codegen/ir/elementwise.h"
+#include "codegen/ir/sums.h"
 #include "codegen/plan/cost_model.h"
 
 namespace tracefuse::ir {
@@ -40,6 +41,15 @@ bool IsAligned(const Index& index, VarId lane_var, int lanes) {
          std::ranges::all_of(index.terms(), [&](const Index::Term& term) {
            return term.var == lane_var || term.coefficient % lanes == 0;
          });
+}
+
+Dims BlocksOf(const plan::Stage& stage, const Expr& reduce) {
+  Dims trips;
+  for (VarId var : reduce.vars) {
+    trips.push_back(plan::CeilDiv(stage.extent(var), var == reduce.vector_var ? reduce.lanes : 1));
+  }
+  if (reduce.combiner != Combiner::kAdd) return Dims(trips.size(), 0);
+  return SumBlocks(reduce.dtype, trips, 1, plan::kLongestReductionRun);
 }
 
 }  // namespace
@@ -84,10 +94,14 @@ Body Body::WithValue(ExprId id, Value value) const {
   return inner;
 }
 
-Values Body::Loop(VarId var, Range range, int lanes, const Values& initial,
-                  Iteration iteration) const {
+Values Body::Loop(VarId var, Range range, int lanes, const Values& initial, Iteration iteration,
+                  int64_t sum_block) const {
+  const auto repeat = [&](Value begin, Value end, const auto& trip) {
+    return sum_block > 0 ? ForSum(end.integer(), sum_block, initial, trip)
+                         : For(begin, end, initial, trip);
+  };
   if (lanes == 1) {
-    return For(range.begin, range.end, initial, [&](Value i, const Values& carried) {
+    return repeat(range.begin, range.end, [&](Value i, const Values& carried) {
       return iteration(WithCounter(var, i), carried);
     });
   }
@@ -99,7 +113,7 @@ Values Body::Loop(VarId var, Range range, int lanes, const Values& initial,
   Values values = initial;
   if (extent >= lanes) {
     const Value first = in_vectors(range.begin);
-    values = For(first, in_vectors(range.end), initial, [&](Value i, const Values& carried) {
+    values = repeat(first, in_vectors(range.end), [&](Value i, const Values& carried) {
       Body inner = *this;
       const Index start = inner.Counter(i, extent / lanes) * lanes;
       return iteration(inner.WithLanes(var, start, lanes, lanes), carried);
@@ -298,6 +312,11 @@ void Body::EmitStores() {
   for (const plan::Store& store : stage_->stores) EmitStore(store);
 }
 
+void Body::IfStageRuns(absl::FunctionRef<void()> emit) const {
+  if (stage_->condition == kNone) return emit();
+  If(Body(*this).Evaluate(stage_->condition), emit);
+}
+
 void Body::EmitStoresTogether(std::vector<Body> bodies) {
   const std::vector<Expr>& exprs = bodies[0].stage_->exprs;
   const int lanes = bodies[0].lanes_;
@@ -349,16 +368,18 @@ Value Body::EmitOp(const Expr& op) {
   return Elementwise(op.op, op.dtype, operands);
 }
 
-Value Body::EmitReduce(const Expr& reduce, size_t level, Value total) {
-  if (level == reduce.vars.size()) {
+// `blocks` has an entry for each of the reduction's loops that is still to be opened.
+Value Body::EmitReduce(const Expr& reduce, DimsView blocks, Value total) {
+  if (blocks.empty()) {
     const Value next = Accumulate(reduce.combiner, total, reduce.operands[0]);
     return reduce.lanes > 1 && active_ < lanes_ ? Select(Mask({}), next, total) : next;
   }
-  const VarId var = reduce.vars[level];
-  return Loop(var, {0, stage_->extent(var)}, var == reduce.vector_var ? reduce.lanes : 1, {total},
-              [&](Body inner, const Values& carried) {
-                return Values{inner.EmitReduce(reduce, level + 1, carried[0])};
-              })[0];
+  const VarId var = reduce.vars[reduce.vars.size() - blocks.size()];
+  const auto add = [&](Body inner, const Values& carried) {
+    return Values{inner.EmitReduce(reduce, blocks.subspan(1), carried[0])};
+  };
+  const int lanes = var == reduce.vector_var ? reduce.lanes : 1;
+  return Loop(var, {0, stage_->extent(var)}, lanes, {total}, add, blocks[0])[0];
 }
 
 Value Body::EmitExpr(const Expr& expr) {
@@ -377,7 +398,8 @@ Value Body::EmitExpr(const Expr& expr) {
       return Accumulate(expr.combiner, Evaluate(expr.operands[0]), expr.operands[1]);
     case Expr::Kind::kReduce: {
       const Value identity = FromBits(expr.dtype, plan::IdentityBits(expr.dtype, expr.combiner));
-      const Value totals = EmitReduce(expr, 0, Broadcast(identity, std::max(lanes_, expr.lanes)));
+      const Value totals = EmitReduce(expr, BlocksOf(*stage_, expr),
+                                      Broadcast(identity, std::max(lanes_, expr.lanes)));
       if (expr.lanes == 1) return totals;
       return ReduceLanes(totals, [&](Value a, Value b) { return Combine(expr.combiner, a, b); });
     }

@@ -45,15 +45,18 @@ class Body {
   Value Address(plan::BufferId buffer, DType dtype, const plan::Index& index);
   Value Accumulate(Combiner combiner, Value total, plan::ExprId term);
   void EmitStores();
+  // Runs `emit` under the stage's condition, if it has one.
+  void IfStageRuns(absl::FunctionRef<void()> emit) const;
   // For a power of two of vectors, in a stage without reductions. Each dear op is computed on all
   // of them at once, so that their long chains of instructions are interleaved.
   static void EmitStoresTogether(std::vector<Body> bodies);
 
   // Opens a loop over `range` of `var`, a vector of `lanes` at a time, and carries values through
-  // it. The range starts on a whole vector, and ends on one or at the extent.
+  // it. The range starts on a whole vector, and ends on one or at the extent. A loop that sums over
+  // its whole extent may have a `sum_block`, as codegen/ir/sums.h gives it.
   using Iteration = absl::FunctionRef<Values(Body, const Values&)>;
-  Values Loop(plan::VarId var, Range range, int lanes, const Values& initial,
-              Iteration iteration) const;
+  Values Loop(plan::VarId var, Range range, int lanes, const Values& initial, Iteration iteration,
+              int64_t sum_block = 0) const;
 
  private:
   // A pointer, and how the lanes lie from it: evenly, or at `offsets`.
@@ -81,7 +84,7 @@ class Body {
   Value EmitInRange(const plan::Expr& test);
   Value EmitLoad(const plan::Expr& load);
   Value EmitOp(const plan::Expr& op);
-  Value EmitReduce(const plan::Expr& reduce, size_t level, Value total);
+  Value EmitReduce(const plan::Expr& reduce, DimsView blocks, Value total);
   void EmitStore(const plan::Store& store);
 
   const plan::Stage* stage_;

@@ -36,8 +36,10 @@ struct Product {
   std::function<ExprId(Stage&, const Index&, const Index&)> left_guard;
 };
 
-bool IsAnyPositive(const Dims& dims) {
-  return std::ranges::any_of(dims, [](int64_t dim) { return dim > 0; });
+bool HasPadding(const Node& convolution) {
+  const auto is_positive = [](int64_t amount) { return amount > 0; };
+  return std::ranges::any_of(convolution.attrs().Ints("low"), is_positive) ||
+         std::ranges::any_of(convolution.attrs().Ints("high"), is_positive);
 }
 
 // `x` in the dtype that it accumulates in, with zeros round it.
@@ -310,7 +312,7 @@ void LowerConvolution(Fusion& fusion, const Node& node, BufferId result) {
     point.push_back(group * columns + column);
     return point;
   };
-  const bool pads = IsAnyPositive(attrs.Ints("low")) || IsAnyPositive(attrs.Ints("high"));
+  const bool pads = HasPadding(node);
   if (pads && fusion.options().target.IsGpu()) {
     const auto shifted = [&](const auto&... indices) {
       Point point = input_point(indices...);
@@ -364,7 +366,8 @@ void LowerDepthwise(Fusion& fusion, const Node& node, BufferId result) {
   Dims skipped = node.attrs().Ints("low");
   Dims input = x.dims();
   Dims written(input.size(), 0);
-  for (int axis = 0; axis < 2 && !IsKnownFinite(filter); ++axis) {
+  const bool may_skip = node.attrs().Bool("skips_padding") || IsKnownFinite(filter);
+  for (int axis = 0; axis < 2 && !may_skip; ++axis) {
     written[axis + 1] = std::exchange(skipped[axis], 0);
     input[axis + 1] += written[axis + 1] + node.attrs().Ints("high")[axis];
   }
@@ -409,18 +412,14 @@ void LowerDepthwise(Fusion& fusion, const Node& node, BufferId result) {
   stage.takes_epilogue = true;
 }
 
-int WinogradTile(const Options& options, const Node& node) {
-  const Value filter = node.input(1);
-  const AttrMap& attrs = node.attrs();
-  const Dims ones = {1, 1};
-  if (!options.winograd || !filter.constant() || filter.dtype() != DType::kFloat32 ||
-      attrs.Ints("strides") != ones || attrs.Ints("dilations") != ones ||
-      attrs.Int("groups") != 1 || filter.dim(0) != 3 || filter.dim(1) != 3) {
-    return 0;
+void LowerDirectConvolution(Fusion& fusion, const Node& node, BufferId result) {
+  if (!node.attrs().Bool("skips_padding") || !HasPadding(node) || IsKnownFinite(node.input(1))) {
+    return LowerConvolution(fusion, node, result);
   }
-  Dims output = node.output().dims();
-  if (options.batch_independent_weights) output[0] = 1;
-  return ChooseWinogradTile(output, filter.dim(2), options.target);
+  LowerWithSkippedPadding(fusion, node, [&]() -> Stage& {
+    LowerConvolution(fusion, node, result);
+    return fusion.program().kernels.back().stages[0];
+  });
 }
 
 }  // namespace
@@ -434,14 +433,13 @@ void LowerContraction(Fusion& fusion, const Node& node, BufferId result) {
   } else if (node.primitive() == Primitive::kDot) {
     LowerDot(fusion, node, result);
   } else if (fusion.options().target.IsGpu()) {
-    LowerConvolution(fusion, node, result);
+    LowerDirectConvolution(fusion, node, result);
   } else if (x.rank() == 4 && filter.dim(2) == 1 && x.dim(3) > 1 &&
-             filter.dim(1) <= kMostDepthwiseWidth) {
+             filter.dim(1) <= kMostDepthwiseWidth &&
+             filter.dim(0) * filter.dim(1) <= kLongestProductRun) {
     LowerDepthwise(fusion, node, result);
-  } else if (const int tile = WinogradTile(fusion.options(), node)) {
-    LowerWinograd(fusion, node, tile, result);
-  } else {
-    LowerConvolution(fusion, node, result);
+  } else if (!LowerWinograd(fusion, node, result)) {
+    LowerDirectConvolution(fusion, node, result);
   }
 }
 

@@ -1,5 +1,5 @@
-// Checks, loops and branches as steps. Values pass in and out by copies, which ElideCopies removes
-// where it can.
+// Checks, prints, loops and branches as steps. Values pass in and out by copies, which ElideCopies
+// removes where it can.
 #include <algorithm>
 
 #include "codegen/plan/fusion.h"
@@ -48,6 +48,11 @@ void LowerControlFlow(Fusion& fusion, const Node& node, const std::vector<Buffer
     fusion.AddStep({.kind = Step::Kind::kCheck,
                     .buffers = operands,
                     .message = node.attrs().String("message")});
+  } else if (node.primitive() == Primitive::kPrint) {
+    fusion.AddStep({.kind = Step::Kind::kPrint,
+                    .buffers = operands,
+                    .message = node.attrs().String("format"),
+                    .stream = static_cast<int>(node.attrs().Int("stream"))});
   } else if (node.primitive() == Primitive::kWhile) {
     for (size_t i = 0; i < results.size(); ++i) {
       fusion.AddCopy(std::exchange(operands[i], results[i]), results[i]);

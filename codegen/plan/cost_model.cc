@@ -34,8 +34,8 @@ constexpr int64_t kMostWidelyPackedBytes = 1 << 20;
 constexpr int64_t kLeastWinogradChannels = 32;
 // It must win by this factor to be worth its rounding and its larger weights.
 constexpr double kWinogradMargin = 1.15;
-// Per vector of a transformed tile, on the way in and on the way out.
-constexpr double kWinogradTransformCycles = 5;
+// Per vector of a transformed tile, on the way in and on the way out, with its share of the guard.
+constexpr double kWinogradTransformCycles = 5.5;
 // Results of a reduction that are too few to divide among threads, since a vector loop takes them
 // at once. Its parts have at least so many elements, and so many terms for each result.
 constexpr int64_t kMostUndividedPoints = 64;
@@ -127,6 +127,7 @@ int NativeLanes(const Stage& stage, const Target& target) {
 
 double StageCycles(const Stage& stage, const Target& target) {
   const int lanes = NativeLanes(stage, target);
+  if (stage.is_slow_path()) return 0;
   if (stage.kind == Stage::Kind::kSort) return Points(stage);
   if (!stage.is_contraction()) {
     // Each operand is taken to stream through L2 or L3.
@@ -142,6 +143,7 @@ double StageCycles(const Stage& stage, const Target& target) {
 }
 
 int64_t StageFlops(const Stage& stage) {
+  if (stage.is_slow_path()) return 0;
   const auto ops = std::ranges::count_if(stage.exprs, [](const Expr& expr) {
     return IsFloat(expr.dtype) && !expr.operands.empty() && expr.kind != Expr::Kind::kLoad;
   });
@@ -153,7 +155,7 @@ int64_t TouchedBytes(const Program& program, const Kernel& kernel, BufferId buff
   double elements = 0;
   for (const Stage& stage : kernel.stages) {
     ForEachAccess(stage, [&](BufferId accessed, bool /*writes*/) {
-      if (accessed == buffer)
+      if (accessed == buffer && !stage.is_slow_path())
         elements += stage.is_contraction() ? Outputs(stage) * Depth(stage) : Points(stage);
     });
   }
@@ -162,7 +164,7 @@ int64_t TouchedBytes(const Program& program, const Kernel& kernel, BufferId buff
 }
 
 int64_t RereadBytes(const Stage& stage) {
-  if (stage.kind != Stage::Kind::kProduct) return 0;
+  if (stage.kind != Stage::Kind::kProduct || stage.is_slow_path()) return 0;
   const Contraction& c = stage.contraction;
   const int64_t batches = stage.loops.size() == 1 ? stage.extent(c.batch) : 1;
   return batches * Depth(stage) * stage.extent(c.column) * SizeOf(stage.exprs[c.right].dtype);

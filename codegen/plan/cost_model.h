@@ -20,6 +20,14 @@ inline constexpr int kMostRecomputedOps = 4;
 // Stages in a kernel. Longer chains gain little, and are seldom alike enough to share code.
 inline constexpr int kMostStages = 10;
 
+// Accuracy. The error of a running total grows with the terms that it takes in a row.
+// The most that a reduction adds before it starts a new total (codegen/ir/sums.h).
+inline constexpr int64_t kLongestReductionRun = 256;
+// The same for a product, where a new total means storing a whole register tile.
+inline constexpr int64_t kLongestProductRun = 1024;
+// Scans and scatters must add in order. With more terms than this, float32 ones add in float64.
+inline constexpr int64_t kLongestOrderedRun = 4096;
+
 // The longest stride that is loaded as whole vectors and shuffled, rather than gathered.
 inline constexpr int kMostShuffledStride = 4;
 

@@ -176,8 +176,7 @@ void Fusion::Visit(const Node& node) {
 
   std::vector<BufferId> results;
   for (Value output : node.outputs()) results.push_back(BufferOf(output));
-  if (primitive == Primitive::kCheck || primitive == Primitive::kWhile ||
-      primitive == Primitive::kCase) {
+  if (primitive >= Primitive::kCheck) {
     LowerControlFlow(*this, node, results);
   } else if (SizeOf(node.output()) == 0) {
     return;

@@ -95,11 +95,14 @@ ExprId Expand(Fusion& fusion, const Node& node, const Site& site);
 bool ExpandsToLoop(const Node& node);
 // In primitives.cc: the steps of a concatenation, scatter, scan or sort.
 void LowerWhole(Fusion& fusion, const Node& node, BufferId result);
-// In control_flow.cc: the steps of a check, loop or case.
+// In control_flow.cc: the steps of a check, print, loop or case.
 void LowerControlFlow(Fusion& fusion, const Node& node, const std::vector<BufferId>& results);
 // In contractions.cc: the steps of a product or convolution.
 void LowerContraction(Fusion& fusion, const Node& node, BufferId result);
-// In winograd.cc: the steps of a 3x3 convolution with a constant filter.
-void LowerWinograd(Fusion& fusion, const Node& node, int tile, BufferId result);
+// In winograd.cc: the steps of a convolution, if that algorithm is faster and safe for it.
+bool LowerWinograd(Fusion& fusion, const Node& node, BufferId result);
+// In skipped_padding.cc: the steps of a convolution that skips its padding. `lower` adds those of
+// one that pads with zeros, and returns the stage that stores its result.
+void LowerWithSkippedPadding(Fusion& fusion, const Node& node, absl::FunctionRef<Stage&()> lower);
 
 }  // namespace tracefuse::plan

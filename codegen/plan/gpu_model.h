@@ -22,6 +22,9 @@ inline constexpr int64_t kGpuLeastRun = 8;
 inline constexpr int64_t kGpuLeastTermsPerThread = 4;
 // Rows or columns below which a product is bound by memory, and runs as reductions.
 inline constexpr int64_t kGpuLeastProductSide = 8;
+// As kLongestProductRun. A thread has no registers to spare for a second tile of totals, so only
+// products far deeper than a layer's get one.
+inline constexpr int64_t kGpuLongestProductRun = 8192;
 
 // Shared memory. Every chip of level sm_80 or later gives a block at least 99 KiB, and a stage's
 // own tiles take up to 28 of them in a fused kernel.

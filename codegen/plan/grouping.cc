@@ -105,6 +105,8 @@ std::vector<int64_t> DivisorsDescending(int64_t n) {
 std::optional<int64_t> LeastUnits(const Program& program, const Kernel& kernel,
                                   const Stage& producer, const Target& target) {
   if (kernel.stages.size() >= kMostStages) return std::nullopt;
+  // A slow path as a map would only cost its reader the freedom of a lone stage.
+  if (producer.is_slow_path() && !producer.is_contraction()) return std::nullopt;
   if (target.IsGpu()) {
     std::optional<int64_t> least = LeastGpuUnits(program, producer);
     for (const Stage& stage : kernel.stages) {
@@ -118,6 +120,7 @@ std::optional<int64_t> LeastUnits(const Program& program, const Kernel& kernel,
   bool has_contraction = false;
   bool has_few_rows = false;
   const auto add = [&](const Stage& stage) {
+    if (stage.is_slow_path()) return;
     cycles += StageCycles(stage, target);
     reread += RereadBytes(stage);
     has_contraction |= stage.is_contraction();

@@ -11,6 +11,7 @@ namespace tracefuse::plan {
 struct Options {
   Target target;
   bool winograd = true;
+  bool fma = false;  // Whether elementwise products may be fused into the sums that read them.
   // Lays weights out as for a batch of one, so that plans for several batch sizes can share them.
   bool batch_independent_weights = false;
   bool verify = false;

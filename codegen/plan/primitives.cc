@@ -18,10 +18,29 @@ Dims TermDims(const Node& node) {
   return dims;
 }
 
-bool IsProductInSum(const Node& node) {
+// Whether the node is a product that the sum which alone reads it may take unrounded.
+bool IsProductInSum(const Node& node, const Options& options) {
   if (node.primitive() != Primitive::kMul || node.uses().size() != 1) return false;
   const Primitive user = node.uses()[0].user->primitive();
-  return user == Primitive::kAdd || user == Primitive::kSub || user == Primitive::kReduce;
+  return user == Primitive::kReduce ||
+         (options.fma && (user == Primitive::kAdd || user == Primitive::kSub));
+}
+
+// The dtype of the totals of a scan or scatter, one of which may take `terms` in a row.
+DType OrderedSumDType(const Node& node, int64_t terms) {
+  const DType dtype = node.output().dtype();
+  const Combiner combiner = prim::CombinerOf(node);
+  if (!IsFloat(dtype) || combiner == Combiner::kReplace || terms <= 1) return dtype;
+  const bool adds = combiner == Combiner::kAdd || combiner == Combiner::kLogAddExp;
+  return adds && terms > kLongestOrderedRun ? DType::kFloat64 : ComputeDType(dtype);
+}
+
+void AddConversion(Fusion& fusion, BufferId from, BufferId to) {
+  const Buffer source = fusion.program().buffers[from];
+  const DType dtype = fusion.program().buffers[to].dtype;
+  fusion.AddMap("convert", to, {source.size}, [&](const Site& site) {
+    return site.stage->Convert(site.stage->Load(source.dtype, from, site.point[0]), dtype);
+  });
 }
 
 // `x` at `point`, or `outside` where that is out of range.
@@ -129,7 +148,18 @@ void LowerConcat(Fusion& fusion, const Node& node, BufferId result) {
 void LowerScatter(Fusion& fusion, const Node& node, BufferId result) {
   const Value updates = node.input(2);
   const int64_t rows = node.output().dim(0);
-  fusion.AddCopy(fusion.Stored(node.input(0)), result);
+  // Widening a table takes longer than a few updates do, and their sums are short beside it.
+  const int64_t terms =
+      updates.dim(0) >= rows ? updates.dim(0) : std::min(updates.dim(0), kLongestOrderedRun);
+  const DType dtype = OrderedSumDType(node, terms);
+  const bool widens = dtype != updates.dtype();
+  const BufferId totals =
+      widens ? fusion.AddTemporary(dtype, ElementCount(node.output().dims())) : result;
+  if (widens) {
+    AddConversion(fusion, fusion.Stored(node.input(0)), totals);
+  } else {
+    fusion.AddCopy(fusion.Stored(node.input(0)), totals);
+  }
   if (updates.dim(0) == 0) return;
 
   Stage& stage = fusion.AddStage("scatter");
@@ -143,9 +173,11 @@ void LowerScatter(Fusion& fusion, const Node& node, BufferId result) {
       stage.Op(Primitive::kLess, DType::kBool,
                {stage.Convert(index, DType::kUInt64), stage.Literal(DType::kUInt64, 1.0 * rows)});
   const Index address = Clamped(stage, index, rows) * updates.dim(1) + site.point[1];
-  const ExprId before = stage.Load(updates.dtype(), result, address);
-  const ExprId after = stage.Combine(prim::CombinerOf(node), before, fusion.Read(updates, site));
-  stage.stores.push_back({result, address, after, in_range});
+  const ExprId before = stage.Load(dtype, totals, address);
+  const ExprId update = stage.Convert(fusion.Read(updates, site), dtype);
+  stage.stores.push_back(
+      {totals, address, stage.Combine(prim::CombinerOf(node), before, update), in_range});
+  if (widens) AddConversion(fusion, totals, result);
 }
 
 void LowerScan(Fusion& fusion, const Node& node, BufferId result) {
@@ -154,7 +186,7 @@ void LowerScan(Fusion& fusion, const Node& node, BufferId result) {
   const int64_t axis = node.attrs().Int("axis");
   const Dims folded = {ElementCount(dims.first(axis)), dims[axis],
                        ElementCount(dims.subspan(axis + 1))};
-  const DType dtype = ComputeDType(x.dtype());
+  const DType dtype = OrderedSumDType(node, dims[axis]);
   const BufferId totals =
       dtype == x.dtype() ? result : fusion.AddTemporary(dtype, ElementCount(dims));
 
@@ -170,10 +202,7 @@ void LowerScan(Fusion& fusion, const Node& node, BufferId result) {
   scan.inner_loops = {scan.loops[1], scan.loops[2]};
   scan.loops.resize(1);
   scan.vars[scan.inner_loops[0]].ordered = true;
-  if (totals == result) return;
-  fusion.AddMap("map", result, {ElementCount(dims)}, [&](const Site& site) {
-    return site.stage->Convert(site.stage->Load(dtype, totals, site.point[0]), x.dtype());
-  });
+  if (totals != result) AddConversion(fusion, totals, result);
 }
 
 void LowerSort(Fusion& fusion, const Node& node, BufferId result) {
@@ -214,7 +243,8 @@ ExprId Expand(Fusion& fusion, const Node& node, const Site& site) {
       return ExpandReduction(fusion, node, site);
     default: {
       Expr op{.kind = Kind::kOp, .dtype = dtype, .op = node.primitive()};
-      op.contracts = IsProductInSum(node) && IsFloat(dtype) && dtype == ComputeDType(dtype);
+      op.contracts =
+          IsProductInSum(node, fusion.options()) && IsFloat(dtype) && dtype == ComputeDType(dtype);
       for (Value input : node.inputs()) op.operands.push_back(fusion.Read(input, site));
       return site.stage->Add(std::move(op));
     }

@@ -94,6 +94,7 @@ void PrintStage(std::ostream& out, const Stage& stage, BufferNamer name) {
     out << "; " << Loops(stage, stage.inner_loops, stage.vector_var, stage.lanes);
   }
   out << '\n';
+  if (stage.is_slow_path()) out << "    only if %" << stage.condition << '\n';
   for (BufferId buffer : stage.streamed) out << "    prefetching " << name(buffer) << '\n';
   if (stage.fetched_for_later != kNone) {
     out << "    prefetching " << name(stage.fetched_for_later) << " for later\n";
@@ -173,6 +174,10 @@ void PrintBlock(std::ostream& out, const Program& program, const Block& block,
         break;
       case Step::Kind::kCheck:
         out << "check " << buffer(0) << " else \"" << absl::CEscape(step.message) << "\"\n";
+        break;
+      case Step::Kind::kPrint:
+        out << "print \"" << absl::CEscape(step.message) << "\" of " << buffer(1) << " if "
+            << buffer(0) << '\n';
         break;
       case Step::Kind::kLoop:
         out << "loop\n";

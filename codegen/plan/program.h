@@ -79,6 +79,7 @@ struct Step {
     kLaunch,
     kCopy,    // From buffers[0] to buffers[1].
     kCheck,   // As Primitive::kCheck, on buffers[0] and buffers[1].
+    kPrint,   // As Primitive::kPrint, on the same, with the format as its message.
     kLoop,    // Runs blocks[0], and while that leaves buffers[0] true, blocks[1] and again.
     kBranch,  // Runs the block that buffers[0] names, or the last.
   };
@@ -88,6 +89,7 @@ struct Step {
   std::vector<BufferId> buffers;
   std::vector<Block> blocks;
   std::string message;
+  int stream = 0;
 };
 
 struct Program {

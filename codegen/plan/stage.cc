@@ -233,6 +233,7 @@ void Stage::SplitAtDivisions(std::vector<VarId>& list) {
 
 void Stage::Compact() {
   Compactor compactor(*this);
+  condition = compactor.Copy(condition);
   contraction.left = compactor.Copy(contraction.left);
   contraction.right = compactor.Copy(contraction.right);
   for (Store& store : stores) {

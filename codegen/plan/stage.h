@@ -163,6 +163,9 @@ struct Stage {
   std::vector<VarId> inner_loops;
   Contraction contraction;
   Window window;
+  // If set, the stage is a slow path behind a fast one. It runs only if this holds, which is taken
+  // to be so seldom that it costs nothing. A product's condition may depend on the batch.
+  ExprId condition = kNone;
 
   // A map's vector loop. If it is an inner loop, tasks may divide it too, as a contraction's
   // column.
@@ -183,6 +186,7 @@ struct Stage {
   std::string boundary;              // Why its result is stored.
 
   bool is_contraction() const { return kind == Kind::kProduct || kind == Kind::kDepthwise; }
+  bool is_slow_path() const { return condition != kNone; }
   int64_t extent(VarId var) const { return vars[var].extent; }
   Dims Extents(const std::vector<VarId>& list) const;
   int64_t rows() const { return ElementCount(Extents(loops)); }

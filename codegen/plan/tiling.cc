@@ -51,11 +51,12 @@ class Tiler {
   }
 
  private:
-  // The scratch memory that a tile of `units` needs.
+  // The scratch memory that a tile of `units` touches.
   double ScratchBytes(int64_t units) const {
     double bytes = 0;
     for (size_t i = 0; i + 1 < kernel_.stages.size(); ++i) {
       const Stage& stage = kernel_.stages[i];
+      if (stage.is_slow_path()) continue;
       bytes += 1.0 * program_.buffers[stage.stores[0].buffer].bytes() / stage.rows() *
                (units * stage.row_map.scale + stage.row_map.halo());
     }
@@ -97,7 +98,7 @@ class Tiler {
     for (size_t i = 0; i < kernel_.stages.size(); ++i) {
       const Stage& stage = kernel_.stages[i];
       const int64_t rows = units * stage.row_map.scale;
-      if (stage.kind != Stage::Kind::kProduct) {
+      if (stage.kind != Stage::Kind::kProduct || stage.is_slow_path()) {
         cycles += stage_cycles_[i] * rows / stage.rows();
         continue;
       }

@@ -94,15 +94,16 @@ class Accumulator {
   }
 
   void Scatter(const Tensor& indices, const Tensor& updates) {
-    std::ranges::copy(x_.elements<T>(), out_);
     const int64_t width = x_.dims()[1];
     const T* in = updates.elements<T>().data();
+    std::vector<Sum<T>> totals(x_.elements<T>().begin(), x_.elements<T>().end());
     for (const int64_t row : indices.elements<int64_t>()) {
       for (int64_t j = 0; j < width && row >= 0 && row < x_.dims()[0]; ++j) {
-        out_[row * width + j] = Combine(combiner_, out_[row * width + j], in[j]);
+        totals[row * width + j] = Combine<Sum<T>>(combiner_, totals[row * width + j], in[j]);
       }
       in += width;
     }
+    std::ranges::copy(totals, out_);
   }
 
   void Dot(const Tensor& b) {
@@ -125,6 +126,7 @@ class Accumulator {
     const int64_t width = filter.dims().back();
     const int64_t groups = attrs_.Int("groups");
     const int64_t group_width = width / groups;
+    const bool skips_padding = attrs_.Bool("skips_padding");
     const Taps taps(attrs_, DimsView(x_.dims()).subspan(1, spatial));
     std::vector<Total> totals(width);
     Dims position(spatial);
@@ -135,9 +137,9 @@ class Accumulator {
         const T* weights = filter.elements<T>().data();
         do {
           const int64_t at = taps.Offset(position, tap);
-          for (int64_t g = 0; g < groups; ++g) {
+          for (int64_t g = 0; g < groups && (at >= 0 || !skips_padding); ++g) {
             for (int64_t c = 0; c < depth; ++c) {
-              // The padding's zeros count, since a weight may be infinite.
+              // Otherwise the padding's zeros count, since a weight may be infinite.
               AddScaled(&totals[g * group_width],
                         at < 0 ? 0 : pixels[at * channels + g * depth + c],
                         weights + c * width + g * group_width, group_width);

@@ -78,6 +78,9 @@ class Exporter {
     for (Value input : node.inputs()) out.add_input(spell(input));
     for (const Node* input : node.control_inputs()) out.add_input("^" + names[input->id()]);
     for (const auto& [name, attr] : node.attrs()) {
+      // An unset option is left out, so that a TensorFlow from before that option takes the node.
+      const Attr* usual = node.def() != nullptr ? node.def()->defaults.Find(name) : nullptr;
+      if (usual != nullptr && *usual == attr && attr == Attr(std::string())) continue;
       proto::AttrEntry& entry = *out.add_attr();
       entry.set_key(name);
       AttrToProto(

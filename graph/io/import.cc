@@ -125,7 +125,10 @@ class Importer {
       }
     }
     for (Node* node : graph_->nodes()) {
-      if (node->def() && node->def()->has_effect) graph_->effects.push_back(node);
+      // TensorFlow runs every stateful op of a function, also one that `control_ret` leaves out.
+      if (HasEffect(*node) || (node->def() == nullptr && TakesResource(*node))) {
+        graph_->effects.push_back(node);
+      }
     }
     return graph_;
   }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/ops/complex.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -50,9 +51,8 @@ Decomposition PartByPart(Primitive primitive) {
 }
 
 Value Multiply(Op op) {
-  if (!IsComplex(op.dtype())) return prim::Elementwise(kMul, op.inputs);
-  const Value a = Real(op[0]), b = Imag(op[0]), c = Real(op[1]), d = Imag(op[1]);
-  return Complex(a * c - b * d, a * d + b * c);
+  return IsComplex(op.dtype()) ? complex::Product(op[0], op[1])
+                               : prim::Elementwise(kMul, op.inputs);
 }
 
 void CheckDivisor(const Value& y) {
@@ -64,14 +64,8 @@ void CheckDivisor(const Value& y) {
 
 Value Divide(Op op) {
   CheckDivisor(op[1]);
-  if (!IsComplex(op[0].dtype())) return prim::Elementwise(kDiv, op.inputs);
-  // Scaling the divisor keeps its squared modulus finite.
-  const Value scale = Maximum(Abs(Real(op[1])), Abs(Imag(op[1])));
-  const Value a = Real(op[0]), b = Imag(op[0]), c = Real(op[1]) / scale, d = Imag(op[1]) / scale;
-  const Value norm = (c * c + d * d) * scale;
-  const Value by_zero = Equal(op[1], 0);
-  return Complex(Select(by_zero, a / Real(op[1]), (a * c + b * d) / norm),
-                 Select(by_zero, b / Real(op[1]), (b * c - a * d) / norm));
+  return IsComplex(op.dtype()) ? complex::Quotient(op[0], op[1])
+                               : prim::Elementwise(kDiv, op.inputs);
 }
 
 Value Remainder(Op op) {
@@ -96,8 +90,7 @@ Value Power(Op op) {
   const Value x = prim::Broadcast(op[0], op.dims());
   const Value& y = op[1];
   const double n = UniformValue(y).value_or(kNaN);
-  if (IsComplex(x.dtype()))
-    return Select(Equal(y, 0), 1, Select(Equal(x, 0) & (Real(y) > 0), x, Exp(y * Log(x))));
+  if (IsComplex(x.dtype())) return complex::Power(x, y);
   if (IsFloat(x.dtype())) {
     if (std::abs(n) == 0.5)
       return Abs(n > 0 ? Sqrt(Select(IsInf(x), kInfinity, x))
@@ -233,6 +226,10 @@ void DefineArithmetic(OpLibrary& ops) {
   ops.Define("AccumulateNV2(inputs: N*T) -> sum: T; T: number, shape: shape").Like(add_n);
 }
 
+Value TimesUnlessZero(const Value& x, const Value& y) {
+  return Select(Equal(x, 0), 0, IsComplex(x.dtype()) ? complex::CarefulProduct(x, y) : x * y);
+}
+
 // Products and quotients in which a zero wins over a NaN or an infinity.
 void DefineGuardedArithmetic(OpLibrary& ops) {
   Binary(ops, "MulNoNan", "inexact")
@@ -252,14 +249,14 @@ void DefineGuardedArithmetic(OpLibrary& ops) {
       });
   Binary(ops, "Xlogy", "inexact")
       .InFloat32()
-      .Lower([](Op op) { return Select(Equal(op[0], 0), 0, op[0] * Log(op[1])); })
+      .Lower([](Op op) { return TimesUnlessZero(op[0], Log(op[1])); })
       .Gradient([](Op op, Value, Value dz) {
         return Values{Select(Equal(op[0], 0), 0, dz * Log(op[1])),
                       dz * Call("Xdivy", {op[0], op[1]})};
       });
   Binary(ops, "Xlog1py", "inexact")
       .InFloat32()
-      .Lower([](Op op) { return Select(Equal(op[0], 0), 0, op[0] * Log1p(op[1])); })
+      .Lower([](Op op) { return TimesUnlessZero(op[0], Log1p(op[1])); })
       .Gradient([](Op op, Value, Value dz) {
         return Values{Select(Equal(op[0], 0), 0, dz * Log1p(op[1])),
                       dz * Call("Xdivy", {op[0], op[1] + 1})};

@@ -117,7 +117,7 @@ void RegisterFunctional(OpLibrary& ops) {
   }
 }
 
-// These have no decomposition: passes/functionalize.h and passes/prune.h remove them.
+// These have no decomposition: passes/functionalize.h removes them.
 void RegisterDataflow(OpLibrary& ops) {
   const auto same = [](Op op) { return Type{op[0].dtype(), op[0].shape()}; };
   for (const std::string prefix : {"", "Ref"}) {
@@ -136,8 +136,6 @@ void RegisterDataflow(OpLibrary& ops) {
     ops.Define(prefix + "NextIteration", "(data: T) -> output: T").Shape(same);
   }
   ops.Define("LoopCond(input: bool) -> output: bool").Shape(same);
-  ops.Define("Print(input: T, data: list(U)) -> output: T").Shape(same);
-  ops.Define("PrintV2(input: string)");
 }
 
 }  // namespace

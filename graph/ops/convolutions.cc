@@ -58,7 +58,7 @@ Geometry Measure(Op op, const Shape& input, const Shape& filter) {
 
 // A convolution with these spatial dims in its result. `window.low` may be negative.
 Value Convolve(const Value& x, const Value& filter, prim::Window window, int64_t groups,
-               const Dims& output) {
+               const Dims& output, bool skips_padding) {
   Dims low(x.rank(), 0);
   Dims high(x.rank(), 0);
   window.high.resize(output.size());
@@ -69,10 +69,13 @@ Value Convolve(const Value& x, const Value& filter, prim::Window window, int64_t
     if (window.low[i] >= 0 && window.high[i] >= 0) continue;
     // What is cropped is not padded. If nothing of x is left, all of it is padding.
     const bool misses = window.low[i] >= reach || window.high[i] >= reach;
+    if (misses && skips_padding) {
+      return Full(x.dtype(), Joined({x.dim(0)}, output, {filter.dim(-1)}), 0);
+    }
     if (window.low[i] < 0 || misses) low[i + 1] = std::exchange(window.low[i], 0);
     if (window.high[i] < 0 || misses) high[i + 1] = std::exchange(window.high[i], 0);
   }
-  return prim::Convolution(PadOrCrop(x, low, high), filter, window, groups);
+  return prim::Convolution(PadOrCrop(x, low, high), filter, window, groups, skips_padding);
 }
 
 // The results at positions r, r + stride, ... of an axis read every stride-th tap, so each such
@@ -80,7 +83,10 @@ Value Convolve(const Value& x, const Value& filter, prim::Window window, int64_t
 // phases.
 Value Phases(const Geometry& g, const Value& dy, const Value& filter, prim::Window window,
              Dims counts, int axis) {
-  if (axis == g.input.size()) return Convolve(dy, filter, window, g.groups, counts);
+  // The padding stands for results that do not exist, so no weight multiplies it.
+  if (axis == g.input.size()) {
+    return Convolve(dy, filter, window, g.groups, counts, /*skips_padding=*/true);
+  }
   const int64_t stride = g.window.strides[axis];
   const int64_t dilation = g.window.dilations[axis];
   const int64_t tap_step = stride / std::gcd(stride, dilation);
@@ -128,8 +134,9 @@ Value LowerBackpropFilter(Op op) {
                                 Joined({depth}, g.input, {g.groups * batch}));
   const Value dy = MoveAxis(ToChannelsLast(op, op[2]), 0, -2);
   if (ElementCount(dy.dims()) == 0) return Full(op.dtype(), op.dims(), 0);
+  // TensorFlow's kernels multiply the input's padding in two dimensions, but not in three.
   const Value sums = Convolve(x, dy, {g.window.dilations, g.window.strides, g.window.low}, g.groups,
-                              Part(g.filter, 0, -2));
+                              Part(g.filter, 0, -2), /*skips_padding=*/RankOf(op) == 5);
   return prim::Reshape(MoveAxis(sums, 0, -2), op.dims());
 }
 

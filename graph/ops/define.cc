@@ -62,6 +62,11 @@ OpDefiner& OpDefiner::Host(HostKernel kernel) {
   return *this;
 }
 
+OpDefiner& OpDefiner::Update(UpdateRule rule) {
+  def_.update = std::move(rule);
+  return Stateful().HasEffect();
+}
+
 OpDefiner& OpDefiner::Like(const OpDefiner& other) {
   OpDef copy = other.def_;
   copy.name = std::move(def_.name);

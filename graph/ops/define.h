@@ -48,6 +48,8 @@ class OpDefiner {
     }
   }
   OpDefiner& Host(HostKernel kernel);
+  // For an op that writes variables, and so is stateful and has an effect.
+  OpDefiner& Update(UpdateRule rule);
 
   // Takes the rules of an op defined earlier, such as a newer version.
   OpDefiner& Like(const OpDefiner& other);

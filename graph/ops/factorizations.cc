@@ -35,13 +35,11 @@ Values ForEachColumn(int64_t count, Values state,
       });
 }
 
-// Gauss-Jordan elimination with row pivoting on [a | b]. Gives the solution, the determinants, and
-// whether each matrix is singular.
+// Gauss-Jordan elimination with row pivoting on [a | b]. Gives the solution, and the pivots as a
+// column, with the sign of any that took an exchange of rows turned.
 Values Eliminate(const Value& a, const Value& b) {
   const int64_t n = a.dim(1);
-  const Dims each = {a.dim(0), 1, 1};
-  const Values start = {prim::Concat({a, b}, 2), Full(a.dtype(), each, 1),
-                        Full(DType::kBool, each, 0)};
+  const Values start = {prim::Concat({a, b}, 2), Full(a.dtype(), {a.dim(0), n, 1}, 1)};
   const Values last = ForEachColumn(n, start, [&](const Value& k, const Values& s) {
     const Value i = Positions(s[0].dims(), 1);
     const Value column = Line(s[0], k, 2);
@@ -50,16 +48,66 @@ Values Eliminate(const Value& a, const Value& b) {
     const Value chosen = Sum(Select(Equal(i, best), s[0], 0), 1, true);
     const Value swapped = Select(Equal(i, best), Line(s[0], k, 1), s[0]);
     const Value pivot = Line(chosen, k, 2);
-    const Value row = chosen / Select(Equal(pivot, 0), 1, pivot);
-    return Values{Select(Equal(i, k), row, swapped - Line(swapped, k, 2) * row),
-                  s[1] * Select(Equal(best, k), pivot, -pivot), s[2] | Equal(pivot, 0)};
+    const Value divisor = Select(Equal(pivot, 0), 1, pivot);
+    // Dividing the column, and not the row, makes a copy of the pivot's row cancel exactly.
+    const Value entries = Line(swapped, k, 2);
+    const Value factors = Select(Equal(entries, divisor), 1, entries / divisor);
+    return Values{Select(Equal(i, k), chosen / divisor, swapped - factors * chosen),
+                  Select(Equal(i, k), Select(Equal(best, k), pivot, -pivot), s[1])};
   });
-  return {SliceAxis(last[0], 2, n, b.dim(2)), last[1], last[2]};
+  return {SliceAxis(last[0], 2, n, b.dim(2)), last[1]};
+}
+
+// Powers of two of a float32 or float64, which scale a number without rounding it.
+class Binades {
+ public:
+  explicit Binades(DType dtype)
+      : dtype_(dtype),
+        bits_(dtype == DType::kFloat32 ? DType::kInt32 : DType::kInt64),
+        digits_(dtype == DType::kFloat32 ? 23 : 52),
+        bias_(dtype == DType::kFloat32 ? 127 : 1023) {}
+
+  // The exponent of `z`, or of its larger part.
+  Value Of(const Value& z) const {
+    const Value size = Maximum(Abs(Real(z)), Abs(Imag(z)));
+    return Bounded((prim::Bitcast(size, bits_) >> digits_) - bias_);
+  }
+  // Exponents past what a float holds give the nearest one that it does.
+  Value Scale(const Value& z, const Value& exponent) const {
+    const Value factor = prim::Bitcast((Bounded(exponent) + bias_) << digits_, dtype_);
+    return OnParts(z, [&](const Value& part) { return part * factor; });
+  }
+
+ private:
+  Value Bounded(const Value& exponent) const { return Clip(exponent, 1 - bias_, bias_ - 1); }
+
+  DType dtype_;
+  DType bits_;
+  int digits_;
+  int bias_;
+};
+
+// The exponent is kept apart, so that the product overflows only if the determinant does.
+Value LowerDeterminant(Op op) {
+  const Value a = Batched(op[0]);
+  const Value pivots = Eliminate(a, SliceAxis(a, 2, 0, 0))[1];
+  const Binades binades(RealDType(a.dtype()));
+  const Value one = Full(a.dtype(), {a.dim(0), 1, 1}, 1);
+  const Values last =
+      ForEachColumn(a.dim(1), {one, binades.Of(one)}, [&](const Value& k, const Values& s) {
+        const Value pivot = Line(pivots, k, 1);
+        const Value product = s[0] * binades.Scale(pivot, -binades.Of(pivot));
+        return Values{binades.Scale(product, -binades.Of(product)),
+                      s[1] + binades.Of(pivot) + binades.Of(product)};
+      });
+  const Value half = last[1] >> 1;
+  return prim::Reshape(binades.Scale(binades.Scale(last[0], half), last[1] - half), op.dims());
 }
 
 Value Solve(Op op, const Value& b) {
   const Values solved = Eliminate(Batched(MaybeAdjoint(op)), Batched(b));
-  prim::Check(~Any(solved[2]), Scalar(0, DType::kInt64), "the matrix is not invertible");
+  prim::Check(All(NotEqual(solved[1], 0)), Scalar(0, DType::kInt64),
+              "the matrix is not invertible");
   return prim::Reshape(solved[0], op.dims());
 }
 
@@ -166,10 +214,7 @@ void RegisterFactorizationOps(OpLibrary& ops) {
   ops.Define("MatrixDeterminant(input: T) -> output: T; T: inexact")
       .Shape([](Op op) { return SquareShape(op).has_rank() ? Part(op[0].dims(), 0, -2) : Shape(); })
       .InFloat32()
-      .Lower([](Op op) {
-        const Value a = Batched(op[0]);
-        return prim::Reshape(Eliminate(a, SliceAxis(a, 2, 0, 0))[1], op.dims());
-      })
+      .Lower(LowerDeterminant)
       .Gradient([](Op op, Value, Value dy) {
         return ExpandDims(ExpandDims(dy, -1), -1) * Conj(Cofactors(op[0]));
       });

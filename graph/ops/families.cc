@@ -30,7 +30,10 @@ void RegisterHostOps(OpLibrary& ops);
 void RegisterControlFlowOps(OpLibrary& ops);
 void RegisterListOps(OpLibrary& ops);
 void RegisterVariableOps(OpLibrary& ops);
+void RegisterOptimizerOps(OpLibrary& ops);
+void RegisterPrintingOps(OpLibrary& ops);
 void RegisterCollectiveOps(OpLibrary& ops);
+void RegisterInertAttrs(OpLibrary& ops);
 
 void RegisterBuiltinOps(OpLibrary& ops) {
   RegisterPrimitives(ops);
@@ -60,7 +63,10 @@ void RegisterBuiltinOps(OpLibrary& ops) {
   RegisterControlFlowOps(ops);
   RegisterListOps(ops);
   RegisterVariableOps(ops);
+  RegisterOptimizerOps(ops);
+  RegisterPrintingOps(ops);
   RegisterCollectiveOps(ops);
+  RegisterInertAttrs(ops);
 }
 
 }  // namespace tracefuse

@@ -69,32 +69,58 @@ Shape PickedShape(const Shape& whole, const Value& indices) {
   return Joined(Part(indices.dims(), 0, -1), Part(whole.dims(), indices.dim(-1)));
 }
 
-// `x` with the axes that index vectors cover joined into one, and the checked indices into that.
-std::pair<Value, Value> Flattened(const Value& x, const Value& indices) {
+constexpr char kBadIndicesPolicy[] = ", bad_indices_policy: ''|'DEFAULT'|'ERROR'|'IGNORE' = ''";
+
+bool IgnoresBadIndices(Op op) { return op.attrs.String("bad_indices_policy") == "IGNORE"; }
+
+// `x` with the axes that index vectors cover joined into one, and the indices into that. A vector
+// that is out of range fails the call, or gives -1 if the op ignores those.
+std::pair<Value, Value> Flattened(Op op, const Value& x, const Value& indices) {
   const int64_t count = ElementCount(Part(x.dims(), 0, indices.dim(-1)));
   const Value wide = AsIndices(indices, count);
   const Dims outer = Part(indices.dims(), 0, -1);
   Value flat = Full(wide.dtype(), outer, 0);
   for (int i = 0; i < indices.dim(-1); ++i) {
     const Value index = prim::Reshape(SliceAxis(wide, -1, i, 1), outer);
-    CheckRange(index, 0, x.dim(i));
-    flat = i == 0 ? index : flat * x.dim(i) + index;
+    const Value next = i == 0 ? index : flat * x.dim(i) + index;
+    if (IgnoresBadIndices(op)) {
+      flat = Select((flat >= 0) & (index >= 0) & (index < x.dim(i)), next, -1);
+    } else {
+      CheckRange(index, 0, x.dim(i));
+      flat = next;
+    }
   }
   return {prim::Reshape(x, Joined({count}, Part(x.dims(), indices.dim(-1)))), flat};
 }
 
-Value ScatterAt(const Value& x, const Value& indices, const Value& updates, Combiner combiner) {
-  const auto [rows, flat] = Flattened(x, indices);
+Value LowerGatherNd(Op op) {
+  const auto [rows, flat] = Flattened(op, op[0], op[1]);
+  const Value zeros = Full(op.dtype(), op.dims(), 0);
+  if (rows.dim(0) == 0) return zeros;
+  const Value picked = prim::Gather(rows, flat, 0);
+  if (!IgnoresBadIndices(op)) return picked;
+  return Select(prim::Reshape(flat >= 0, Joined(flat.dims(), Dims(rows.rank() - 1, 1))), picked,
+                zeros);
+}
+
+Value ScatterAt(Op op, const Value& x, const Value& indices, const Value& updates,
+                Combiner combiner) {
   if (x.dtype() == DType::kBool && combiner == Combiner::kAdd) {
-    return ScatterAt(Cast(x, DType::kUInt8), indices, Cast(updates, DType::kUInt8),
+    return ScatterAt(op, Cast(x, DType::kUInt8), indices, Cast(updates, DType::kUInt8),
                      Combiner::kMax) > 0;
   }
+  const auto [rows, flat] = Flattened(op, x, indices);
   return prim::Reshape(ScatterRows(rows, flat, updates, combiner), x.dims());
 }
 
 // A vector of indices into a vector stands for a column of index vectors.
 Value IndexVectors(const Value& indices) {
   return indices.rank() == 1 ? ExpandDims(indices, 1) : indices;
+}
+
+// The slices of `x` that a scatter with these indices reaches.
+Value Reached(Op op, const Value& x, const Value& indices) {
+  return CallWithAttrs("GatherNd", {x, IndexVectors(indices)}, op);
 }
 
 Shape ScatteredShape(const Shape& whole, const Value& indices, const Value& updates) {
@@ -122,15 +148,15 @@ Value Numbered(const Value& shape, const Input& first) {
 // same way tells which that is.
 Values UpdateGradient(Op op, Value, Value dy) {
   const Value at = IndexVectors(op[1]);
-  const Value taken = GatherNd(dy, at);
+  const Value taken = Reached(op, dy, at);
   if (op.attrs.Bool(kFillsZerosAttr)) return {dy, {}, taken};
-  const Value rest = Call("TensorScatterUpdate", {dy, op[1], ZerosLike(op[2])});
+  const Value rest = CallWithAttrs(op.def.name, {dy, op[1], ZerosLike(op[2])}, op);
   const Shape count = Part(at.dims(), 0, NeedRank(at) - 1);
   if (count.is_static() && ElementCount(count.dims()) <= 1) return {rest, {}, taken};
   Require(at.dim(-1) != kUnknownDim, "its gradient needs the length of the index vectors");
   const Value numbers = Numbered(Index(ShapeOf(at), {Span(0, -1)}), 0);
   const Value places = Zeros(DType::kInt32, Index(ShapeOf(op[0]), {Span(0, at.dim(-1))}));
-  const Value winners = GatherNd(Call("TensorScatterUpdate", {places, at, numbers}), at);
+  const Value winners = Reached(op, CallWithAttrs(op.def.name, {places, at, numbers}, op), at);
   return {rest, {}, MaskRows(Equal(winners, numbers), taken)};
 }
 
@@ -155,42 +181,40 @@ Values StitchGradient(Op op, Value, Value dy) {
 void DefineScatters(OpLibrary& ops) {
   const auto define = [&](const char* name, Combiner combiner) {
     return ops
-        .Define(name,
-                "(tensor: T, indices: Tindices, updates: T) -> output: T; T: numeric, Tindices: "
-                "integer")
+        .Define(name, Cat("(tensor: T, indices: Tindices, updates: T) -> output: T; T: numeric, "
+                          "Tindices: integer",
+                          kBadIndicesPolicy))
         .Shape([](Op op) { return ScatteredShape(op[0].shape(), op[1], op[2]); })
-        .Lower(
-            [combiner](Op op) { return ScatterAt(op[0], IndexVectors(op[1]), op[2], combiner); });
+        .Lower([combiner](Op op) {
+          return ScatterAt(op, op[0], IndexVectors(op[1]), op[2], combiner);
+        });
   };
   define("TensorScatterAdd", Combiner::kAdd).Gradient([](Op op, Value, Value dy) {
-    return Values{dy, {}, GatherNd(dy, IndexVectors(op[1]))};
+    return Values{dy, {}, Reached(op, dy, op[1])};
   });
   define("TensorScatterSub", Combiner::kAdd)
-      .Lower([](Op op) { return Call("TensorScatterAdd", {op[0], op[1], -op[2]}); })
-      .Gradient([](Op op, Value, Value dy) {
-        return Values{dy, {}, -GatherNd(dy, IndexVectors(op[1]))};
-      });
+      .Lower([](Op op) { return CallWithAttrs("TensorScatterAdd", {op[0], op[1], -op[2]}, op); })
+      .Gradient([](Op op, Value, Value dy) { return Values{dy, {}, -Reached(op, dy, op[1])}; });
   define("TensorScatterUpdate", Combiner::kReplace).Gradient(UpdateGradient);
   for (const auto& [name, combiner] :
        {std::pair("TensorScatterMax", Combiner::kMax), {"TensorScatterMin", Combiner::kMin}}) {
     define(name, combiner).Gradient([](Op op, Value y, Value dy) {
-      const Value at = IndexVectors(op[1]);
       const Value kept = Cast(Equal(op[0], y), dy.dtype());
-      const Value won = Cast(Equal(op[2], GatherNd(y, at)), dy.dtype());
-      const Value share = dy / Call("TensorScatterAdd", {kept, at, won});
-      return Values{kept * share, {}, won * GatherNd(share, at)};
+      const Value won = Cast(Equal(op[2], Reached(op, y, op[1])), dy.dtype());
+      const Value share = dy / CallWithAttrs("TensorScatterAdd", {kept, op[1], won}, op);
+      return Values{kept * share, {}, won * Reached(op, share, op[1])};
     });
   }
   ops.Define(
          "ScatterNd(indices: Tindices, updates: T, static shape: Tindices) -> output: T; T: "
-         "numeric, Tindices: integer")
+         "numeric, Tindices: integer",
+         kBadIndicesPolicy)
       .Shape([](Op op) { return ScatteredShape(HeldShape(op[2]), op[0], op[1]); })
       .Lower([](Op op) {
-        return ScatterAt(Full(op.dtype(), op.dims(), 0), IndexVectors(op[0]), op[1],
+        return ScatterAt(op, Full(op.dtype(), op.dims(), 0), IndexVectors(op[0]), op[1],
                          Combiner::kAdd);
       })
-      .Gradient(
-          [](Op op, Value, Value dy) { return Values{{}, GatherNd(dy, IndexVectors(op[0]))}; });
+      .Gradient([](Op op, Value, Value dy) { return Values{{}, Reached(op, dy, op[0])}; });
   ops.Define(
          "SparseToDense(sparse_indices: Tindices, static output_shape: Tindices, sparse_values: T, "
          "default_value: T) -> dense: T; "
@@ -292,15 +316,16 @@ void DefineSegments(OpLibrary& ops) {
         })
         .Gradient(SegmentGradient(combiner));
   }
-  sorted("SegmentMean").Gradient(ByDecomposition).Lower([](Op op) {
+  sorted("SegmentMean").InFloat32().Gradient(ByDecomposition).Lower([](Op op) {
     const Value sums = Call("SegmentSum", {op[0], op[1]});
-    return sums / Cast(Maximum(SegmentSizes(op[1], sums), 1), op.dtype());
+    return sums / Cast(Maximum(SegmentSizes(op[1], sums), 1), sums.dtype());
   });
   for (const std::string kind : {"Sum", "Mean", "SqrtN"}) {
     const auto lower = [kind](Op op) {
-      const Value sums = Call("UnsortedSegmentSum", {Gather(op[0], op[1]), op[2], op.dims()[0]});
-      const Value sizes = Cast(Maximum(SegmentSizes(op[2], sums), 1), op.dtype());
-      return kind == "Sum" ? sums : sums / (kind == "Mean" ? sizes : Sqrt(sizes));
+      const Value rows = Cast(Gather(op[0], op[1]), ComputeDType(op.dtype()));
+      const Value sums = Call("UnsortedSegmentSum", {rows, op[2], op.dims()[0]});
+      const Value sizes = Cast(Maximum(SegmentSizes(op[2], sums), 1), sums.dtype());
+      return Cast(kind == "Sum" ? sums : sums / (kind == "Mean" ? sizes : Sqrt(sizes)), op.dtype());
     };
     const auto shape = [](Op op) {
       const int64_t count =
@@ -367,16 +392,16 @@ void RegisterIndexingOps(OpLibrary& ops) {
          "Gather(params: Tparams, indices: Tindices) -> output: Tparams; Tindices: index, "
          "validate_indices = true")
       .Like(gather);
-  ops.Define("GatherNd(params: Tparams, indices: Tindices) -> output: Tparams; Tindices: integer")
+  ops.Define("GatherNd(params: Tparams, indices: Tindices) -> output: Tparams; Tindices: integer",
+             kBadIndicesPolicy)
       .Shape([](Op op) { return PickedShape(op[0].shape(), op[1]); })
-      .Lower([](Op op) {
-        const auto [rows, flat] = Flattened(op[0], op[1]);
-        return prim::Gather(rows, flat, 0);
-      })
+      .Lower(LowerGatherNd)
       .Gradient([](Op op, Value, Value dy) {
         const bool single = op[1].rank() == 1;
-        return Call("TensorScatterAdd", {ZerosLike(op[0]), single ? ExpandDims(op[1], 0) : op[1],
-                                         single ? ExpandDims(dy, 0) : dy});
+        return CallWithAttrs("TensorScatterAdd",
+                             {ZerosLike(op[0]), single ? ExpandDims(op[1], 0) : op[1],
+                              single ? ExpandDims(dy, 0) : dy},
+                             op);
       });
   ops.Define(
          "OneHot(indices: TI, static depth: int32, on_value: T, off_value: T) -> output: T; TI: "

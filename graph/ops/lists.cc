@@ -2,6 +2,7 @@
 // element shape are known never gets here: passes/densify_lists.h makes it one tensor.
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "graph/limits.h"
 #include "graph/list_type.h"
@@ -94,7 +95,8 @@ Type SetItemType(Op op) {
 Types ConcatTypes(Op op) {
   const ListType list = Input(op);
   const Shape element = list.element_shape();
-  const bool known = list.length && element.dim(0) != kUnknownDim;
+  const bool known =
+      list.length && element.dim(0) != kUnknownDim && !SetsOtherLengths(op[2], element);
   const int64_t rows = known ? ElementCount({*list.length, element.dim(0)}) : kUnknownDim;
   return {{list.dtype, Rows(rows, RowOf(element))},
           {DType::kInt64, Rows(list.length, Shape::Scalar())}};
@@ -218,18 +220,32 @@ Outputs GetItem(const List& list, int64_t index, const Tensor& stated) {
   return std::vector{rows[0].Reshaped(Dims(rows[0].dims().begin() + 1, rows[0].dims().end()))};
 }
 
+// An element that is not set has as many rows as `leading_dims` says or, past its end, as all the
+// others have.
 Outputs Concatenate(const AttrMap&, Inputs inputs) {
   const List& list = Unbox(inputs[0]);
+  const Shape stated = StatedShape(inputs[1]);
   const auto row_of = [](const Shape& shape) { return shape.rank() > 0 ? RowOf(shape) : Shape(); };
-  std::optional<Shape> row = Refine(row_of(list.declared), row_of(StatedShape(inputs[1])));
+  std::optional<Shape> row = Refine(row_of(list.declared), row_of(stated));
+  std::set<int64_t> usual = {list.declared.dim(0), stated.dim(0)};
+  for (const Tensor& item : list.items) {
+    if (item.dtype() == DType::kInvalid) continue;
+    if (item.rank() == 0) return InvalidArgument("scalars cannot be concatenated");
+    if (row) row = Refine(*row, RowOf(item.dims()));
+    usual.insert(item.dims()[0]);
+  }
+  usual.erase(kUnknownDim);
   Dims lengths;
   int64_t total = 0;
   for (const Tensor& item : list.items) {
-    const bool is_set = item.dtype() != DType::kInvalid;
-    if (is_set && item.rank() == 0) return InvalidArgument("scalars cannot be concatenated");
-    if (is_set && row) row = Refine(*row, RowOf(item.dims()));
-    total +=
-        lengths.emplace_back(is_set ? item.dims()[0] : std::max<int64_t>(list.declared.dim(0), 0));
+    const int64_t i = std::ssize(lengths);
+    int64_t length = usual.size() == 1 ? *usual.begin() : kUnknownDim;
+    if (i < inputs[2].size()) length = inputs[2].IntAt(i);
+    if (item.dtype() != DType::kInvalid) length = item.dims()[0];
+    if (length < 0 || length > kMaxTensorBytes) {
+      return InvalidArgument("element ", i, " is not set, and nothing gives its length");
+    }
+    total += lengths.emplace_back(length);
   }
   if (!row) return InvalidArgument("the list's elements differ in shape after the first dim");
   if (!row->is_static()) return InvalidArgument("no element is set, so their shape is unknown");
@@ -381,8 +397,13 @@ void RegisterReaders(OpLibrary& ops) {
                 expected, " elements, but has ", length.value_or(0));
         return Rows(length, ReadShape(op, op[1]));
       })
-      .Host([](const AttrMap&, Inputs in) {
-        return Gather(Unbox(in[0]), Count(std::ssize(Unbox(in[0]).items)), in[1]);
+      .Host([](const AttrMap& attrs, Inputs in) -> Outputs {
+        const int64_t length = std::ssize(Unbox(in[0]).items);
+        if (const int64_t expected = attrs.Int("num_elements");
+            expected >= 0 && expected != length) {
+          return InvalidArgument("the list must have ", expected, " elements, but has ", length);
+        }
+        return Gather(Unbox(in[0]), Count(length), in[1]);
       });
   ops.Define(
          "TensorListConcatV2(input_handle: variant, static element_shape: shape_type, "
@@ -414,10 +435,13 @@ void RegisterReaders(OpLibrary& ops) {
 // TensorFlow 1's arrays, which passes/convert_arrays.h turns into lists.
 void RegisterArrays(OpLibrary& ops) {
   constexpr const char* kSignatures[] = {
-      "TensorArrayV3(size: int32) -> handle: resource, flow: float32; dtype: type",
+      "TensorArrayV3(size: int32) -> handle: resource, flow: float32; dtype: type, "
+      "element_shape = *, dynamic_size = false",
       "TensorArrayReadV3(handle: resource, index: int32, flow_in: float32) -> value: dtype",
-      "TensorArrayGatherV3(handle: resource, indices: int32, flow_in: float32) -> value: dtype",
-      "TensorArrayConcatV3(handle: resource, flow_in: float32) -> value: dtype, lengths: int64",
+      "TensorArrayGatherV3(handle: resource, indices: int32, flow_in: float32) -> value: dtype; "
+      "element_shape = *",
+      "TensorArrayConcatV3(handle: resource, flow_in: float32) -> value: dtype, lengths: int64; "
+      "element_shape_except0 = *",
       "TensorArraySizeV3(handle: resource, flow_in: float32) -> size: int32",
       "TensorArrayWriteV3(handle: resource, index: int32, value: T, flow_in: float32) -> flow_out: "
       "float32",

@@ -253,7 +253,7 @@ void DefineAccumulation(OpLibrary& ops) {
   });
   Define(ops, kConvolution,
          "(x: T, filter: T) -> y: T; T: real, strides: ints, dilations: ints, low: ints, "
-         "high: ints, groups: int")
+         "high: ints, groups: int, skips_padding = false")
       .Shape([](Op op) {
         const Dims& x = DimsOf(op[0]);
         const Dims& filter = OfRank(op[1], op[0].rank());
@@ -280,6 +280,14 @@ void DefineControl(OpLibrary& ops) {
     OfRank(op[1], 0);
     return Types();
   });
+  Define(ops, kPrint, "(is_wanted: bool, numbers: int64); format: string, stream: int")
+      .HasEffect()
+      .Stateful()
+      .Shape([](Op op) {
+        OfRank(op[0], 0);
+        OfRank(op[1], 1);
+        return Types();
+      });
   Define(ops, kWhile, "(operands: list(T)) -> state: list(T); cond: func, body: func")
       .Shape([](Op op) {
         const Values& test = BodyOf(op, op.attrs.Get<FunctionAttr>("cond"), 0).results;

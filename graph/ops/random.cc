@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "graph/ops/rules.h"
+#include "graph/seeding.h"
 
 namespace tracefuse {
 namespace {
@@ -40,21 +41,27 @@ Values KeyAndCounter(const Value& seed) {
   return {Wide(mix[0], mix[1]), PadAxis(Wide(mix[2], mix[3]), 0, 1, 0)};
 }
 
-// The op's stream, as [blocks, 4] words, with enough for each result to have one, or two if it is
-// wide.
-Value Words(Op op) {
+// The blocks of the op's stream at these uint64 positions, as [blocks, 4] words.
+Value BlocksAt(Op op, const Value& positions) {
   const bool seeded = op.def.inputs[1].name == "seed";
   if (!seeded) {
     Require(Int(op[3]) == kPhilox || Int(op[3]) == kAutoSelect,
             "only the Philox algorithm is supported");
   }
   const Values state = seeded ? KeyAndCounter(op[1]) : Values{op[1], op[2]};
-  const int64_t blocks = (ElementCount(op.dims()) * (SizeOf(op.dtype()) == 8 ? 2 : 1) + 3) / 4;
-  const Value low = Column(state[1], 0) + Positions({blocks}, 0, kUInt64);
+  const Value low = Column(state[1], 0) + positions;
   const std::array<Value, 4> x = Philox(
       Column(state[0], 0), low, Column(state[1], 1) + Cast(low < Column(state[1], 0), kUInt64));
   return Stack({x.begin(), x.end()}, 1);
 }
+
+// A block has a word for each of four results, or two for each of two wide ones.
+int64_t ResultsPerBlock(Op op) { return SizeOf(op.dtype()) == 8 ? 2 : 4; }
+int64_t BlockCount(Op op) {
+  return (ElementCount(op.dims()) + ResultsPerBlock(op) - 1) / ResultsPerBlock(op);
+}
+
+Value Words(Op op) { return BlocksAt(op, Positions({BlockCount(op)}, 0, kUInt64)); }
 
 Value Shaped(Op op, const Value& x) {
   return Cast(prim::Reshape(SliceAxis(Reshape(x, {-1}), 0, 0, ElementCount(op.dims())), op.dims()),
@@ -80,19 +87,30 @@ Value Uniform(const Value& words, DType dtype) {
          1;
 }
 
-Value Normal(Op op) {
-  const Value pairs = Reshape(Uniform(Words(op), ComputeDType(op.dtype())), {-1, 2});
+// Box and Muller's method, which gives two numbers for two.
+Value Normals(const Value& words, DType dtype) {
+  const Value pairs = Reshape(Uniform(words, ComputeDType(dtype)), {-1, 2});
   const Value radius = Sqrt(Log(Maximum(Column(pairs, 0), 1e-7)) * -2);
   const Value angle =
       Cast(Cast(Column(pairs, 1), kFloat64) * (2 * std::numbers::pi), pairs.dtype());
-  return Shaped(op, Concat({Sin(angle) * radius, Cos(angle) * radius}, 1));
+  return Concat({Sin(angle) * radius, Cos(angle) * radius}, 1);
 }
 
-// Inverts the distribution function. TensorFlow rejects samples instead, so its numbers differ.
+// TensorFlow gives each block's worth of results a stretch of the stream, and takes the first
+// numbers there that are within two deviations.
 Value TruncatedNormal(Op op) {
-  const double mass = std::erf(std::numbers::sqrt2);
-  return Shaped(op, Erfinv((Uniform(Words(op), ComputeDType(op.dtype())) * 2 - 1) * mass) *
-                        std::numbers::sqrt2);
+  // Too few of so many are within bounds in about one group of 10^15, whose other results are 0.
+  constexpr int64_t kCandidates = 16;
+  const int64_t group = ResultsPerBlock(op);
+  const Dims blocks = {BlockCount(op), kCandidates / group};
+  const Value positions = Positions(blocks, 0, kUInt64) * (group * kRandomStreamSkip / 4) +
+                          Positions(blocks, 1, kUInt64);
+  const Value candidates =
+      Reshape(Normals(BlocksAt(op, Reshape(positions, {-1})), op.dtype()), {-1, 1, kCandidates});
+  const Value is_kept = Abs(candidates) < 2;
+  const Value place = Cumsum(Cast(is_kept, kInt32), 2, /*exclusive=*/true);
+  return Shaped(op,
+                Sum(Select(is_kept & Equal(place, Positions({1, group, 1}, 1)), candidates, 0), 2));
 }
 
 Value UniformInt(Op op) {
@@ -153,7 +171,8 @@ void RegisterRandomOps(OpLibrary& ops) {
   };
   define("RandomUniform", "", "floating = float32",
          [](Op op) { return Shaped(op, Uniform(Words(op), op.dtype())); });
-  define("RandomNormal", "", "floating = float32", Normal);
+  define("RandomNormal", "", "floating = float32",
+         [](Op op) { return Shaped(op, Normals(Words(op), op.dtype())); });
   define("TruncatedNormal", "", "floating = float32", TruncatedNormal);
   define("RandomUniformInt", ", minval: dtype, maxval: dtype", "index|uint32|uint64", UniformInt);
   define("RandomUniformFullInt", "", "index|uint32|uint64 = uint64",

@@ -108,7 +108,10 @@ void DefineReductions(OpLibrary& ops) {
       .InFloat32()
       .Lower(LowerMean)
       .Gradient([](Op op, Value, Value dy) {
-        return Spread(op, dy / Cast(Prod(Gather(ShapeOf(op[0]), AxesOf(op))), dy.dtype()));
+        // A 16-bit float may not hold the count, nor an int32.
+        const DType wide = ComputeDType(dy.dtype());
+        const Value count = Prod(Cast(Gather(ShapeOf(op[0]), AxesOf(op)), DType::kInt64));
+        return Spread(op, Cast(Cast(dy, wide) / Cast(count, wide), dy.dtype()));
       });
   Reduction(ops, "EuclideanNorm", "inexact", Combiner::kAdd)
       .InFloat32()
@@ -136,6 +139,7 @@ void DefineReductions(OpLibrary& ops) {
         .NoGradient()
         .Lower([combiner](Op op) {
           const int axis = Axis(Int(op[1]), op[0].rank());
+          RequireFits(op[0].dim(axis) - 1, op.dtype(), "the last index");
           Value x = op[0];
           // TensorFlow passes over a NaN.
           if (IsFloat(x.dtype())) x = Select(IsNan(x), prim::IdentityOf(combiner, x.dtype()), x);

@@ -184,6 +184,12 @@ Value ReshapeLike(const Value& gradient, const Value& x) {
                                                                 : Reshape(gradient, ShapeOf(x));
 }
 
+void AssertThat(const Value& holds, const std::string& message) {
+  Tensor text(DType::kString, {});
+  text.mutable_elements<std::string>()[0] = message;
+  CallMulti("Assert", {holds, text});
+}
+
 Value CallWithAttrs(absl::string_view name, absl::Span<const Input> inputs, Op op, AttrMap more) {
   for (const AttrDef& attr : FindOp(name)->attrs) {
     const Attr* value = op.attrs.Find(attr.name);

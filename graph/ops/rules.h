@@ -67,6 +67,8 @@ HostKernel Interpreted(std::string op);
 // Sums `gradient` over the axes along which `x` was broadcast.
 Value Unbroadcast(const Value& gradient, const Value& x);
 Value ReshapeLike(const Value& gradient, const Value& x);
+// Fails the call with `message` unless the bool scalar holds.
+void AssertThat(const Value& holds, const std::string& message);
 // Applies `name` with those attrs of `op` that it has too, other than types.
 Value CallWithAttrs(absl::string_view name, absl::Span<const Input> inputs, Op op,
                     AttrMap more = {});

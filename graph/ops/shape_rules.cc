@@ -151,6 +151,12 @@ Elements JoinedElements(absl::Span<const Value> parts) {
   return joined;
 }
 
+void RequireFits(int64_t number, DType dtype, const char* what) {
+  const int bits = 8 * SizeOf(dtype) - (IsSigned(dtype) ? 1 : 0);
+  Require(bits >= 63 || number < int64_t{1} << bits, what, ", ", number, ", does not fit in ",
+          dtype);
+}
+
 Type CastType(const Value& x, DType dtype) {
   Type type{dtype, x.shape()};
   if (dtype == DType::kInt32 || dtype == DType::kInt64) type.elements = x.type().elements;

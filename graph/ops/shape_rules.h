@@ -35,6 +35,8 @@ int64_t MultiplyDims(int64_t a, int64_t b);
 // `a` must be a multiple of `b`, which must be positive.
 int64_t DivideDims(int64_t a, int64_t b, const char* what);
 int64_t ProductOfDims(DimsView dims);
+// Refuses a size or an index that would wrap in an integer dtype.
+void RequireFits(int64_t number, DType dtype, const char* what);
 
 // The dims of `x`, which must have this rank if its rank is known.
 Dims WithRank(const Value& x, int rank);

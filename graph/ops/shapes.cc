@@ -20,8 +20,10 @@ Type ScalarHolding(int64_t number) {
 
 Types ShapeTypes(Op op) {
   Types types;
-  for (const Value& x : op.inputs)
+  for (const Value& x : op.inputs) {
+    for (const int64_t dim : x.dims()) RequireFits(dim, op.attrs.Get<DType>("out_type"), "the dim");
     types.push_back(x.shape().has_rank() ? Holding(x.dims()) : Type{.shape = Shape::OfRank(1)});
+  }
   return types;
 }
 
@@ -32,8 +34,7 @@ Values FromTypes(Op op) {
     Dims numbers;
     for (const std::optional<int64_t>& element : type.elements) {
       numbers.push_back(element.value_or(0));
-      Require(type.dtype == DType::kInt64 || numbers.back() <= INT32_MAX, numbers.back(),
-              " does not fit in ", type.dtype);
+      RequireFits(numbers.back(), type.dtype, "the result");
     }
     constants.push_back(Constant(Tensor::FromInts(type.dtype, type.shape.dims(), numbers)));
   }
@@ -75,7 +76,9 @@ void DefineQueries(OpLibrary& ops) {
   query("Shape(input: T) -> output: out_type; out_type: index = int32").Shape(ShapeTypes);
   query("ShapeN(input: N*T) -> output: N*out_type; out_type: index = int32").Shape(ShapeTypes);
   query("Size(input: T) -> output: out_type; out_type: index = int32").Shape([](Op op) {
-    return ScalarHolding(op[0].shape().has_rank() ? ProductOfDims(op[0].dims()) : kUnknownDim);
+    const int64_t size = op[0].shape().has_rank() ? ProductOfDims(op[0].dims()) : kUnknownDim;
+    RequireFits(size, op.attrs.Get<DType>("out_type"), "the size");
+    return ScalarHolding(size);
   });
   query("Rank(input: T) -> output: int32").Shape([](Op op) {
     return ScalarHolding(op[0].shape().has_rank() ? op[0].rank() : kUnknownDim);

@@ -33,7 +33,8 @@ Value Rows(const Value& x) {
 // A binary search in each row of `sorted`, for the place before, or after, the equal elements.
 Value Search(const Value& sorted, const Value& values, bool after) {
   const int64_t n = sorted.dim(1);
-  Value passed = Full(DType::kInt32, values.dims(), 0);
+  // A step may pass the end by almost as much again.
+  Value passed = Full(2 * n > INT32_MAX ? DType::kInt64 : DType::kInt32, values.dims(), 0);
   for (auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(n)); step > 0; step /= 2) {
     const Value next = passed + step;
     const Value element = GatherInRows(sorted, Minimum(next, n) - 1);
@@ -52,6 +53,9 @@ void RegisterSortingOps(OpLibrary& ops) {
              "index_type: integer = int32, sorted = true")
           .Shape(TopKShape)
           .Lower([](Op op) {
+            for (const DType dtype : {op.types[1].dtype, DType::kInt32}) {
+              RequireFits(op[0].dim(-1) - 1, dtype, "the last index");
+            }
             const Value rows = Rows(op[0]);
             const Value order = prim::ArgSort(~OrderKeys(rows), op.dims().back());
             return Values{prim::Reshape(GatherInRows(rows, order), op.dims()),
@@ -85,7 +89,10 @@ void RegisterSortingOps(OpLibrary& ops) {
                       op[1].dim(1)};
         })
         .NoGradient()
-        .Lower([after](Op op) { return Cast(Search(op[0], op[1], after), op.dtype()); });
+        .Lower([after](Op op) {
+          RequireFits(op[0].dim(1), op.dtype(), "the last place");
+          return Cast(Search(op[0], op[1], after), op.dtype());
+        });
   }
   ops.Define("Bucketize(input: T) -> output: int32; T: real, boundaries: floats")
       .Shape(SameShape)

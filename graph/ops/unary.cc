@@ -1,12 +1,15 @@
 // Elementwise ops of one operand, activations, and the ops that compute their gradients.
 #include <numbers>
 
+#include "graph/ops/complex.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
 namespace {
 
 using enum Primitive;
+using complex::OverI;
+using complex::TimesI;
 
 constexpr double kSeluScale = 1.0507009873554804934193349852946;
 constexpr double kSeluScaleAlpha = 1.7580993408473768599402175208123;
@@ -31,60 +34,15 @@ OpDefiner Derivative(OpLibrary& ops, const char* name, const char* signature) {
 }
 
 // One primitive for real numbers, and a formula for complex ones.
-Decomposition AsOr(Primitive primitive, Value (*complex)(const Value& z)) {
+Decomposition AsOr(Primitive primitive, Value (*formula)(const Value& z)) {
   return [=](Op op) {
-    return Values{IsComplex(op[0].dtype()) ? complex(op[0])
+    return Values{IsComplex(op[0].dtype()) ? formula(op[0])
                                            : prim::Elementwise(primitive, {op[0]})};
   };
 }
 
-Value Modulus(const Value& z) { return Call("ComplexAbs", {z}, {{"Tout", RealDType(z.dtype())}}); }
-Value Argument(const Value& z) { return Atan2(Imag(z), Real(z)); }
-Value Polar(const Value& radius, const Value& angle) {
-  return Complex(radius * Cos(angle), Select(Equal(angle, 0), angle, radius * Sin(angle)));
-}
-Value TimesI(const Value& z) { return Complex(-Imag(z), Real(z)); }
-Value OverI(const Value& z) { return Complex(Imag(z), -Real(z)); }
-// Adding a complex constant would turn an imaginary -0 into +0, which is across a branch cut.
-Value PlusReal(const Value& z, double shift) { return Complex(Real(z) + shift, Imag(z)); }
 Value WithSignOf(const Value& x, const Value& magnitude) {
   return Select(x < 0, -magnitude, Select(Equal(x, 0), x, magnitude));
-}
-
-Value ComplexSqrt(const Value& z) {
-  const Value large = Sqrt((Modulus(z) + Abs(Real(z))) * 0.5);
-  const Value small = DivNoNan(Abs(Imag(z)), large * 2);
-  const Value imaginary = Select(Real(z) < 0, large, small);
-  // On the negative axis, the sign of a zero tells the side of the cut.
-  const Value below = (Imag(z) < 0) | (1 / Imag(z) < 0);
-  return Complex(Select(Real(z) < 0, small, large), Select(below, -imaginary, imaginary));
-}
-
-// The inverse sine and cosines are in Kahan's forms ("Branch Cuts for Complex Elementary
-// Functions", 1987), whose square roots carry the side of a cut into the result.
-Value ComplexAsin(const Value& z) {
-  const Value a = Sqrt(PlusReal(-z, 1));
-  const Value b = Sqrt(PlusReal(z, 1));
-  return Complex(Atan2(Real(z), Real(a) * Real(b) - Imag(a) * Imag(b)),
-                 Asinh(Real(a) * Imag(b) - Imag(a) * Real(b)));
-}
-
-Value ComplexAcos(const Value& z) {
-  const Value a = Sqrt(PlusReal(-z, 1));
-  const Value b = Sqrt(PlusReal(z, 1));
-  return Complex(Atan2(Real(a), Real(b)) * 2, Asinh(Real(b) * Imag(a) - Imag(b) * Real(a)));
-}
-
-Value ComplexAcosh(const Value& z) {
-  const Value a = Sqrt(PlusReal(z, -1));
-  const Value b = Sqrt(PlusReal(z, 1));
-  return Complex(Asinh(Real(a) * Real(b) + Imag(a) * Imag(b)), Atan2(Imag(a), Real(b)) * 2);
-}
-
-Value ComplexTanh(const Value& z) {
-  const Value real = Tanh(Real(z));
-  const Value imaginary = Tan(Imag(z));
-  return Complex(real, imaginary) / Complex(1, real * imaginary);
 }
 
 // exp(|x|) / 2, which is finite for a little longer than exp(|x|).
@@ -102,7 +60,7 @@ void DefineArithmetic(OpLibrary& ops) {
   });
   Unary(ops, "Sign", "number").NoGradient().Lower([](Op op) {
     const Value& x = op[0];
-    if (IsComplex(x.dtype())) return DivNoNan(x, Cast(Modulus(x), x.dtype()));
+    if (IsComplex(x.dtype())) return complex::Direction(x);
     return Select(x > 0, 1, Select(x < 0, -1, x));
   });
   Unary(ops, "Floor", "floating").NoGradient().Lower(As(kFloor));
@@ -119,9 +77,9 @@ void DefineArithmetic(OpLibrary& ops) {
         .Lower([](Op op) { return 1 / op[0]; })
         .Gradient([](Op, Value y, Value dy) { return -dy * Square(y); });
   }
-  Unary(ops, "Sqrt", "inexact").Lower(AsOr(kSqrt, ComplexSqrt)).Gradient([](Op, Value y, Value dy) {
-    return dy * 0.5 / y;
-  });
+  Unary(ops, "Sqrt", "inexact")
+      .Lower(AsOr(kSqrt, complex::SquareRoot))
+      .Gradient([](Op, Value y, Value dy) { return dy * 0.5 / y; });
   Unary(ops, "Rsqrt", "inexact")
       .Lower(AsOr(kRsqrt, [](const Value& z) { return 1 / Sqrt(z); }))
       .Gradient([](Op, Value y, Value dy) { return dy * -0.5 * y * Square(y); });
@@ -146,29 +104,20 @@ void DefineArithmetic(OpLibrary& ops) {
 
 void DefineExponentials(OpLibrary& ops) {
   Unary(ops, "Exp", "inexact")
-      .Lower(AsOr(kExp, [](const Value& z) { return Polar(Exp(Real(z)), Imag(z)); }))
+      .Lower(AsOr(kExp, complex::Exponential))
       .Gradient([](Op, Value y, Value dy) { return dy * y; });
   Unary(ops, "Expm1", "inexact")
-      .Lower(AsOr(kExpm1,
-                  [](const Value& z) {
-                    return Complex(Expm1(Real(z)) * Cos(Imag(z)) - Square(Sin(Imag(z) * 0.5)) * 2,
-                                   Imag(Exp(z)));
-                  }))
+      .Lower(AsOr(kExpm1, complex::ExponentialMinusOne))
       .Gradient([](Op op, Value, Value dy) { return dy * Exp(op[0]); });
   Unary(ops, "Log", "inexact")
-      .Lower(AsOr(kLog, [](const Value& z) { return Complex(Log(Modulus(z)), Argument(z)); }))
+      .Lower(AsOr(kLog, complex::Logarithm))
       .Gradient([](Op op, Value, Value dy) { return dy / op[0]; });
   Unary(ops, "Log1p", "inexact")
-      .Lower(AsOr(kLog1p,
-                  [](const Value& z) {
-                    const Value near = Log1p(Real(z) * (Real(z) + 2) + Square(Imag(z))) * 0.5;
-                    return Complex(Select(Modulus(z) < 0.5, near, Log(Modulus(z + 1))),
-                                   Argument(PlusReal(z, 1)));
-                  }))
+      .Lower(AsOr(kLog1p, complex::LogarithmOfOnePlus))
       .Gradient([](Op op, Value, Value dy) { return dy / (op[0] + 1); });
-  Unary(ops, "Tanh", "inexact").Lower(AsOr(kTanh, ComplexTanh)).Gradient([](Op, Value y, Value dy) {
-    return dy * (1 - Square(y));
-  });
+  Unary(ops, "Tanh", "inexact")
+      .Lower(AsOr(kTanh, complex::HyperbolicTangent))
+      .Gradient([](Op, Value y, Value dy) { return dy * (1 - Square(y)); });
   Unary(ops, "Sigmoid", "inexact")
       .Lower(AsOr(kLogistic, [](const Value& z) { return 1 / (1 + Exp(-z)); }))
       .Gradient([](Op, Value y, Value dy) { return dy * y * (1 - y); });
@@ -176,8 +125,7 @@ void DefineExponentials(OpLibrary& ops) {
       .InFloat32()
       .Lower([](Op op) {
         const Value& x = op[0];
-        if (IsComplex(x.dtype()))
-          return Complex(Sinh(Real(x)) * Cos(Imag(x)), Cosh(Real(x)) * Sin(Imag(x)));
+        if (IsComplex(x.dtype())) return complex::HyperbolicSine(x);
         const Value t = Expm1(Abs(x));
         return WithSignOf(x, Select(Abs(x) < 20, (t + t / (t + 1)) * 0.5, HalfExp(x)));
       })
@@ -186,8 +134,7 @@ void DefineExponentials(OpLibrary& ops) {
       .InFloat32()
       .Lower([](Op op) {
         const Value& x = op[0];
-        if (IsComplex(x.dtype()))
-          return Complex(Cosh(Real(x)) * Cos(Imag(x)), Sinh(Real(x)) * Sin(Imag(x)));
+        if (IsComplex(x.dtype())) return complex::HyperbolicCosine(x);
         const Value half = HalfExp(x);
         return half + 0.25 / half;
       })
@@ -195,7 +142,7 @@ void DefineExponentials(OpLibrary& ops) {
   Unary(ops, "Asinh", "inexact")
       .InFloat32()
       .Lower([](Op op) {
-        if (IsComplex(op.dtype())) return OverI(ComplexAsin(TimesI(op[0])));
+        if (IsComplex(op.dtype())) return OverI(complex::ArcSine(TimesI(op[0])));
         const Value a = Abs(op[0]);
         return WithSignOf(op[0], Select(a > kHuge, Log(a) + std::numbers::ln2,
                                         Log1p(a + a * a / (Sqrt(a * a + 1) + 1))));
@@ -205,7 +152,7 @@ void DefineExponentials(OpLibrary& ops) {
       .InFloat32()
       .Lower([](Op op) {
         const Value& x = op[0];
-        if (IsComplex(x.dtype())) return ComplexAcosh(x);
+        if (IsComplex(x.dtype())) return complex::HyperbolicArcCosine(x);
         const Value t = x - 1;
         return Select(x > kHuge, Log(x) + std::numbers::ln2, Log1p(t + Sqrt(t) * Sqrt(t + 2)));
       })
@@ -213,9 +160,8 @@ void DefineExponentials(OpLibrary& ops) {
   Unary(ops, "Atanh", "inexact")
       .InFloat32()
       .Lower([](Op op) {
-        const Value twice = Log1p(op[0]) - Log1p(-op[0]);
-        // By parts, as a complex product would spread a pole's infinity as NaN.
-        return IsComplex(op.dtype()) ? Complex(Real(twice) * 0.5, Imag(twice) * 0.5) : twice * 0.5;
+        return IsComplex(op.dtype()) ? complex::HyperbolicArcTangent(op[0])
+                                     : (Log1p(op[0]) - Log1p(-op[0])) * 0.5;
       })
       .Gradient([](Op op, Value, Value dy) { return dy / (1 - Square(op[0])); });
 }
@@ -237,14 +183,14 @@ void DefineTrigonometry(OpLibrary& ops) {
       .InFloat32()
       .Lower([](Op op) {
         const Value& x = op[0];
-        return IsComplex(x.dtype()) ? ComplexAsin(x) : Atan2(x, Sqrt((1 - x) * (1 + x)));
+        return IsComplex(x.dtype()) ? complex::ArcSine(x) : Atan2(x, Sqrt((1 - x) * (1 + x)));
       })
       .Gradient([](Op op, Value, Value dy) { return dy * Rsqrt(1 - Square(op[0])); });
   Unary(ops, "Acos", "inexact")
       .InFloat32()
       .Lower([](Op op) {
         const Value& x = op[0];
-        return IsComplex(x.dtype()) ? ComplexAcos(x) : Atan2(Sqrt((1 - x) * (1 + x)), x);
+        return IsComplex(x.dtype()) ? complex::ArcCosine(x) : Atan2(Sqrt((1 - x) * (1 + x)), x);
       })
       .Gradient([](Op op, Value, Value dy) { return -dy * Rsqrt(1 - Square(op[0])); });
   Unary(ops, "Atan", "inexact")

@@ -286,6 +286,7 @@ static bool enqueue(tracefuse_gpu* gpu, const tracefuse_program* program, int64_
              CUDA(download, &out->detail, operands[1], sizeof out->detail, gpu->stream);
     case TRACEFUSE_JUMP:
       return true;
+    case TRACEFUSE_PRINT:
     case TRACEFUSE_JUMP_UNLESS:
       return CUDA(download, &out->flag, operands[0], sizeof(bool), gpu->stream);
     case TRACEFUSE_JUMP_UNLESS_EQUAL:
@@ -333,11 +334,26 @@ static bool settle(tracefuse_gpu* gpu, const tracefuse_program* program) {
   return !gpu->failed;
 }
 
+static void print(tracefuse_gpu* gpu, const tracefuse_program* program,
+                  const tracefuse_step* step) {
+  locate_operands(gpu, program, step);
+  int64_t* numbers = zeroed(gpu, step->count);
+  if (numbers != NULL && CUDA(download, numbers, gpu->operands[1], step->count, gpu->stream) &&
+      CUDA(synchronize, gpu->stream)) {
+    program->print(program->messages + step->target, numbers);
+  }
+  free(numbers);
+}
+
 // The step after a stretch whose last step is `last`.
 static int64_t follow(tracefuse_gpu* gpu, const tracefuse_program* program, int64_t last) {
   const tracefuse_step* step = &program->steps[last];
   if (step->kind == TRACEFUSE_JUMP) return step->target;
   if (step->kind < TRACEFUSE_JUMP || !settle(gpu, program)) return last + 1;
+  if (step->kind == TRACEFUSE_PRINT) {
+    if (*(const char*)&report_of(gpu, last)->flag) print(gpu, program, step);
+    return last + 1;
+  }
   int32_t flag = 0;
   const bool is_bool = step->kind == TRACEFUSE_JUMP_UNLESS;
   memcpy(&flag, &report_of(gpu, last)->flag, is_bool ? sizeof(bool) : sizeof flag);

@@ -104,6 +104,14 @@ static const char* map_weights(context* self, const options* given) {
   return NULL;
 }
 
+// Returns false if the state needs a seed and the system gives none.
+static bool start_state(context* self) {
+  memcpy(self->state, tracefuse_model.initial_state, tracefuse_model.state_bytes);
+  return tracefuse_model.seed_offset < 0 ||
+         syscall(SYSTEM_CALL_GETRANDOM, self->state + tracefuse_model.seed_offset, sizeof(int64_t),
+                 0) == sizeof(int64_t);
+}
+
 // Returns null, or what is wrong.
 static const char* set_up(context* self, const options* given) {
   const int level = tracefuse_cpu_level();
@@ -136,7 +144,7 @@ static const char* set_up(context* self, const options* given) {
   self->state = self->both_states = tracefuse_allocate(2 * tracefuse_model.state_bytes);
   if (self->call.workspace == NULL || self->state == NULL) return kNoMemory;
   self->next_state = self->state + tracefuse_model.state_bytes;
-  memcpy(self->state, tracefuse_model.initial_state, tracefuse_model.state_bytes);
+  if (!start_state(self)) return "the system gives no seed for the random numbers";
 
   if (threads > 1) self->call.pool = tracefuse_pool_create(threads);
   if (threads > 1 && self->call.pool == NULL) return kNoMemory;
@@ -218,4 +226,4 @@ void model_set_state(context* self, const void* state) {
   memcpy(self->state, state, tracefuse_model.state_bytes);
 }
 
-void model_reset(context* self) { model_set_state(self, tracefuse_model.initial_state); }
+void model_reset(context* self) { start_state(self); }

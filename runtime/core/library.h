@@ -49,6 +49,7 @@ typedef struct {
   int64_t output_count;
   int64_t state_count;
   int64_t state_bytes;
+  int64_t seed_offset;  // Of 8 bytes of the state that start at random, or -1.
   uint64_t constant_bytes;
   uint64_t checksum;
 } tracefuse_library;

@@ -88,6 +88,10 @@ static int run_steps(const tracefuse_program* program, const tracefuse_call* cal
         tracefuse_write_message(call->message, program->messages + step->target,
                                 *(int64_t*)operands[1]);
         return 1;
+      case TRACEFUSE_PRINT:
+        if (*(const char*)operands[0])
+          program->print(program->messages + step->target, operands[1]);
+        break;
       case TRACEFUSE_JUMP_UNLESS:
         if (!*(const char*)operands[0]) next = step->target;
         break;

@@ -29,6 +29,8 @@ enum {
   TRACEFUSE_JUMP,               // Goes to step `target`.
   TRACEFUSE_JUMP_UNLESS,        // Does so unless bool operand 0.
   TRACEFUSE_JUMP_UNLESS_EQUAL,  // Does so unless int32 operand 0 is `count`.
+  // If bool operand 0, prints the message at offset `target` with the `count` bytes of operand 1.
+  TRACEFUSE_PRINT,
 };
 
 typedef struct {
@@ -44,6 +46,8 @@ typedef struct {
   const tracefuse_operand* operands;
   const tracefuse_kernel* kernels;
   const char* messages;  // Each ends in a zero. Int64 operand 1 stands for the first "{}".
+  // tracefuse_print, or null if no step prints, so that other libraries do without its imports.
+  void (*print)(const char* message, const int64_t* numbers);
   int64_t step_count;
   int64_t most_operands;  // Of any step.
   int64_t arena_bytes;    // These two are multiples of TRACEFUSE_ALIGNMENT.
@@ -71,6 +75,9 @@ void* tracefuse_allocate(size_t bytes);
 
 // Writes a call's message, with `detail` for the first "{}" of `text`. Returns where it ends.
 char* tracefuse_write_message(char* to, const char* text, int64_t detail);
+
+// The message is the digit of a file descriptor, and then a format as Primitive::kPrint has it.
+void tracefuse_print(const char* message, const int64_t* numbers);
 
 // Kernels round to nearest and flush denormals. The first returns the mode that it replaces.
 uint64_t tracefuse_enter_kernel_float_mode(void);

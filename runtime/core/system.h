@@ -14,6 +14,9 @@ typedef struct {
 void* memcpy(void* to, const void* from, size_t bytes);
 void* memset(void* to, int value, size_t bytes);
 int memcmp(const void* a, const void* b, size_t bytes);
+int snprintf(char* to, size_t bytes, const char* format, ...);
+int dprintf(int file, const char* format, ...);
+double strtod(const char* text, char** end);
 void* aligned_alloc(size_t alignment, size_t bytes);
 void free(void* memory);
 int madvise(void* start, size_t bytes, int advice);
@@ -54,7 +57,7 @@ static inline int64_t system_now(void) {
 
 // The floating-point mode of kernels rounds to nearest, traps nothing and flushes denormals.
 #if defined(__x86_64__)
-enum { SYSTEM_CALL_FUTEX = 202, SYSTEM_KERNEL_FLOAT_MODE = 0x9FC0 };
+enum { SYSTEM_CALL_FUTEX = 202, SYSTEM_CALL_GETRANDOM = 318, SYSTEM_KERNEL_FLOAT_MODE = 0x9FC0 };
 
 static inline void system_pause(void) { __asm__ volatile("pause"); }
 
@@ -65,7 +68,7 @@ static inline uint64_t system_swap_float_mode(uint64_t mode) {
   return before;
 }
 #elif defined(__aarch64__)
-enum { SYSTEM_CALL_FUTEX = 98, SYSTEM_KERNEL_FLOAT_MODE = 1 << 24 };
+enum { SYSTEM_CALL_FUTEX = 98, SYSTEM_CALL_GETRANDOM = 278, SYSTEM_KERNEL_FLOAT_MODE = 1 << 24 };
 
 static inline void system_pause(void) { __asm__ volatile("isb"); }
 

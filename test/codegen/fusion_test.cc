@@ -222,7 +222,8 @@ Example ThreeByThree(Dims image, int64_t filters, int64_t stride = 1) {
 
 TEST(Winograd, ServesWideThreeByThreeConvolutionsAtAnySize) {
   const Example fused = ThreeByThree({2, 23, 26, 37}, 41);
-  EXPECT_THAT(KernelsOf(fused), ElementsAre("winograd-in | product | winograd-out+map"));
+  EXPECT_THAT(KernelsOf(fused),
+              ElementsAre("winograd-in | winograd-guard | product | direct | winograd-out+map"));
   EXPECT_THAT(PlanOf(fused), HasSubstr("Winograd tiles of 4"));
   ExpectMatchesEvaluator(fused, kRounding);
 

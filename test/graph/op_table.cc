@@ -47,12 +47,9 @@ Attr ParseAttr(const std::string& kind, const std::string& text) {
   return std::vector<float>(reals.begin(), reals.end());
 }
 
-std::vector<OpRow> ReadRows() {
+std::vector<OpRow> ReadRows(const char* name) {
   std::vector<OpRow> rows;
-  std::ifstream file(TRACEFUSE_OP_RESULTS);
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with('#')) continue;
-    const std::vector<std::string> words = Words(line, " ");
+  for (const std::vector<std::string>& words : RecordedLines(name)) {
     OpRow& row = rows.emplace_back(OpRow{.op = words[0]});
     std::vector<Tensor>* tensors = &row.inputs;
     for (size_t i = 1; i < words.size(); ++i) {
@@ -71,10 +68,21 @@ std::vector<OpRow> ReadRows() {
 
 }  // namespace
 
+std::vector<std::vector<std::string>> RecordedLines(const char* name) {
+  std::vector<std::vector<std::string>> lines;
+  std::ifstream file(Cat(TRACEFUSE_RECORDS_FOLDER, "/", name));
+  for (std::string line; std::getline(file, line);) {
+    if (!line.starts_with('#')) lines.push_back(Words(line, " "));
+  }
+  return lines;
+}
+
 const std::vector<OpRow>& OpRows() {
-  static const std::vector<OpRow> kRows = ReadRows();
+  static const std::vector<OpRow> kRows = ReadRows("op_results.txt");
   return kRows;
 }
+
+std::vector<OpRow> UpdateRows() { return ReadRows("update_results.txt"); }
 
 absl::StatusOr<GraphPtr> LowerRow(const OpRow& row, std::vector<Tensor>& fed) {
   Builder builder;

@@ -16,6 +16,10 @@ struct OpRow {
 };
 
 const std::vector<OpRow>& OpRows();
+// The ops that write variables. Their first inputs and their results are the variables' values.
+std::vector<OpRow> UpdateRows();
+// The words of each line of a file that was recorded from TensorFlow.
+std::vector<std::vector<std::string>> RecordedLines(const char* name);
 
 // The op in primitives. Its static inputs are constants, and the others, left in `fed`, parameters.
 absl::StatusOr<GraphPtr> LowerRow(const OpRow& row, std::vector<Tensor>& fed);

@@ -32,11 +32,9 @@ bool IsPlain(const OpDef& def) {
 }
 
 TEST(Ops, EveryOpHasARow) {
-  // TensorFlow cannot run these eagerly, or gives other numbers. Tests below cover them.
-  std::set<std::string> covered = {
-      "AccumulateNV2", "BatchNormWithGlobalNormalization", "RefIdentity",
-      "TopK",          "StatelessTruncatedNormal",         "StatelessTruncatedNormalV2",
-      "Print"};
+  // TensorFlow cannot run these eagerly. A test below covers them.
+  std::set<std::string> covered = {"AccumulateNV2", "BatchNormWithGlobalNormalization",
+                                   "RefIdentity", "TopK"};
   for (const OpRow& row : OpRows()) covered.insert(row.op);
   for (const OpDef* def : AllOps())
     EXPECT_TRUE(!IsPlain(*def) || covered.contains(def->name)) << def->name;

@@ -1,6 +1,5 @@
-// Calls, branches, loops, lists and state, from a stored graph to its result.
+// Calls, branches, loops and lists, from a stored graph to its result.
 #include "passes/cluster.h"
-#include "passes/rotate_loops.h"
 #include "test/support/run_graph.h"
 
 namespace tracefuse::testing {
@@ -9,16 +8,7 @@ namespace {
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 
-Tensor Int(int32_t value) { return Tensor::Scalar(value); }
 bool NeedsHost(const std::string& graph) { return !CheckNeedsNoHost(*OptimizeText(graph)).ok(); }
-
-constexpr char kNumbers[] = R"(
-  n = Placeholder() dtype=int32 shape=shape[]
-  zero = Const() value=int32[]{0}
-  one = Const() value=int32[]{1}
-  three = Const() value=int32[]{3}
-  any = Const() value=int32[]{-1}
-)";
 
 TEST(Prune, ListsEveryUnsupportedOpThatIsNeeded) {
   const std::string error =
@@ -158,6 +148,21 @@ TEST(Lists, AWritePastTheEndFails) {
       HasSubstr("written"));
 }
 
+TEST(Lists, ConcatenationGivesAnElementThatIsNotSetItsStatedLength) {
+  const auto joined = [](const char* leading_dims) {
+    return Must(RunText(Cat(kNumbers, "lengths = Const() value=", leading_dims, R"(
+      item = Const() value=int32[2]{7,8}
+      empty = TensorListReserve(any, three) element_dtype=int32
+      list = TensorListSetItem(empty, one, item)
+      y = TensorListConcatV2(list, any, lengths) element_dtype=int32)"),
+                        {}))
+        .ToInts();
+  };
+  EXPECT_EQ(joined("int64[1]{1}"), (Dims{0, 7, 8, 0, 0}));
+  EXPECT_EQ(joined("int64[3]{0,2,1}"), (Dims{7, 8, 0}));
+  EXPECT_EQ(joined("int64[0]{}"), (Dims{0, 0, 7, 8, 0, 0}));
+}
+
 TEST(Lists, OneThatGrowsWithDataRunsOnTheHost) {
   const std::string graph =
       MultiplesInAnArray("TensorArrayV3(zero) dtype=int32 dynamic_size=true", "n");
@@ -203,7 +208,11 @@ TEST(Lists, GiveTheSameDenseAndOnTheHost) {
   };
   for (const auto& [nodes, expected] : cases) {
     std::string text = list;
-    for (const std::string& line : Words(nodes, "\n")) text += line + " element_dtype=int32\n";
+    for (const std::string& line : Words(nodes, "\n")) {
+      const bool is_typed =
+          !absl::StrContains(line, "Length") && !absl::StrContains(line, "Resize");
+      text += line + (is_typed ? " element_dtype=int32\n" : "\n");
+    }
     const std::vector<Tensor> inputs(
         absl::StrContains(nodes, "(list") || absl::StrContains(nodes, ", n,") ? 1 : 0, Int(1));
     EXPECT_EQ(Must(RunText(text, inputs)), expected) << nodes;
@@ -211,122 +220,6 @@ TEST(Lists, GiveTheSameDenseAndOnTheHost) {
         << nodes;
     EXPECT_FALSE(NeedsHost(text)) << nodes;
   }
-}
-
-std::unique_ptr<Callable> WithVariables(const std::string& graph, const Tensor& initial) {
-  return Must(Callable::Create(*Must(CutAtY(Parse(graph))), MakeReferenceCompiler(), {},
-                               [=](const Node&) { return initial; }));
-}
-
-TEST(State, AVariableThatIsOnlyReadIsAConstant) {
-  const auto callable = WithVariables(
-      Cat(kNumbers, "v = VarHandleOp() dtype=int32\n y = ResourceGather(v, n) dtype=int32"),
-      Tensor::Of<int32_t>({2}, {5, 6}));
-  EXPECT_FALSE(callable->has_state());
-  EXPECT_EQ(Must(callable->Call({Int(1)}))[0], Int(6));
-}
-
-TEST(State, AWriteInABranchLastsOnlyIfTheCallSucceeds) {
-  const auto callable = WithVariables(Cat(kNumbers, R"(
-    v = VarHandleOp() dtype=int32
-    maybe = If(n, v, n) then_branch=@add else_branch=@skip
-    small = Less(n, three)
-    check = Assert(small, n, ^maybe)
-    y = ReadVariableOp(v, ^check) dtype=int32
-    function add(v, n)
-      write = AssignAddVariableOp(v, n)
-    return
-    function skip(v, n)
-    return)"),
-                                      Int(10));
-  EXPECT_EQ(Must(callable->Call({Int(2)}))[0], Int(12));
-  EXPECT_FALSE(callable->Call({Int(7)}).ok());
-  EXPECT_EQ(Must(callable->Call({Int(0)}))[0], Int(12));
-  EXPECT_EQ(Must(callable->Call({Int(1)}))[0], Int(13));
-}
-
-TEST(State, AReferenceVariableIsScatteredInto) {
-  const auto callable =
-      WithVariables(Cat(kNumbers, "v = VariableV2() dtype=int32\n y = ScatterAdd(v, n, three)"),
-                    Tensor::Of<int32_t>({2}, {5, 6}));
-  EXPECT_EQ(Must(callable->Call({Int(1)}))[0], Tensor::Of<int32_t>({2}, {5, 9}));
-  EXPECT_EQ(Must(callable->Call({Int(0)}))[0], Tensor::Of<int32_t>({2}, {8, 9}));
-}
-
-TEST(State, RandomOpsDifferBetweenNodesAndCallsButNotBetweenLoads) {
-  const std::string graph = R"(
-    dims = Const() value=int32[1]{4}
-    a = RandomUniform(dims) dtype=float32
-    b = RandomUniform(dims) dtype=float32
-    y = Sub(a, b))";
-  const auto callable = WithVariables(graph, {});
-  const Tensor first = Must(callable->Call({}))[0];
-  EXPECT_THAT(first.elements<float>(),
-              ::testing::Each(AllOf(::testing::Ne(0), ::testing::Gt(-1), ::testing::Lt(1))));
-  EXPECT_NE(Must(callable->Call({}))[0], first);
-  EXPECT_EQ(Must(RunText(graph, {})), first);
-}
-
-TEST(State, EveryRandomOpRuns) {
-  const std::string numbers = R"(
-    dims = Const() value=int32[2]{1,4}
-    four = Const() value=int32[]{4}
-    nine = Const() value=int32[]{9}
-    logits = Const() value=float32[1,3]{0}
-    y = )";
-  for (const char* op :
-       {"RandomUniform(dims) dtype=float32", "TruncatedNormal(dims) dtype=float32",
-        "RandomStandardNormal(dims) dtype=float32", "RandomUniformInt(dims, four, nine) Tout=int32",
-        "Multinomial(logits, four)"})
-    EXPECT_EQ(Must(RunText(numbers + op, {})).dims(), (Dims{1, 4})) << op;
-}
-
-// Counts the iterations for which `test` gives `go`. The loop also has the variable `v`.
-std::string CountWhile(const char* test) {
-  return Cat(kNumbers, R"(
-    v = VarHandleOp() dtype=int32
-    loop = While(zero, n, v) T=types[int32,int32,resource] cond=@test body=@step
-    y = Identity(loop)
-    function step(i, n, v)
-      one = Const() value=int32[]{1}
-      next = AddV2(i, one)
-    return next, n, v
-    function test(i, n, v)
-    )",
-             test, "\n return go");
-}
-
-TEST(RotateLoops, AWriteInAConditionLasts) {
-  const auto callable = WithVariables(CountWhile(R"(
-      one = Const() value=int32[]{1}
-      write = AssignAddVariableOp(v, one)
-      tests = ReadVariableOp(v, ^write) dtype=int32
-      sum = AddV2(tests, i)
-      go = Less(sum, n))"),
-                                      Int(0));
-  EXPECT_EQ(Must(callable->Call({Int(6)}))[0], Int(3));  // 1 + 0, 2 + 1 and 3 + 2 are less than 6.
-  EXPECT_EQ(Must(callable->Call({Int(6)}))[0], Int(1));  // It has tested four times.
-}
-
-TEST(RotateLoops, AConditionDrawsAnewEachTime) {
-  const auto callable = WithVariables(CountWhile(R"(
-      scalar = Const() value=int32[0]{}
-      half = Const() value=float32[]{0.5}
-      coin = RandomUniform(scalar) dtype=float32
-      heads = Less(coin, half)
-      early = Less(i, n)
-      go = LogicalAnd(heads, early))"),
-                                      Int(0));
-  int64_t heads = 0;
-  for (int call = 0; call < 200; ++call) heads += Must(callable->Call({Int(1000)}))[0].IntAt(0);
-  EXPECT_NEAR(heads, 200, 80);  // One head before the first tail, and four standard deviations.
-}
-
-TEST(RotateLoops, LeavesAConditionThatOnlyReads) {
-  const GraphPtr graph = Must(CutAtY(Parse(CountWhile(R"(
-      limit = ReadVariableOp(v) dtype=int32
-      go = Less(i, limit))"))));
-  EXPECT_EQ(Must(RotateLoops(graph, /*keep_random_ops=*/false)), graph);
 }
 
 }  // namespace

@@ -10,6 +10,17 @@
 
 namespace tracefuse::testing {
 
+inline Tensor Int(int32_t value) { return Tensor::Scalar(value); }
+
+// A start for graphs of integers.
+inline constexpr char kNumbers[] = R"(
+  n = Placeholder() dtype=int32 shape=shape[]
+  zero = Const() value=int32[]{0}
+  one = Const() value=int32[]{1}
+  three = Const() value=int32[]{3}
+  any = Const() value=int32[]{-1}
+)";
+
 // The inputs are the placeholders that `y` needs, in the text's order.
 inline absl::StatusOr<GraphPtr> CutAtY(const Model& model) {
   TRACEFUSE_ASSIGN_OR_RETURN(const Binding binding, Bind(model, {.outputs = {"y"}}));

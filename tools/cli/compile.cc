@@ -192,7 +192,8 @@ absl::Status Compile(Command& command, ModelFlags model_flags, const CompileFlag
   };
   TRACEFUSE_ASSIGN_OR_RETURN(const WholeModel whole, whole_for(1));
   LibraryModel model{whole.primitives, whole.input_names, whole.output_names};
-  for (const StateValue& state : whole.state) model.state.push_back({state.name, state.initial});
+  for (const StateValue& state : whole.state)
+    model.state.push_back({state.name, state.initial, state.is_system_seed});
   if (!loops.empty()) TRACEFUSE_RETURN_IF_ERROR(FeedBack(loops, chosen_outputs, model));
   if (flags.dynamic_batch) {
     model.for_batch = [&](int64_t batch) -> absl::StatusOr<GraphPtr> {
@@ -207,6 +208,7 @@ absl::Status Compile(Command& command, ModelFlags model_flags, const CompileFlag
                          .triple = flags.target,
                          .levels = absl::StrSplit(model_flags.cpu, ',', absl::SkipEmpty()),
                          .winograd = !model_flags.no_winograd,
+                         .fma = model_flags.fma,
                          .gpu = model_flags.device == "cuda",
                          .tf32 = model_flags.tf32,
                          .external_weights = flags.external_weights};

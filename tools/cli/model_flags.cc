@@ -72,8 +72,12 @@ std::optional<Assignment> SplitAssignment(const std::string& text,
 }
 
 DeviceOptions ModelFlags::device_options() const {
-  return {
-      .level = cpu, .threads = threads, .winograd = !no_winograd, .verify = verify, .tf32 = tf32};
+  return {.level = cpu,
+          .threads = threads,
+          .winograd = !no_winograd,
+          .fma = fma,
+          .verify = verify,
+          .tf32 = tf32};
 }
 
 PipelineOptions ModelFlags::pipeline_options() const {
@@ -99,6 +103,7 @@ ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
       .Option("--threads", flags.threads, "N", "Default: the usable cores, within any CPU quota")
       .Option("--cpu", flags.cpu, "LEVEL", "Such as x86-64-v3. Default: this machine's")
       .Flag("--no-winograd", flags.no_winograd, "Compute convolutions directly, which rounds less")
+      .Flag("--fma", flags.fma, "Let an elementwise a * b + c round only once")
       .Flag("--tf32", flags.tf32, "Let a GPU round float32 products' operands to 10 bits")
       .Option("--min-cluster-size", flags.min_cluster_size, "N",
               "Evaluate smaller clusters of ops instead of compiling them")

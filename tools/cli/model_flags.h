@@ -27,6 +27,7 @@ struct ModelFlags {
   int threads = 0;
   std::string cpu;
   bool no_winograd = false;
+  bool fma = false;
   bool tf32 = false;
   int min_cluster_size = 1;
   bool no_constant_folding = false;

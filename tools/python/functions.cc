@@ -284,6 +284,7 @@ void BindTraces(nb::module_& module) {
       .def_rw("min_cluster_size", &JitOptions::min_cluster_size)
       .def_rw("winograd", &JitOptions::winograd)
       .def_rw("disabled_passes", &JitOptions::disabled_passes)
+      .def_rw("fma", &JitOptions::fma)
       .def_rw("tf32", &JitOptions::tf32)
       .def_rw("verify", &JitOptions::verify);
 

@@ -57,6 +57,7 @@ JitOptions JitOptionsFrom(Options options) {
       .Take("cpu", jit.cpu)
       .Take("verify", jit.verify)
       .Take("tf32", jit.tf32)
+      .Take("fma", jit.fma)
       .Take("constant_folding", jit.constant_folding)
       .Take("min_cluster_size", jit.min_cluster_size)
       .Take("winograd", jit.winograd)
@@ -195,6 +196,7 @@ tracefuse_attrs* tracefuse_default_jit_options(tracefuse_status* status) {
                     {"cpu", jit.cpu},
                     {"verify", jit.verify},
                     {"tf32", jit.tf32},
+                    {"fma", jit.fma},
                     {"constant_folding", jit.constant_folding},
                     {"min_cluster_size", int64_t{jit.min_cluster_size}},
                     {"winograd", jit.winograd},

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/seeding.h"
+
 namespace tracefuse {
 
 absl::StatusOr<std::unique_ptr<Callable>> Callable::Create(const Graph& graph,
@@ -10,7 +12,9 @@ absl::StatusOr<std::unique_ptr<Callable>> Callable::Create(const Graph& graph,
                                                            const VariableReader& read_variable) {
   std::unique_ptr<Callable> callable(new Callable);
   TRACEFUSE_ASSIGN_OR_RETURN(callable->pure_, Normalize(graph, read_variable, options));
-  for (const StateValue& value : callable->pure_.state) callable->state_.push_back(value.initial);
+  for (const StateValue& value : callable->pure_.state) {
+    callable->state_.push_back(value.is_system_seed ? Tensor::Scalar(SystemSeed()) : value.initial);
+  }
   callable->options_ = std::move(options);
   callable->compiler_ = std::move(compiler);
   return callable;

@@ -27,6 +27,7 @@ class Callable {
   // The same, for a caller that keeps the state itself.
   absl::StatusOr<std::shared_ptr<Executor>> Specialize(absl::Span<const Tensor> inputs_and_state);
 
+  const std::vector<StateValue>& state() const { return pure_.state; }
   bool has_state() const { return !pure_.state.empty(); }
 
  private:

@@ -240,14 +240,12 @@ absl::StatusOr<Values> ParallelContext::Compute(absl::Span<const Value> inputs, 
 
   std::vector<std::unique_lock<std::mutex>> turns;
   for (Replica* replica : device.in_turn_order) turns.emplace_back(replica->turn());
-  const int64_t streams = reach == Reach::kInputs ? 0 : internal::TakeRandomStreams(device.total());
   std::vector<Tensors> results(device.count());
   internal::Session session(device.count(), device.world.get(), device.timeout);
   if (status.ok()) {
     status = device.RunOnAll(session, [&](int i) -> absl::Status {
       const std::string& kind = device.replicas[i]->device().kind;
-      const internal::Site site{kind == "cpu" ? absl::string_view() : kind,
-                                streams + device.first() + i};
+      const internal::Site site{kind == "cpu" ? absl::string_view() : kind, device.first() + i};
       TRACEFUSE_ASSIGN_OR_RETURN(results[i], work(site, operands[i]));
       return absl::OkStatus();
     });

@@ -246,7 +246,7 @@ def function(body: Any = None, /, *, static_argnames: Iterable[str] = (), **opti
     in `static_argnames` stay Python objects, and each new value of one is traced anew. What `body`
     captures is fixed when it is traced, except for variables.
 
-    The options are `device`, `threads`, `cpu`, `winograd`, `tf32`, `constant_folding`,
+    The options are `device`, `threads`, `cpu`, `winograd`, `fma`, `tf32`, `constant_folding`,
     `min_cluster_size`, `disabled_passes` and `verify`, as on the command line.
     """
     if body is None:
