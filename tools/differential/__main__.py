@@ -15,9 +15,11 @@ import tempfile
 import time
 from collections.abc import Iterator
 
+import accuracy
 import moves
 import numpy as np
 import patterns
+import stateful
 import subjects
 from generator import DTYPES, Generator
 from program import Program, Refused, bits
@@ -25,18 +27,24 @@ from program import Program, Refused, bits
 import tracefuse
 
 TRIES_PER_PATTERN = 6
+PATTERNS = patterns.PATTERNS + accuracy.PATTERNS
+SEEDS_PER_STATEFUL = 14
+
+AnyProgram = Program | stateful.Program
 
 
-def generate(seed: int) -> Program:
+def generate(seed: int) -> AnyProgram:
     """Odd seeds take the patterns in turn, so that a short run meets each of them often."""
     g = Generator(seed)
-    due = [patterns.PATTERNS[seed // 2 % len(patterns.PATTERNS)]] * TRIES_PER_PATTERN * (seed % 2)
+    if seed % SEEDS_PER_STATEFUL == 0:
+        return stateful.generate(g)
+    due = [PATTERNS[seed // 2 % len(PATTERNS)]] * TRIES_PER_PATTERN * (seed % 2)
     wanted = g.between(2, 3) if due else g.between(1, 8)
     while wanted > 0:
         steps, values = len(g.steps), len(g.values)
         try:
             x = moves.shorten(g, g.values[-1] if g.chance(0.75) else g.pick(g.values))
-            move = g.pick(patterns.PATTERNS if g.chance(0.15) else moves.MOVES)
+            move = g.pick(PATTERNS if g.chance(0.15) else moves.MOVES)
             if due:
                 move, x = due.pop(), g.fresh(g.shape(), g.pick(DTYPES), constant=False)
             move(g, x)
@@ -55,15 +63,14 @@ class Tester:
         self.runs: collections.Counter[str] = collections.Counter()
 
     def differences(
-        self, program: Program, tested: list[subjects.Subject]
+        self, program: AnyProgram, tested: list[subjects.Subject]
     ) -> Iterator[tuple[subjects.Subject, str]]:
         wanted = {f"y{i}": y for i, y in enumerate(program.outputs)}
         case = subjects.Case(
-            self.folder / "model.pb",
+            program.save(self.folder / "model"),
             {name: np.array(x.array, order="C") for name, x in program.feeds().items()},
             {name: y.array for name, y in wanted.items()},
         )
-        program.trace().save(case.path)
         on_cpu = None
         for subject in tested:
             try:
@@ -85,28 +92,12 @@ class Tester:
                     yield subject, f"{name} has {fault}"
                     break
 
-    def shrink(self, program: Program, subject: subjects.Subject) -> tuple[Program, str]:
+    def shrink(self, program: AnyProgram, subject: subjects.Subject) -> tuple[AnyProgram, str]:
         """A program from which no output or step can go without hiding the difference."""
-        for smaller in _smaller(program):
+        for smaller in program.smaller():
             if any(self.differences(smaller, [subject])):
                 return self.shrink(smaller, subject)
         return program, next(self.differences(program, [subject]), (subject, "it is gone"))[1]
-
-
-def _smaller(program: Program) -> Iterator[Program]:
-    for y in (y for step in program.steps for y in step.outputs):
-        if program.outputs != [y]:
-            smaller = Program(program.steps, [y]).pruned()
-            if len(smaller.steps) < len(program.steps) or len(program.outputs) > 1:
-                yield smaller
-    for y in program.outputs if len(program.outputs) > 2 else []:
-        yield Program(
-            program.steps, [other for other in program.outputs if other is not y]
-        ).pruned()
-    for step in program.steps:  # Its results are fed instead.
-        if not set(step.outputs) & set(program.outputs):
-            rest = [other for other in program.steps if other is not step]
-            yield Program(rest, program.outputs).pruned()
 
 
 def main() -> int:
@@ -131,11 +122,12 @@ def main() -> int:
             print(f"seed {seed}", end="\r", file=sys.stderr, flush=True)
             program = generate(seed)
             graphs += 1
-            ops |= {step.op for step in program.steps}
+            ops |= program.ops()
             turn, rest = divmod(seed, options.stride)
             tested = always if rest else [*always, others[turn % len(others)]]
             if options.tensorflow:
-                is_known = any(map(subjects.differs_in_tensorflow, program.steps))
+                steps = program.steps if isinstance(program, Program) else []
+                is_known = any(map(subjects.differs_in_tensorflow, steps))
                 tested = [] if is_known else [subjects.TENSORFLOW]
             if difference := next(tester.differences(program, tested), None):
                 failures += 1
@@ -143,7 +135,7 @@ def main() -> int:
                 print(f"seed {seed}, {difference[0].name}: {fault}\n{program}\n", flush=True)
                 if options.keep:
                     options.keep.mkdir(parents=True, exist_ok=True)
-                    program.trace().save(options.keep / f"{seed}.pbtxt")
+                    program.save(options.keep / str(seed), as_text=True)
                     feeds = {name: x.array for name, x in program.feeds().items()}
                     np.savez(options.keep / f"{seed}.npz", **feeds)
     print(

@@ -22,6 +22,11 @@ DYNAMIC = re.compile("Where|Unique|DynamicPartition|NonMax")
 MOST_ELEMENTS = 3000  # Of an ordinary value. Some patterns need more.
 
 
+def _as_value(x: Any) -> Value:
+    """An input that is no Value is a constant, and int32 unless it has a dtype."""
+    return x if isinstance(x, Value) else source(np.asarray(x, getattr(x, "dtype", "i4")), True)
+
+
 class Generator:
     def __init__(self, seed: int) -> None:
         self.random = np.random.default_rng(seed)
@@ -112,16 +117,22 @@ class Generator:
     def step(
         self, name: str, function: Callable[..., Sequence[Any]], *inputs: Any, **attrs: Any
     ) -> list[Value]:
-        """Adds a step. An input that is no Value is a constant, and int32 unless it has a dtype."""
-        values = [
-            x if isinstance(x, Value) else source(np.asarray(x, getattr(x, "dtype", "i4")), True)
-            for x in inputs
-        ]
+        values = [_as_value(x) for x in inputs]
         step = Step(name, attrs, function, values, [])
         step.outputs = evaluate(step, self.random)
         self.steps.append(step)
         self.values += step.outputs
         return step.outputs
+
+    def bounded(self, allowed: np.ndarray, name: str, *inputs: Any, **attrs: Any) -> None:
+        """Adds a last op, whose elements may each be off by their own `allowed` error."""
+        values = [_as_value(x) for x in inputs]
+        step = Step(name, attrs, lambda *xs: _core.apply(name, xs, attrs), values, [])
+        # In float64, a large op's own compiled code is accurate enough to judge by.
+        wide = [x.array.astype(float) if is_inexact(x.dtype) else x.array for x in values]
+        y = np.asarray(step.function(*wide)[0]).astype(values[0].dtype)
+        step.outputs = [Value(y, (y, y), allowed=np.broadcast_to(allowed, y.shape))]
+        self.steps.append(step)
 
     def ops(self, name: str, *inputs: Any, **attrs: Any) -> list[Value]:
         return self.step(name, lambda *xs: _core.apply(name, xs, attrs), *inputs, **attrs)

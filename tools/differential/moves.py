@@ -12,7 +12,7 @@ from program import SMALLEST, Refused, Value, is_inexact, source
 
 from tracefuse import _core
 
-OP_TABLE = pathlib.Path(__file__).parents[2] / "test/graph/op_results.txt"
+RECORDS = pathlib.Path(__file__).parents[2] / "test/graph"
 
 UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Invert
     IsFinite IsInf IsNan LeakyRelu Log Log1p LogSoftmax LogicalNot Neg OnesLike Reciprocal Relu
@@ -190,8 +190,6 @@ def convolution(g: Generator, x: Value, **fixed: Any) -> Value:
     if g.chance(0.3):
         kernel = g.weights((*taps, channels, g.pick([1, 1, 2])), x.dtype, 9)
         return g.op("DepthwiseConv2dNative", x, kernel, **attrs)
-    if taps == (3, 3) and not np.isfinite(x.array).all():  # Winograd would spread that.
-        raise Refused
     return g.op("Conv2D", x, g.weights((*taps, channels, g.size()), x.dtype, 9 * channels), **attrs)
 
 
@@ -217,7 +215,7 @@ def _attr(kind: str, text: str) -> Any:
 @functools.cache
 def _recorded_calls() -> list[tuple[str, list[np.ndarray], dict[str, Any]]]:
     calls = []
-    for line in OP_TABLE.read_text().splitlines()[1:]:
+    for line in (RECORDS / "op_results.txt").read_text().splitlines()[1:]:
         name, *words = line.split(" ->")[0].split()
         settings = [re.split("[=:]", word, maxsplit=2) for word in words if "=" in word]
         attrs = {key: _attr(kind, text) for key, kind, text in settings}
@@ -225,9 +223,38 @@ def _recorded_calls() -> list[tuple[str, list[np.ndarray], dict[str, Any]]]:
     return calls
 
 
+@functools.cache
+def _definitions() -> dict[str, list[list[str]]]:
+    """TensorFlow's attrs for each op, with their kinds, defaults and choices."""
+    lines = map(str.split, (RECORDS / "op_definitions.txt").read_text().splitlines()[1:])
+    return {name: [attr.split(":") for attr in attrs] for name, *attrs in lines}
+
+
+def _other_attrs(g: Generator, name: str, attrs: dict[str, Any]) -> dict[str, Any]:
+    """Some of the op's attrs, each with another value of its kind. Many such calls are refused."""
+    other = {}
+    for key, kind, default, choices in _definitions()[name]:
+        if not g.chance(0.4):
+            continue
+        if kind == "bool":
+            other[key] = g.chance(0.5)
+        elif kind == "int" and (key in attrs or default):
+            other[key] = int(attrs.get(key, default)) + g.pick([-1, 1, 2])
+        elif kind == "float":
+            other[key] = float(attrs.get(key, default)) * g.pick([0.5, 1.5]) + g.pick([0, 0.125])
+        elif kind == "list(int)" and attrs.get(key):
+            other[key] = [*attrs[key]]
+            other[key][g.between(0, len(attrs[key]) - 1)] += g.pick([-1, 1])
+        elif choices and (kind == "string" or default.startswith("int")):
+            other[key] = g.pick(choices.split("|")).strip("'")
+    return other
+
+
 def any_op(g: Generator, x: Value) -> None:
-    """One of the recorded calls of every op, with other floats of another dtype."""
+    """One of the recorded calls of every op, with other floats of another dtype, and other attrs."""
     name, arrays, attrs = g.pick(_recorded_calls())
+    if g.chance(0.6):
+        attrs = attrs | _other_attrs(g, name, attrs)
     dtype = g.pick(FLOATS)
     inputs = []
     for array in arrays:

@@ -3,11 +3,13 @@
 Every step is evaluated alone as it is added. So are two shadows of it, in which each earlier
 rounding was exaggerated, in opposite directions. A step that the shadows disagree on, such as the
 floor of a value that is nearly whole, is refused. For the others, the shadows give the tolerance.
-A step that rounds nothing casts no shadow, and must be reproduced exactly.
+A step that rounds nothing, or only as IEEE 754 prescribes, casts no shadow, and must be reproduced
+exactly.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import pathlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,11 +30,11 @@ MOVES = set(
     Squeeze StridedSlice Tile Transpose Unpack""".split()
 )
 CHOICES = set("Ceil Floor Max MaxPool Maximum Min Minimum Relu Relu6 Rint Round Sign".split())
+# Ops that have one right result for real operands.
+CORRECTLY_ROUNDED = set("AddV2 BiasAdd Mul RealDiv Square Sub".split())
 # Ops that do not round if their operands and results have few digits.
 SIGNED_ARITHMETIC = set("AddV2 BiasAdd Cast Mul Square Sub".split())
-SUMS = set("AddN BatchMatMulV2 Cumsum DepthwiseConv2dNative MatMul Sum".split())
-# Ops whose weights may take in a later scale.
-PRODUCTS = SUMS | {"Conv2D", "Conv3D"}
+SUMS = set("AddN BatchMatMulV2 Conv2D Conv3D Cumsum DepthwiseConv2dNative MatMul Sum".split())
 # Ops whose error is relative to each element, and not to the largest.
 POINTWISE = SIGNED_ARITHMETIC | set("Exp RealDiv Reciprocal Rsqrt Sqrt".split())
 
@@ -67,6 +69,8 @@ class Value:
     is_constant: bool = False  # For a value that no step gives; otherwise it is fed.
     # A scale may be folded into a product's weights, and then its zeros can have either sign.
     follows_product: bool = False
+    # If set, the error that each element may have, in the place of the shadows' tolerance.
+    allowed: np.ndarray | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -99,9 +103,10 @@ class Value:
         if is_inexact(self.dtype):
             got, want = numbers(found), numbers(self.array)
             sizes, share = self.tolerance()
-            near = (got == want) | (np.abs(got - want) <= sizes * share + SMALLEST)
+            allowed = sizes * share + SMALLEST if self.allowed is None else self.allowed
+            near = (got == want) | (np.abs(got - want) <= allowed) & np.isfinite(want)
             wrong = ~(near | (np.isnan(got) & np.isnan(want)))
-            if zero_signs and share == 0:
+            if zero_signs and share == 0 and self.allowed is None:
                 flips = [np.signbit(numbers(x)) != np.signbit(want) for x in (found, *self.shadows)]
                 wrong |= (want == 0) & flips[0] & ~flips[1] & ~flips[2]
         if not wrong.any():
@@ -129,10 +134,23 @@ class Step:
     outputs: list[Value]
 
 
+def _has_tiny(x: np.ndarray) -> bool:
+    sizes = np.abs(numbers(x))
+    return bool(((sizes > 0) & (sizes < SMALLEST)).any())
+
+
+def _is_certain(x: Value) -> bool:
+    return all(np.array_equal(numbers(s), numbers(x.array), equal_nan=True) for s in x.shadows)
+
+
 def _with_noise(step: Step, y: np.ndarray, noise: np.ndarray) -> np.ndarray:
     arrays = [y, *(x.array for x in step.inputs if is_inexact(x.dtype))]
     if not is_inexact(y.dtype) or step.op in MOVES:
         return y
+    may_fold = step.op == "Mul" and any(x.follows_product for x in step.inputs)
+    if step.op in CORRECTLY_ROUNDED and y.dtype.kind != "c" and not may_fold:
+        if all(map(_is_certain, step.inputs)) and not _has_tiny(y):
+            return y
     parts = numbers(y)
     if step.op in SIGNED_ARITHMETIC | SUMS and y.itemsize > 2 and all(map(has_few_digits, arrays)):
         is_free = y.dtype.kind == "c" or any(x.follows_product for x in step.inputs)
@@ -192,9 +210,7 @@ def evaluate(step: Step, random: np.random.Generator) -> list[Value]:
         signs = np.where(brought == 0, random.choice([-1, 1], shape), np.sign(brought))
         noise = random.uniform(0.5, 1, shape) * signs
         values.append(Value(y, (_with_noise(step, above, noise), _with_noise(step, below, -noise))))
-        values[-1].follows_product = step.op in PRODUCTS or any(
-            x.follows_product for x in step.inputs
-        )
+        values[-1].follows_product = step.op in SUMS or any(x.follows_product for x in step.inputs)
         _check_trustworthy(values[-1])
     return values
 
@@ -220,7 +236,25 @@ class Program:
                 kept.append(step)
         return Program(kept[::-1], self.outputs)
 
-    def trace(self) -> tracefuse.Model:
+    def ops(self) -> set[str]:
+        return {step.op for step in self.steps}
+
+    def smaller(self) -> Iterator["Program"]:
+        """Programs with an output or a step less."""
+        for y in (y for step in self.steps for y in step.outputs):
+            if self.outputs != [y]:
+                smaller = Program(self.steps, [y]).pruned()
+                if len(smaller.steps) < len(self.steps) or len(self.outputs) > 1:
+                    yield smaller
+        for y in self.outputs if len(self.outputs) > 2 else []:
+            yield Program(self.steps, [other for other in self.outputs if other is not y]).pruned()
+        for step in self.steps:  # Its results are fed instead.
+            if not set(step.outputs) & set(self.outputs):
+                rest = [other for other in self.steps if other is not step]
+                yield Program(rest, self.outputs).pruned()
+
+    def save(self, stem: pathlib.Path, as_text: bool = False) -> pathlib.Path:
+        path = stem.with_suffix(".pbtxt" if as_text else ".pb")
         feeds = self.feeds()
 
         def run(**arrays: Any) -> dict[str, Any]:
@@ -230,7 +264,8 @@ class Program:
                 known.update(zip(step.outputs, results, strict=True))
             return {f"y{i}": known[y] for i, y in enumerate(self.outputs)}
 
-        return tracefuse.function(run).trace(**{name: x.array for name, x in feeds.items()})
+        tracefuse.function(run).trace(**{name: x.array for name, x in feeds.items()}).save(path)
+        return path
 
     def __str__(self) -> str:
         names: dict[Value, str] = {}

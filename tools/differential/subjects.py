@@ -88,8 +88,8 @@ def differs_in_tensorflow(step: Step) -> bool:
         return bool((step.inputs[-1].array == 0).any())  # Which parts are infinite varies.
     if step.op == "Log1p" and step.inputs[0].dtype.kind == "c":  # Its pole has a NaN angle.
         return bool((step.inputs[0].array == -1).any())
-    if re.search("Conv.*BackpropInput", step.op):  # Each multiplies by zeros of its own.
-        return not np.isfinite(step.inputs[1].array).all()
+    if step.op in ("Cumsum", "UnsortedSegmentSum"):  # One running total drifts.
+        return step.outputs[0].allowed is not None
     if step.op == "Digamma":  # At 0 it is NaN in 2.18, and -inf in 2.22.
         return bool((step.inputs[0].array == 0).any())
     if "FFT" in step.op or step.op == "LRN":  # How far a NaN reaches depends on the algorithm.
@@ -103,14 +103,20 @@ def _tensorflow(case: Case) -> Arrays:
     # Its oneDNN convolutions give an empty input's shape to their result.
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
     import tensorflow as tf
+    from google.protobuf import text_format
 
     # Its own graph rewrites are off, so that it is the kernels that are compared.
     config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = -1
+    graph = tf.compat.v1.GraphDef()
+    if case.path.suffix == ".pbtxt":
+        text_format.Parse(case.path.read_text(), graph)
+    else:
+        graph.ParseFromString(case.path.read_bytes())
     try:
         with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
-            tf.import_graph_def(tf.compat.v1.GraphDef.FromString(case.path.read_bytes()), name="")
+            tf.import_graph_def(graph, name="")
             feeds = {f"{name}:0": x for name, x in case.inputs.items()}
             results = session.run({name: f"{name}:0" for name in case.outputs}, feeds)
     except (tf.errors.OpError, ValueError) as error:  # It has kernels for fewer dtypes and shapes.
