@@ -63,6 +63,16 @@ TEST_F(Effects, APrintStopsAtItsLimitAndDoesWithoutUnsupportedOps) {
   EXPECT_EQ(Shell("./calls").err, line + line);
 }
 
+TEST_F(Effects, APrintToStandardOutputStaysOutOfJson) {
+  scratch_.Write("net.pb", ToPbtxt(Cat(kTensors, R"(
+    write = PrintV2(word) output_stream='stdout'
+    y = Neg(thirds, ^write))")));
+  EXPECT_TRUE(Output("tracefuse run net.pb --output y").starts_with("100%d\n"));
+  const Outcome outcome = Shell("tracefuse run net.pb --output y --json");
+  EXPECT_TRUE(outcome.out.starts_with("{")) << outcome.out;
+  EXPECT_EQ(outcome.err, "100%d\n");
+}
+
 TEST_F(Effects, AModelMayNotPrintIntoAFile) {
   scratch_.Write("net.pb", ToPbtxt(Cat(kTensors, R"(
     write = PrintV2(word) output_stream='file://notes'

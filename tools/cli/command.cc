@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <new>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -135,6 +136,9 @@ int Program::Main(int argc, char** argv) {
       return ReportUnexpected(*command.app_, extras[0]);
     absl::Status status = CheckHeadroom(kStartingBytes);
     try {
+      const CLI::Option* json = command.app_->get_option_no_throw("--json");
+      std::optional<ReservedOutput> reserved;
+      if (json != nullptr && json->count() > 0) reserved.emplace();
       for (const std::string& plugin : plugins_) status.Update(LoadPlugin(plugin));
       if (status.ok()) status = command.action_();
     } catch (const std::bad_alloc&) {

@@ -6,6 +6,7 @@
 #include <clocale>
 #include <cmath>
 #include <complex>
+#include <cstdio>
 #include <cstdlib>
 #include <cwchar>
 #include <cwctype>
@@ -85,6 +86,18 @@ absl::Status FlushOutput() {
 }
 
 bool OutputIsTerminal() { return isatty(STDOUT_FILENO) != 0; }
+
+ReservedOutput::ReservedOutput() : output_(dup(STDOUT_FILENO)), stream_(std::cout.rdbuf(&held_)) {
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+}
+
+ReservedOutput::~ReservedOutput() {
+  std::fflush(stdout);
+  dup2(output_, STDOUT_FILENO);
+  close(output_);
+  std::cout.rdbuf(stream_);
+  std::cout << held_.view();
+}
 
 std::string Heading(absl::string_view text) { return Styled(STDOUT_FILENO, "1", text); }
 

@@ -1,6 +1,7 @@
 // Writing for people: messages, tables and sizes. Users' text never reaches a terminal raw.
 #pragma once
 
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,23 @@ void PrintNote(absl::string_view message);
 absl::Status WriteOutput(const std::string& path, absl::string_view bytes);
 absl::Status FlushOutput();
 bool OutputIsTerminal();
+
+// While this lives, only what is written to std::cout reaches standard output. Whatever a model or
+// a plugin prints goes to standard error, so that it cannot spoil a result that a program will
+// parse.
+class ReservedOutput {
+ public:
+  ReservedOutput();
+  ReservedOutput(const ReservedOutput&) = delete;
+  ReservedOutput& operator=(const ReservedOutput&) = delete;
+  ~ReservedOutput();
+
+ private:
+  int output_;
+  std::stringbuf held_;
+  std::streambuf* stream_;
+};
+
 // Bold on a terminal, unless NO_COLOR is set.
 std::string Heading(absl::string_view text);
 
