@@ -88,7 +88,7 @@ def differs_in_tensorflow(step: Step) -> bool:
         return bool((step.inputs[-1].array == 0).any())  # Which parts are infinite varies.
     if step.op == "Log1p" and step.inputs[0].dtype.kind == "c":  # Its pole has a NaN angle.
         return bool((step.inputs[0].array == -1).any())
-    if step.op in ("Cumsum", "UnsortedSegmentSum"):  # One running total drifts.
+    if step.op in ("Sum", "Cumsum", "UnsortedSegmentSum"):  # One running total drifts.
         return step.outputs[0].allowed is not None
     if step.op == "Digamma":  # At 0 it is NaN in 2.18, and -inf in 2.22.
         return bool((step.inputs[0].array == 0).any())
