@@ -13,13 +13,17 @@ bool TakesWindow(Op op) { return op.def.name.ends_with("V2"); }
 
 Sliding SlideOver(Op op, const Shape& input) {
   const Dims dims = MergeShapes(input, Shape::OfRank(RankOf(op))).dims();
-  const Dims ones(dims.size(), 1);
-  if (!TakesWindow(op))
-    return Slide(op, dims, op.attrs.Ints("ksize"), op.attrs.Ints("strides"), ones);
-  const std::optional<Dims> sizes = KnownInts(op.inputs.end()[-2]);
-  const std::optional<Dims> strides = KnownInts(op.inputs.back());
-  return sizes && strides ? Slide(op, dims, *sizes, *strides, ones)
-                          : Sliding{.output = Dims(dims.size(), kUnknownDim)};
+  const auto sizes = TakesWindow(op) ? KnownInts(op.inputs.end()[-2]) : op.attrs.Ints("ksize");
+  const auto strides = TakesWindow(op) ? KnownInts(op.inputs.back()) : op.attrs.Ints("strides");
+  if (!sizes || !strides) return {.output = Dims(dims.size(), kUnknownDim)};
+  Sliding sliding = Slide(op, dims, *sizes, *strides, Dims(dims.size(), 1));
+  // For these, TensorFlow's shape function promises fewer channels than its kernels return.
+  const bool finds_places = op.def.name == "MaxPoolWithArgmax";
+  const size_t channel =
+      !finds_places && op.attrs.String("data_format").starts_with("NC") ? 1 : dims.size() - 1;
+  Require((*strides)[channel] == 1 || ((*sizes)[channel] > 1 && !finds_places), "the strides ",
+          *strides, " skip channels, which TensorFlow does not define for this window");
+  return sliding;
 }
 
 Shape PooledShape(Op op) { return SlideOver(op, op[0].shape()).output; }

@@ -118,6 +118,19 @@ TEST(Segments, OfSixteenBitFloatsRoundOnce) {
   }
 }
 
+TEST(Pools, RefuseAStrideAlongChannelsThatTensorFlowWouldIgnore) {
+  const auto pool = [](const char* op, const Dims& sizes) {
+    return RunOp(
+        op, {Tensor::Of<float>({1, 1, 1, 4}, {1, 2, 4, 3})},
+        {{"ksize", sizes}, {"strides", Dims{1, 1, 1, 2}}, {"padding", std::string("VALID")}});
+  };
+  EXPECT_THAT(pool("MaxPool", {1, 1, 1, 2})->at(0).elements<float>(), ::testing::ElementsAre(2, 4));
+  EXPECT_THAT(pool("MaxPool", {1, 1, 1, 1}).status().message(), HasSubstr("skip channels"));
+  EXPECT_THAT(pool("AvgPool", {1, 1, 1, 1}).status().message(), HasSubstr("skip channels"));
+  EXPECT_THAT(pool("MaxPoolWithArgmax", {1, 1, 1, 2}).status().message(),
+              HasSubstr("skip channels"));
+}
+
 TEST(ConvolutionGradients, AnInfiniteWeightReachesOnlyTheInputsThatItMultiplied) {
   const Tensor dx = RunOp("Conv2DBackpropInput",
                           {Tensor::Of<int32_t>({4}, {1, 1, 3, 1}),

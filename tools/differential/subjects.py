@@ -90,6 +90,8 @@ def differs_in_tensorflow(step: Step) -> bool:
         return bool((step.inputs[0].array == -1).any())
     if step.op in ("Sum", "Cumsum", "UnsortedSegmentSum"):  # One running total drifts.
         return step.outputs[0].allowed is not None
+    if step.op in ("TopKV2", "TopK"):  # Unsorted results may come in any order.
+        return not step.attrs.get("sorted", True)
     if step.op == "Digamma":  # At 0 it is NaN in 2.18, and -inf in 2.22.
         return bool((step.inputs[0].array == 0).any())
     if "FFT" in step.op or step.op == "LRN":  # How far a NaN reaches depends on the algorithm.
