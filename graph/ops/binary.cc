@@ -230,6 +230,11 @@ Value TimesUnlessZero(const Value& x, const Value& y) {
   return Select(Equal(x, 0), 0, IsComplex(x.dtype()) ? complex::CarefulProduct(x, y) : x * y);
 }
 
+// The slope along x of x * f(y), which a zero x does not change. Only at f's pole is there none.
+Value SlopeOffPole(Op op, double pole, const Value& slope) {
+  return Select(Equal(op[0], 0) & Equal(op[1], pole), 0, slope);
+}
+
 // Products and quotients in which a zero wins over a NaN or an infinity.
 void DefineGuardedArithmetic(OpLibrary& ops) {
   Binary(ops, "MulNoNan", "inexact")
@@ -245,20 +250,19 @@ void DefineGuardedArithmetic(OpLibrary& ops) {
   Binary(ops, "Xdivy", "inexact")
       .Lower([](Op op) { return Select(Equal(op[0], 0), 0, op[0] / op[1]); })
       .Gradient([](Op op, Value z, Value dz) {
-        return Values{Select(Equal(op[0], 0), 0, dz / op[1]), -dz * Call("Xdivy", {z, op[1]})};
+        return Values{SlopeOffPole(op, 0, dz / op[1]), -dz * Call("Xdivy", {z, op[1]})};
       });
   Binary(ops, "Xlogy", "inexact")
       .InFloat32()
       .Lower([](Op op) { return TimesUnlessZero(op[0], Log(op[1])); })
       .Gradient([](Op op, Value, Value dz) {
-        return Values{Select(Equal(op[0], 0), 0, dz * Log(op[1])),
-                      dz * Call("Xdivy", {op[0], op[1]})};
+        return Values{SlopeOffPole(op, 0, dz * Log(op[1])), dz * Call("Xdivy", {op[0], op[1]})};
       });
   Binary(ops, "Xlog1py", "inexact")
       .InFloat32()
       .Lower([](Op op) { return TimesUnlessZero(op[0], Log1p(op[1])); })
       .Gradient([](Op op, Value, Value dz) {
-        return Values{Select(Equal(op[0], 0), 0, dz * Log1p(op[1])),
+        return Values{SlopeOffPole(op, -1, dz * Log1p(op[1])),
                       dz * Call("Xdivy", {op[0], op[1] + 1})};
       });
 }

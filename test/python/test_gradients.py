@@ -156,6 +156,14 @@ class TestEitherWay:
     def test_a_remainder_of_zero_has_its_gradient(self, wrap):
         assert grad(wrap(lambda x: x % np.array([1.0, -1.0])))(X).tolist() == [1, 1]
 
+    def test_a_guarded_product_has_its_slope_at_zero(self, same, wrap):
+        def slopes(op, pole):
+            return grad(wrap(lambda x: op(x, np.array([3.0, pole]))))(np.zeros(2))
+
+        same(slopes(tracefuse.raw.Xlogy, 0), np.array([np.log(3), 0]))
+        same(slopes(tracefuse.raw.Xlog1py, -1), np.array([np.log(4), 0]))
+        same(slopes(tracefuse.raw.Xdivy, 0), np.array([1 / 3, 0]))
+
     def test_a_running_product_is_curved_at_two_zeros(self, wrap):
         # The sum is a + ab + abc, whose slope along c is ab, and along b is a + ac.
         slopes = grad(wrap(tnp.cumprod))
