@@ -25,6 +25,20 @@ def endless_on_the_host(x):
     return tracefuse.while_loop(lambda y: y[y < 2].sum() < 9, tnp.sin, x)
 
 
+def test_each_process_draws_its_own_numbers_unless_it_gives_a_seed():
+    script = """if True:
+        import numpy, tracefuse
+        def draw(**seeds):
+            return tracefuse.raw.RandomUniform(numpy.array([4], "i4"), dtype=numpy.float32, **seeds)
+        for f in (draw, tracefuse.function(draw), tracefuse.function(lambda: draw(seed=7))):
+            print(f().tolist())
+    """
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", script]).splitlines() for _ in range(2)
+    )
+    assert [a == b for a, b in zip(first, second, strict=True)] == [False, False, True]
+
+
 def test_threads_share_a_function(same):
     f = tracefuse.function(lambda x: x @ x)
     inputs = [np.full((100 + i % 2, 100 + i % 2), i, np.float32) for i in range(40)]
