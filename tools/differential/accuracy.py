@@ -6,9 +6,12 @@ import numpy as np
 from generator import FLOATS, Generator
 from program import Refused, Value, source
 
+# How often a pattern that is slow to evaluate takes its turn.
+SLOW_CHANCE = 0.08
+
 
 def cancelling(g: Generator, x: Value) -> None:
-    """Formulas that are exactly zero, or exactly their epsilon, only if each op rounds by itself."""
+    """Formulas that give exactly zero, or their epsilon, only if each op rounds by itself."""
     dtype = g.pick(FLOATS)
     rows, width = g.pick([1, 5, 33]), g.pick([3, 8, 17])
     if g.chance(0.5):
@@ -30,8 +33,8 @@ def cancelling(g: Generator, x: Value) -> None:
 
 
 def uneven_convolution(g: Generator, x: Value) -> None:
-    """A layer large enough for Winograd, on an image with silences and outliers. It is slow, so rare."""
-    if not g.chance(0.08):
+    """A layer large enough for Winograd, on an image with silences and outliers."""
+    if not g.chance(SLOW_CHANCE):
         raise Refused
     shape = (1, g.between(12, 18), g.between(12, 18), g.pick([32, 40]))
     image = g.random.normal(size=shape)
@@ -47,16 +50,16 @@ def uneven_convolution(g: Generator, x: Value) -> None:
     # An output's error may follow its own window and weights, and nothing else.
     margin = g.pick([0, 1])
     sizes = np.pad(np.abs(image).sum(3), [(0, 0), (margin, margin), (margin, margin)])
-    windows = np.lib.stride_tricks.sliding_window_view(sizes, (3, 3), (1, 2))
-    allowed = 1e-4 * np.einsum("nyxij,ijf->nyxf", windows, np.abs(kernel).mean(2))
+    windows = np.lib.stride_tricks.sliding_window_view(sizes[0], (3, 3))
+    allowed = 1e-4 * np.einsum("yxij,ijf->yxf", windows, np.abs(kernel).mean(2))
     inputs = source(image.astype("f4"), False), kernel.astype("f4")
     padding = "SAME" if margin else "VALID"
     g.bounded(np.nan_to_num(allowed), "Conv2D", *inputs, strides=[1] * 4, padding=padding)
 
 
 def long_sum(g: Generator, x: Value) -> None:
-    """So many like terms that one running total would drift. It is slow, so rare."""
-    if not g.chance(0.08):
+    """So many like terms that one running total would drift."""
+    if not g.chance(SLOW_CHANCE):
         raise Refused
     terms, term = g.pick([20011, 50021]), g.random.uniform(0.1, 2)
 

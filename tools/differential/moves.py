@@ -232,7 +232,7 @@ def _definitions() -> dict[str, list[list[str]]]:
 
 def _other_attrs(g: Generator, name: str, attrs: dict[str, Any]) -> dict[str, Any]:
     """Some of the op's attrs, each with another value of its kind. Many such calls are refused."""
-    other = {}
+    other: dict[str, Any] = {}
     for key, kind, default, choices in _definitions()[name]:
         if not g.chance(0.4):
             continue
@@ -251,7 +251,7 @@ def _other_attrs(g: Generator, name: str, attrs: dict[str, Any]) -> dict[str, An
 
 
 def any_op(g: Generator, x: Value) -> None:
-    """One of the recorded calls of every op, with other floats of another dtype, and other attrs."""
+    """One of the recorded calls of every op, with other floats, dtype and attrs."""
     name, arrays, attrs = g.pick(_recorded_calls())
     if g.chance(0.6):
         attrs = attrs | _other_attrs(g, name, attrs)

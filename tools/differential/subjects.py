@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import os
 import pathlib
-import re
 from collections.abc import Callable
 from typing import Any
 
