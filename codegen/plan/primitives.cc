@@ -145,39 +145,91 @@ void LowerConcat(Fusion& fusion, const Node& node, BufferId result) {
   }
 }
 
-void LowerScatter(Fusion& fusion, const Node& node, BufferId result) {
-  const Value updates = node.input(2);
-  const int64_t rows = node.output().dim(0);
-  // Widening a table takes longer than a few updates do, and their sums are short beside it.
-  const int64_t terms =
-      updates.dim(0) >= rows ? updates.dim(0) : std::min(updates.dim(0), kLongestOrderedRun);
-  const DType dtype = OrderedSumDType(node, terms);
-  const bool widens = dtype != updates.dtype();
-  const BufferId totals =
-      widens ? fusion.AddTemporary(dtype, ElementCount(node.output().dims())) : result;
-  if (widens) {
-    AddConversion(fusion, fusion.Stored(node.input(0)), totals);
-  } else {
-    fusion.AddCopy(fusion.Stored(node.input(0)), totals);
-  }
-  if (updates.dim(0) == 0) return;
+// One element of a scatter's updates, in a stage that visits their rows in order.
+struct Update {
+  Stage& stage;
+  Site site;
+  Index row;        // Of the table.
+  ExprId in_range;  // Whether that row exists.
+};
 
-  Stage& stage = fusion.AddStage("scatter");
-  stage.inner_loops = stage.AddVars(updates.dims());
+Update VisitUpdates(Fusion& fusion, const Node& scatter, const char* label, int64_t width) {
+  const Dims dims = {scatter.input(2).dim(0), width};
+  const int64_t rows = scatter.output().dim(0);
+  Stage& stage = fusion.AddStage(label);
+  stage.inner_loops = stage.AddVars(dims);
   stage.vars[stage.inner_loops[0]].ordered = true;
-  const Site site{&stage, stage.At(stage.inner_loops), kNone, 1.0 * ElementCount(updates.dims())};
+  const Site site{&stage, stage.At(stage.inner_loops), kNone, 1.0 * ElementCount(dims)};
   const ExprId index =
-      stage.Convert(fusion.Read(node.input(1), site.At({site.point[0]})), DType::kInt64);
+      stage.Convert(fusion.Read(scatter.input(1), site.At({site.point[0]})), DType::kInt64);
   // A negative index is a very large one when it is read as unsigned.
   const ExprId in_range =
       stage.Op(Primitive::kLess, DType::kBool,
                {stage.Convert(index, DType::kUInt64), stage.Literal(DType::kUInt64, 1.0 * rows)});
-  const Index address = Clamped(stage, index, rows) * updates.dim(1) + site.point[1];
-  const ExprId before = stage.Load(dtype, totals, address);
-  const ExprId update = stage.Convert(fusion.Read(updates, site), dtype);
-  stage.stores.push_back(
-      {totals, address, stage.Combine(prim::CombinerOf(node), before, update), in_range});
-  if (widens) AddConversion(fusion, totals, result);
+  return {stage, site, Clamped(stage, index, rows), in_range};
+}
+
+// Combines each update into the row of `totals` that `row_of` gives.
+void AddScatter(Fusion& fusion, const Node& node, BufferId totals,
+                absl::FunctionRef<Index(const Update&)> row_of) {
+  const Value updates = node.input(2);
+  if (updates.dim(0) == 0) return;
+  const DType dtype = fusion.program().buffers[totals].dtype;
+  const Update u = VisitUpdates(fusion, node, "scatter", updates.dim(1));
+  const Index address = row_of(u) * updates.dim(1) + u.site.point[1];
+  const ExprId before = u.stage.Load(dtype, totals, address);
+  const ExprId update = u.stage.Convert(fusion.Read(updates, u.site), dtype);
+  u.stage.stores.push_back(
+      {totals, address, u.stage.Combine(prim::CombinerOf(node), before, update), u.in_range});
+}
+
+// Widens only the rows that are updated, so that time and memory follow the updates and not the
+// table. The updates of one row share the slot of the last among them.
+void ScatterThroughSlots(Fusion& fusion, const Node& node, BufferId table, DType wide) {
+  const int64_t count = node.input(2).dim(0);
+  const int64_t width = node.output().dim(1);
+  const DType narrow = node.output().dtype();
+  const BufferId slots = fusion.AddTemporary(DType::kInt64, node.output().dim(0));
+  const BufferId totals = fusion.AddTemporary(wide, count * width);
+  const auto slot_of = [&](const Update& u) {
+    return Clamped(u.stage, u.stage.Load(DType::kInt64, slots, u.row), count);
+  };
+
+  const Update claim = VisitUpdates(fusion, node, "slots", 1);
+  const ExprId number =
+      claim.stage.Add({.kind = Kind::kIndex, .dtype = DType::kInt64, .index = claim.site.point[0]});
+  claim.stage.stores.push_back({slots, claim.row, number, claim.in_range});
+
+  const Update in = VisitUpdates(fusion, node, "convert", width);
+  const ExprId before = in.stage.Load(narrow, table, in.row * width + in.site.point[1]);
+  in.stage.stores.push_back(
+      {totals, Linearize(in.site.point, {count, width}), in.stage.Convert(before, wide)});
+
+  AddScatter(fusion, node, totals, slot_of);
+
+  const Update out = VisitUpdates(fusion, node, "convert", width);
+  const ExprId after = out.stage.Load(wide, totals, slot_of(out) * width + out.site.point[1]);
+  out.stage.stores.push_back(
+      {table, out.row * width + out.site.point[1], out.stage.Convert(after, narrow), out.in_range});
+}
+
+void LowerScatter(Fusion& fusion, const Node& node, BufferId result) {
+  const Value table = node.input(0);
+  const int64_t count = node.input(2).dim(0);
+  const DType dtype = OrderedSumDType(node, count);
+  const auto own_row = [](const Update& u) { return u.row; };
+  if (dtype == table.dtype()) {
+    fusion.AddCopy(fusion.Stored(table), result);
+    AddScatter(fusion, node, result, own_row);
+  } else if (count < table.dim(0)) {
+    fusion.AddCopy(fusion.Stored(table), result);
+    ScatterThroughSlots(fusion, node, result, dtype);
+  } else {
+    const BufferId totals = fusion.AddTemporary(dtype, ElementCount(table.dims()));
+    AddConversion(fusion, fusion.Stored(table), totals);
+    AddScatter(fusion, node, totals, own_row);
+    AddConversion(fusion, totals, result);
+  }
 }
 
 void LowerScan(Fusion& fusion, const Node& node, BufferId result) {

@@ -161,14 +161,30 @@ TEST(LongSums, ProductsAndConvolutionsDoNotDrift) {
 
 TEST(LongSums, ScansAndScattersDoNotDrift) {
   ExpectAccurate([](auto tenths) { return prim::Scan(tenths({kTerms}), Combiner::kAdd, 0); });
-  const auto into_one_row = [](int64_t count) {
-    return [count](auto tenths) {
+  const auto into_one_of = [](int64_t rows, int64_t count) {
+    return [=](auto tenths) {
       const Value indices = prim::Broadcast(Scalar(DType::kInt32, 1), {count});
-      return prim::Scatter(tenths({3, 2}), indices, tenths({count, 2}), Combiner::kAdd);
+      return prim::Scatter(tenths({rows, 2}), indices, tenths({count, 2}), Combiner::kAdd);
     };
   };
-  ExpectAccurate(into_one_row(kTerms));
-  ExpectAccurate(into_one_row(1000), DType::kBFloat16, 0);
+  ExpectAccurate(into_one_of(3, kTerms));
+  ExpectAccurate(into_one_of(kTerms + 1, kTerms));
+  ExpectAccurate(into_one_of(3, 1000), DType::kBFloat16, 0);
+  ExpectAccurate(into_one_of(1001, 1000), DType::kBFloat16, 0);
+}
+
+TEST(LongSums, AScatterIntoALargerTableSkipsIndicesOutOfRange) {
+  for (const int64_t width : {1, 19, 300}) {
+    for (const auto& [dtype, count] : {std::pair(kFloat, 5000), {DType::kFloat16, 40}}) {
+      ExpectMatchesEvaluator(MakeExample([&](Inputs& in) {
+        const int rows = count + 7;
+        return Values{prim::Scatter(in.Feed(in.Whole(dtype, {rows, width}, -9, 9)),
+                                    in.Feed(in.Whole(DType::kInt32, {count}, -rows / 4, 2 * rows)),
+                                    in.Feed(in.Whole(dtype, {count, width}, -9, 9)),
+                                    Combiner::kAdd)};
+      }));
+    }
+  }
 }
 
 TEST(SkippedPadding, IsNotMultipliedByAWeightThatIsNotFinite) {
