@@ -22,11 +22,13 @@ if(TRACEFUSE_STATIC_LLVM)
   list(APPEND llvm_libraries z zstd ${stand_ins})
 endif()
 
-tracefuse_library(plan GLOB plan/*.cc PUBLIC tracefuse_graph tracefuse_runtime_core absl::hash)
+tracefuse_library(plan
+  GLOB plan/*.cc plan/lower/*.cc plan/schedule/*.cc plan/cpu/*.cc plan/gpu/*.cc
+  PUBLIC tracefuse_graph tracefuse_runtime_core absl::hash)
 tracefuse_precompile(tracefuse_plan)
 
 tracefuse_library(codegen
-  GLOB *.cc ir/*.cc cpu/*.cc gpu/*.cc aot/*.cc
+  GLOB *.cc emit/*.cc cpu/*.cc gpu/*.cc aot/*.cc
   PUBLIC tracefuse_plan
   PRIVATE tracefuse_io tracefuse_runtime tracefuse_runtime_bitcode absl::cleanup absl::str_format
           ${llvm_libraries})
@@ -34,6 +36,6 @@ tracefuse_precompile(tracefuse_codegen)
 target_include_directories(tracefuse_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 
 # These only call into LLVM's libraries, and optimising the headers' templates doubles their time.
-set_source_files_properties(ir/gpu.cc ir/ir.cc ir/jit.cc ir/lower_gpu.cc ir/lower_llvm.cc ir/lower_mlir.cc
-  aot/interface.cc aot/link.cc aot/runtime_object.cc
+set_source_files_properties(emit/gpu.cc emit/ir.cc emit/jit.cc emit/lower_gpu.cc emit/lower_llvm.cc
+  emit/lower_mlir.cc aot/interface.cc aot/link.cc aot/runtime_object.cc
   PROPERTIES COMPILE_OPTIONS -O1)

@@ -6,11 +6,11 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "codegen/cpu/emit.h"
+#include "codegen/emit/headroom.h"
 #include "codegen/gpu/emit.h"
-#include "codegen/headroom.h"
 #include "codegen/plan/print.h"
-#include "graph/interrupt.h"
-#include "graph/status.h"
+#include "graph/base/interrupt.h"
+#include "graph/base/status.h"
 
 namespace tracefuse {
 namespace {

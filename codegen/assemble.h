@@ -8,7 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "codegen/ir/lower.h"
+#include "codegen/emit/lower.h"
 #include "codegen/plan/constants.h"
 #include "runtime/core/program.h"
 

@@ -6,11 +6,11 @@
 #include <cstdlib>
 
 #include "codegen/assemble.h"
-#include "codegen/ir/jit.h"
+#include "codegen/emit/jit.h"
 #include "codegen/launch_log.h"
 #include "codegen/plan/planner.h"
-#include "graph/interrupt.h"
-#include "graph/status.h"
+#include "graph/base/interrupt.h"
+#include "graph/base/status.h"
 #include "runtime/thread_group.h"
 
 namespace tracefuse {

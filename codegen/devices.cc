@@ -5,7 +5,7 @@
 #include "codegen/gpu_compiler.h"
 #include "codegen/plan/planner.h"
 #include "codegen/plan/print.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
 #include "runtime/reference_compiler.h"
 
 namespace tracefuse {

@@ -3,12 +3,12 @@
 #include <mutex>
 
 #include "codegen/assemble.h"
+#include "codegen/emit/jit.h"
 #include "codegen/gpu/simulated_driver.h"
-#include "codegen/ir/jit.h"
 #include "codegen/launch_log.h"
 #include "codegen/plan/planner.h"
-#include "graph/interrupt.h"
-#include "graph/status.h"
+#include "graph/base/interrupt.h"
+#include "graph/base/status.h"
 #include "runtime/core/gpu.h"
 
 namespace tracefuse {

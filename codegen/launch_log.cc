@@ -2,7 +2,7 @@
 
 #include "codegen/plan/cost_model.h"
 #include "codegen/plan/print.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
 
 namespace tracefuse {
 

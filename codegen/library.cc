@@ -10,11 +10,11 @@
 #include "codegen/aot/batch_proof.h"
 #include "codegen/aot/objects.h"
 #include "codegen/cpu_compiler.h"
-#include "codegen/headroom.h"
+#include "codegen/emit/headroom.h"
 #include "codegen/plan/planner.h"
+#include "graph/base/status.h"
 #include "graph/io/file.h"
 #include "graph/io/staged_files.h"
-#include "graph/status.h"
 #include "runtime/core/library.h"
 
 namespace tracefuse {

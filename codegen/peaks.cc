@@ -4,9 +4,9 @@
 #include <chrono>
 #include <numeric>
 
-#include "codegen/ir/jit.h"
-#include "codegen/ir/lower.h"
-#include "graph/status.h"
+#include "codegen/emit/jit.h"
+#include "codegen/emit/lower.h"
+#include "graph/base/status.h"
 #include "runtime/core/pool.h"
 
 namespace tracefuse {

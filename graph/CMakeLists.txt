@@ -1,5 +1,5 @@
 tracefuse_library(graph
-  GLOB *.cc evaluator/*.cc ops/*.cc
+  GLOB base/*.cc ir/*.cc primitives/*.cc ops/*.cc autodiff/*.cc
   PUBLIC absl::status absl::statusor absl::strings absl::str_format absl::span absl::inlined_vector
          absl::flat_hash_map absl::flat_hash_set absl::function_ref)
 tracefuse_precompile(tracefuse_graph)

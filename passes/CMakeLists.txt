@@ -1,5 +1,7 @@
-tracefuse_library(passes GLOB *.cc PUBLIC tracefuse_graph)
+tracefuse_library(passes
+  GLOB *.cc rewriting/*.cc tensorflow/*.cc normalize/*.cc optimize/*.cc partition/*.cc primitives/*.cc
+  PUBLIC tracefuse_graph)
 tracefuse_precompile(tracefuse_passes)
 # The passes chase pointers, which more optimisation hardly speeds up. Only one has loops over weights.
 target_compile_options(tracefuse_passes PRIVATE $<$<CONFIG:Release>:-O1>)
-set_source_files_properties(fold_batch_norm.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+set_source_files_properties(optimize/fold_batch_norm.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)

@@ -3,25 +3,26 @@
 #include <algorithm>
 #include <chrono>
 
-#include "passes/cluster.h"
-#include "passes/convert_arrays.h"
-#include "passes/densify_lists.h"
-#include "passes/fold_batch_norm.h"
-#include "passes/fold_padding.h"
-#include "passes/functionalize.h"
-#include "passes/hoist_products.h"
-#include "passes/inline_calls.h"
-#include "passes/merge_common.h"
-#include "passes/merge_products.h"
-#include "passes/narrow_to_slices.h"
-#include "passes/prune.h"
+#include "passes/normalize/inline_calls.h"
+#include "passes/normalize/prune.h"
+#include "passes/normalize/rotate_loops.h"
+#include "passes/normalize/trim_control_flow.h"
+#include "passes/optimize/densify_lists.h"
+#include "passes/optimize/dilate_convolutions.h"
+#include "passes/optimize/fold_batch_norm.h"
+#include "passes/optimize/fold_padding.h"
+#include "passes/optimize/merge_common.h"
+#include "passes/optimize/simplify_algebra.h"
+#include "passes/optimize/specialize.h"
+#include "passes/partition/cluster.h"
+#include "passes/primitives/hoist_products.h"
+#include "passes/primitives/merge_products.h"
+#include "passes/primitives/narrow_to_slices.h"
+#include "passes/primitives/simplify_primitives.h"
 #include "passes/registry.h"
-#include "passes/rotate_loops.h"
-#include "passes/simplify_algebra.h"
-#include "passes/simplify_primitives.h"
-#include "passes/specialize.h"
-#include "passes/trim_control_flow.h"
-#include "passes/verify.h"
+#include "passes/rewriting/verify.h"
+#include "passes/tensorflow/convert_arrays.h"
+#include "passes/tensorflow/functionalize.h"
 
 namespace tracefuse {
 namespace {
@@ -125,16 +126,16 @@ constexpr Pass kLowering[] = {
 };
 
 // Built-in passes, and the phase whose custom passes follow them.
-struct Step {
+struct PassGroup {
   absl::Span<const Pass> passes;
   std::optional<Phase> phase;
 };
 
-constexpr Step kNormalize{kNormalizing};
-constexpr Step kSpecialize{kSpecializing, Phase::kSpecialized};
-constexpr Step kSimplify{kSimplifying, Phase::kOptimized};
-constexpr Step kPartition{kPartitioning};
-constexpr Step kLower{kLowering, Phase::kLowered};
+constexpr PassGroup kNormalize{kNormalizing};
+constexpr PassGroup kSpecialize{kSpecializing, Phase::kSpecialized};
+constexpr PassGroup kSimplify{kSimplifying, Phase::kOptimized};
+constexpr PassGroup kPartition{kPartitioning};
+constexpr PassGroup kLower{kLowering, Phase::kLowered};
 
 // Runs one pass unless it is disabled, and lets the verifier and the observer see its graph.
 GraphOr RunPass(const char* name, const GraphPtr& before, const PipelineOptions& options,
@@ -154,14 +155,14 @@ GraphOr RunPass(const char* name, const GraphPtr& before, const PipelineOptions&
   return graph;
 }
 
-GraphOr RunStep(const Step& step, GraphPtr graph, Job& job) {
-  for (const Pass& pass : step.passes) {
+GraphOr RunGroup(const PassGroup& group, GraphPtr graph, Job& job) {
+  for (const Pass& pass : group.passes) {
     if (pass.precondition != nullptr) TRACEFUSE_RETURN_IF_ERROR(pass.precondition(*graph));
     TRACEFUSE_ASSIGN_OR_RETURN(
         graph, RunPass(pass.info.name, graph, job.options, [&] { return pass.run(graph, job); }));
   }
-  if (!step.phase || !job.options.custom_passes) return graph;
-  for (const CustomPass& pass : CustomPassesOf(*step.phase)) {
+  if (!group.phase || !job.options.custom_passes) return graph;
+  for (const CustomPass& pass : CustomPassesOf(*group.phase)) {
     TRACEFUSE_ASSIGN_OR_RETURN(graph, RunPass(pass.name.c_str(), graph, job.options,
                                               [&] { return RunCustomPass(pass, graph); }));
   }
@@ -173,9 +174,9 @@ GraphOr RunStep(const Step& step, GraphPtr graph, Job& job) {
 std::vector<PassInfo> ListPasses(
     absl::FunctionRef<void(Phase, std::vector<PassInfo>&)> add_custom) {
   std::vector<PassInfo> list;
-  for (const Step& step : {kNormalize, kSpecialize, kSimplify, kPartition, kLower}) {
-    for (const Pass& pass : step.passes) list.push_back(pass.info);
-    if (step.phase) add_custom(*step.phase, list);
+  for (const PassGroup& group : {kNormalize, kSpecialize, kSimplify, kPartition, kLower}) {
+    for (const Pass& pass : group.passes) list.push_back(pass.info);
+    if (group.phase) add_custom(*group.phase, list);
   }
   return list;
 }
@@ -190,25 +191,25 @@ absl::StatusOr<PureGraph> Normalize(const Graph& graph, const VariableReader& re
                                     const PipelineOptions& options) {
   TRACEFUSE_RETURN_IF_ERROR(CheckOptions(options));
   Job job{.options = options, .source = &graph, .read_variable = read_variable};
-  TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr pure, RunStep(kNormalize, nullptr, job));
+  TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr pure, RunGroup(kNormalize, nullptr, job));
   return PureGraph{std::move(pure), std::move(job.state)};
 }
 
 GraphOr Optimize(const GraphPtr& graph, absl::Span<const Argument> arguments,
                  const PipelineOptions& options) {
   Job job{.options = options, .arguments = arguments};
-  TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr specialized, RunStep(kSpecialize, graph, job));
-  return RunStep(kSimplify, std::move(specialized), job);
+  TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr specialized, RunGroup(kSpecialize, graph, job));
+  return RunGroup(kSimplify, std::move(specialized), job);
 }
 
 GraphOr Partition(const GraphPtr& graph, const PipelineOptions& options) {
   Job job{options};
-  return RunStep(kPartition, graph, job);
+  return RunGroup(kPartition, graph, job);
 }
 
 GraphOr ToPrimitives(const GraphPtr& graph, const PipelineOptions& options) {
   Job job{options};
-  return RunStep(kLower, graph, job);
+  return RunGroup(kLower, graph, job);
 }
 
 }  // namespace tracefuse

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/types/span.h"
-#include "graph/cluster.h"
-#include "passes/resolve_state.h"
+#include "graph/ir/clustered_graph.h"
+#include "passes/normalize/resolve_state.h"
 
 namespace tracefuse {
 

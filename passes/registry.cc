@@ -4,8 +4,8 @@
 #include <deque>
 #include <mutex>
 
-#include "graph/suggest.h"
-#include "passes/verify.h"
+#include "graph/base/suggest.h"
+#include "passes/rewriting/verify.h"
 
 namespace tracefuse {
 namespace {

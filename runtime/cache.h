@@ -11,7 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "graph/cluster.h"
+#include "graph/ir/clustered_graph.h"
 
 namespace tracefuse {
 

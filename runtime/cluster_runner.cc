@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/status.h"
+#include "graph/base/status.h"
 #include "runtime/buffers.h"
 #include "runtime/flops.h"
 #include "runtime/reference_compiler.h"

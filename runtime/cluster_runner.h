@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "graph/cluster.h"
+#include "graph/ir/clustered_graph.h"
 #include "runtime/cache.h"
 #include "runtime/executable.h"
 

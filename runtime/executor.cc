@@ -1,10 +1,10 @@
 #include "runtime/executor.h"
 
-#include "graph/evaluator.h"
-#include "graph/interrupt.h"
-#include "graph/op_def.h"
-#include "graph/status.h"
-#include "graph/walk.h"
+#include "graph/base/interrupt.h"
+#include "graph/base/status.h"
+#include "graph/ir/op_def.h"
+#include "graph/ir/walk.h"
+#include "graph/primitives/evaluator.h"
 
 namespace tracefuse {
 namespace {

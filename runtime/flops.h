@@ -1,7 +1,7 @@
 // How much arithmetic a primitive does.
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace tracefuse {
 

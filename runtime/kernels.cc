@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "graph/status.h"
+#include "graph/base/status.h"
 
 namespace tracefuse {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/op_def.h"
+#include "graph/ir/op_def.h"
 
 namespace tracefuse {
 

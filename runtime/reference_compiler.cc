@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/evaluator.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
+#include "graph/primitives/evaluator.h"
 
 namespace tracefuse {
 namespace {

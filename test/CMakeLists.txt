@@ -19,15 +19,15 @@ function(tracefuse_test folder)
 endfunction()
 tracefuse_test(codegen tracefuse_codegen)
 
-add_library(cuda_stand_in SHARED cuda/stand_in/stand_in.cc)
+add_library(cuda_stand_in SHARED codegen/cuda/stand_in/stand_in.cc)
 target_include_directories(cuda_stand_in PRIVATE ${PROJECT_SOURCE_DIR})
 set_target_properties(cuda_stand_in PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY stand_in)
-tracefuse_test(cuda tracefuse_codegen cuda_stand_in)
+tracefuse_test(codegen/cuda tracefuse_codegen cuda_stand_in)
 
-tracefuse_test(io tracefuse_io ${LEVELDB_LIBRARY})
-tracefuse_test(passes tracefuse_call)
-tracefuse_test(runtime tracefuse_call)
+tracefuse_test(graph/io tracefuse_io ${LEVELDB_LIBRARY})
+tracefuse_test(passes tracefuse_driver)
+tracefuse_test(runtime tracefuse_driver)
 
 find_package(nlohmann_json REQUIRED)
 tracefuse_test(cli tracefuse_io nlohmann_json::nlohmann_json)
@@ -37,9 +37,9 @@ target_compile_definitions(cli_test PRIVATE
   TRACEFUSE_DOCS_FOLDER="${PROJECT_SOURCE_DIR}/docs")
 
 tracefuse_test(layers)
-tracefuse_test(aot tracefuse_codegen tracefuse_io)
-add_dependencies(aot_test tracefuse_cli)
-foreach(test layers_test aot_test)
+tracefuse_test(codegen/aot tracefuse_codegen tracefuse_io)
+add_dependencies(codegen_aot_test tracefuse_cli)
+foreach(test layers_test codegen_aot_test)
   target_compile_definitions(${test} PRIVATE
     TRACEFUSE_PROGRAM_FOLDER="$<TARGET_FILE_DIR:tracefuse_cli>"
     TRACEFUSE_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
@@ -55,8 +55,8 @@ add_test(NAME c_api COMMAND c_api_test)
 set_tests_properties(c_api PROPERTIES LABELS examples)
 
 tracefuse_test(graph tracefuse_graph)
-tracefuse_test(op_kernels tracefuse_codegen)
-target_sources(op_kernels_test PRIVATE graph/op_table.cc)
+tracefuse_test(codegen/op_kernels tracefuse_codegen)
+target_sources(codegen_op_kernels_test PRIVATE graph/op_table.cc)
 set_source_files_properties(graph/op_table.cc PROPERTIES
   COMPILE_DEFINITIONS TRACEFUSE_RECORDS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/graph")
 
@@ -86,7 +86,7 @@ endif()
 if(TRACEFUSE_BUILD_PYTHON)
   add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   add_test(NAME differential
-    COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/differential --count 300)
+    COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/check/differential --count 300)
   set_tests_properties(python differential PROPERTIES
     ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONDONTWRITEBYTECODE=1" COST 100)
 endif()

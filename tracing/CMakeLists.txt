@@ -1,13 +1,13 @@
-add_subdirectory(call)
+add_subdirectory(driver)
 
 tracefuse_library(tracing
-  GLOB *.cc c/*.cc parallel/*.cc
-  PUBLIC tracefuse_call tracefuse_codegen Threads::Threads
+  GLOB *.cc eager/*.cc functions/*.cc transforms/*.cc c/*.cc parallel/*.cc
+  PUBLIC tracefuse_driver tracefuse_codegen Threads::Threads
   PRIVATE absl::cleanup ${CMAKE_DL_LIBS})
 tracefuse_precompile(tracefuse_tracing)
 # Only the files that every eager op or compiled call goes through are worth the time to optimise.
 get_target_property(sources tracefuse_tracing SOURCES)
-list(FILTER sources EXCLUDE REGEX "/(context|eager_op|handles|program|reduce)\\.cc$")
+list(FILTER sources EXCLUDE REGEX "/(context|eager_op|handles|jit_graph|reduce)\\.cc$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set_property(SOURCE c/values.cc PROPERTY COMPILE_DEFINITIONS TRACEFUSE_VERSION="${PROJECT_VERSION}")
 

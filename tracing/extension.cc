@@ -5,11 +5,11 @@
 #include <map>
 #include <mutex>
 
-#include "graph/signature.h"
-#include "passes/rewriter.h"
+#include "graph/ir/signature.h"
+#include "passes/rewriting/rewriter.h"
 #include "runtime/kernels.h"
 #include "tracing/c_api.h"
-#include "tracing/context.h"
+#include "tracing/eager/context.h"
 
 namespace tracefuse {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "graph/op_rules.h"
+#include "graph/ir/op_rules.h"
 #include "passes/custom_passes.h"  // IWYU pragma: export
 
 namespace tracefuse {

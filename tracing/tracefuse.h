@@ -4,18 +4,18 @@
 // except namespace internal and whatever a comment marks as internal.
 #pragma once
 
-#include "graph/ops/functions.h"           // IWYU pragma: export
-#include "graph/ops/raw.h"                 // IWYU pragma: export
-#include "tracing/context.h"               // IWYU pragma: export
-#include "tracing/extension.h"             // IWYU pragma: export
-#include "tracing/function.h"              // IWYU pragma: export
-#include "tracing/introspection.h"         // IWYU pragma: export
-#include "tracing/parallel/collectives.h"  // IWYU pragma: export
-#include "tracing/parallel/device.h"       // IWYU pragma: export
-#include "tracing/tape.h"                  // IWYU pragma: export
-#include "tracing/traced_function.h"       // IWYU pragma: export
-#include "tracing/tracing_context.h"       // IWYU pragma: export
-#include "tracing/variable.h"              // IWYU pragma: export
+#include "graph/ops/functions.h"                // IWYU pragma: export
+#include "graph/ops/raw.h"                      // IWYU pragma: export
+#include "tracing/eager/context.h"              // IWYU pragma: export
+#include "tracing/eager/variable.h"             // IWYU pragma: export
+#include "tracing/extension.h"                  // IWYU pragma: export
+#include "tracing/functions/function.h"         // IWYU pragma: export
+#include "tracing/functions/introspection.h"    // IWYU pragma: export
+#include "tracing/functions/traced_function.h"  // IWYU pragma: export
+#include "tracing/functions/tracing_context.h"  // IWYU pragma: export
+#include "tracing/parallel/collectives.h"       // IWYU pragma: export
+#include "tracing/parallel/device.h"            // IWYU pragma: export
+#include "tracing/transforms/tape.h"            // IWYU pragma: export
 
 namespace tracefuse::internal {
 

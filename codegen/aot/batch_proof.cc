@@ -9,9 +9,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "codegen/plan/fusion.h"
-#include "graph/status.h"
-#include "graph/walk.h"
+#include "codegen/plan/lower/fusion.h"
+#include "graph/base/status.h"
+#include "graph/ir/walk.h"
 
 namespace tracefuse::aot {
 namespace {

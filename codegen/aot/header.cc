@@ -3,7 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "codegen/aot/interface.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
 
 namespace tracefuse::aot {
 namespace {

@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
 #include "llvm/Support/JSON.h"
 
 namespace tracefuse::aot {

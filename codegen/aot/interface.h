@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/tensor.h"
+#include "graph/base/tensor.h"
 
 namespace tracefuse::aot {
 

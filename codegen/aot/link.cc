@@ -13,7 +13,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_split.h"
 #include "codegen/aot/objects.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
 #include "lld/Common/Driver.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Object/ArchiveWriter.h"

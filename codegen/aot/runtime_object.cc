@@ -1,8 +1,8 @@
 // Gives the embedded bitcode of runtime/core a model's tables and a model's name.
 #include "absl/strings/str_join.h"
 #include "codegen/aot/objects.h"
-#include "codegen/headroom.h"
-#include "graph/status.h"
+#include "codegen/emit/headroom.h"
+#include "graph/base/status.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/IR/Constants.h"

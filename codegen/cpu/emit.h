@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "codegen/ir/body.h"
+#include "codegen/emit/body.h"
 #include "codegen/plan/program.h"
 
 namespace tracefuse::cpu {

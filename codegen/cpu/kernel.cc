@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "codegen/cpu/emit.h"
-#include "codegen/ir/heap_sort.h"
-#include "graph/status.h"
+#include "codegen/emit/heap_sort.h"
+#include "graph/base/status.h"
 
 namespace tracefuse::cpu {
 namespace {

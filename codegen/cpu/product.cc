@@ -6,7 +6,7 @@
 
 #include "codegen/cpu/emit.h"
 #include "codegen/cpu/register_tile.h"
-#include "codegen/ir/sums.h"
+#include "codegen/emit/sums.h"
 #include "codegen/plan/cost_model.h"
 
 namespace tracefuse::cpu {

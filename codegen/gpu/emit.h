@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "codegen/ir/body.h"
-#include "codegen/ir/gpu.h"
+#include "codegen/emit/body.h"
+#include "codegen/emit/gpu.h"
 #include "codegen/plan/gpu_model.h"
 
 namespace tracefuse::gpu {

@@ -1,8 +1,8 @@
 // Each thread takes one point, or one vector of points. Where a point has long reductions, a team
 // of threads takes it: each member reduces every n-th term, and then they pool their totals.
+#include "codegen/emit/elementwise.h"
+#include "codegen/emit/sums.h"
 #include "codegen/gpu/emit.h"
-#include "codegen/ir/elementwise.h"
-#include "codegen/ir/sums.h"
 #include "codegen/plan/cost_model.h"
 
 namespace tracefuse::gpu {

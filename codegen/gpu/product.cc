@@ -1,8 +1,8 @@
 // A tile of a product or convolution. Both operands pass through two buffers in shared memory:
 // while the threads multiply one slice of the depth, their loads of the next are under way.
+#include "codegen/emit/sums.h"
 #include "codegen/gpu/emit.h"
 #include "codegen/gpu/multiplier.h"
-#include "codegen/ir/sums.h"
 #include "codegen/plan/gpu_model.h"
 
 namespace tracefuse::gpu {

@@ -9,10 +9,10 @@
 #include <mutex>
 
 #include "absl/cleanup/cleanup.h"
-#include "codegen/ir/gpu.h"
-#include "codegen/ir/lower.h"
+#include "codegen/emit/gpu.h"
+#include "codegen/emit/lower.h"
 #include "codegen/plan/gpu_model.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
 
 namespace tracefuse::gpu {
 namespace {

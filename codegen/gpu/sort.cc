@@ -2,8 +2,8 @@
 // long for that goes to one thread's heap.
 #include <bit>
 
+#include "codegen/emit/heap_sort.h"
 #include "codegen/gpu/emit.h"
-#include "codegen/ir/heap_sort.h"
 
 namespace tracefuse::gpu {
 namespace {

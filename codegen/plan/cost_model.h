@@ -21,7 +21,7 @@ inline constexpr int kMostRecomputedOps = 4;
 inline constexpr int kMostStages = 10;
 
 // Accuracy. The error of a running total grows with the terms that it takes in a row.
-// The most that a reduction adds before it starts a new total (codegen/ir/sums.h).
+// The most that a reduction adds before it starts a new total (codegen/emit/sums.h).
 inline constexpr int64_t kLongestReductionRun = 256;
 // The same for a product, where a new total means storing a whole register tile.
 inline constexpr int64_t kLongestProductRun = 1024;

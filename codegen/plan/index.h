@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "graph/shape.h"
+#include "graph/base/shape.h"
 
 namespace tracefuse::plan {
 

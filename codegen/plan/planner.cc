@@ -1,9 +1,9 @@
 #include "codegen/plan/planner.h"
 
-#include "codegen/plan/fusion.h"
+#include "codegen/plan/lower/fusion.h"
 #include "codegen/plan/transforms.h"
 #include "codegen/plan/verify.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
 
 namespace tracefuse::plan {
 namespace {

@@ -4,7 +4,7 @@
 #include "absl/status/statusor.h"
 #include "codegen/plan/program.h"
 #include "codegen/plan/target.h"
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace tracefuse::plan {
 

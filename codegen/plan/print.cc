@@ -6,8 +6,8 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
-#include "graph/primitive_ops.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
+#include "graph/primitives/primitive_ops.h"
 
 namespace tracefuse::plan {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "codegen/plan/stage.h"
-#include "graph/tensor.h"
+#include "graph/base/tensor.h"
 
 namespace tracefuse::plan {
 

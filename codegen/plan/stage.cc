@@ -7,7 +7,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "graph/tensor.h"
+#include "graph/base/tensor.h"
 
 namespace tracefuse::plan {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "absl/container/inlined_vector.h"
 #include "codegen/plan/index.h"
-#include "graph/dtype.h"
-#include "graph/primitive.h"
+#include "graph/base/dtype.h"
+#include "graph/ir/primitive.h"
 
 namespace tracefuse::plan {
 

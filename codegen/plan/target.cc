@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
 #include "runtime/core/cpu_level.h"
 
 namespace tracefuse::plan {

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "graph/dtype.h"
+#include "graph/base/dtype.h"
 
 namespace tracefuse::plan {
 

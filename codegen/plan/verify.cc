@@ -4,7 +4,7 @@
 #include <map>
 #include <random>
 
-#include "graph/status.h"
+#include "graph/base/status.h"
 
 namespace tracefuse::plan {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "graph/tensor.h"
+#include "graph/base/tensor.h"
 
 namespace tracefuse::plan {
 

@@ -1,5 +1,5 @@
 // Runs functions eagerly and compiled, saves their graphs, and loads those again. It writes into
-// the current folder, where tools/check_traces.py can run the same files in TensorFlow.
+// the current folder, where tools/check/traces.py can run the same files in TensorFlow.
 #include <tracefuse/tracefuse.h>
 
 #include <iostream>

@@ -4,8 +4,8 @@ pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
 find_library(LEVELDB_LIBRARY leveldb REQUIRED)
 
 tracefuse_library(io
-  GLOB *.cc
+  GLOB *.cc numpy/*.cc tensorflow/*.cc
   PUBLIC tracefuse_graph
   PRIVATE tracefuse_proto absl::str_format PkgConfig::zip PkgConfig::isal ${LEVELDB_LIBRARY})
 # LevelDB is built without RTTI, so a class derived from one of its own must be too.
-set_source_files_properties(checkpoint.cc PROPERTIES COMPILE_OPTIONS -fno-rtti)
+set_source_files_properties(tensorflow/checkpoint.cc PROPERTIES COMPILE_OPTIONS -fno-rtti)

@@ -9,7 +9,7 @@
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
 
 namespace tracefuse {
 namespace {

@@ -14,8 +14,8 @@
 #include <ranges>
 
 #include "absl/cleanup/cleanup.h"
-#include "graph/interrupt.h"
-#include "graph/status.h"
+#include "graph/base/interrupt.h"
+#include "graph/base/status.h"
 
 namespace tracefuse {
 namespace {

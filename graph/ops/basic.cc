@@ -1,5 +1,5 @@
 // Inputs, constants, and the ops that pass their inputs on.
-#include "graph/carried_gradient.h"
+#include "graph/autodiff/carried_gradient.h"
 #include "graph/ops/shape_rules.h"
 
 namespace tracefuse {

@@ -3,8 +3,8 @@
 // divided by. With complete pivoting, an earlier pivot is zero only if every cofactor is.
 #include "graph/ops/cofactors.h"
 
-#include "graph/autodiff.h"
-#include "graph/carried_gradient.h"
+#include "graph/autodiff/autodiff.h"
+#include "graph/autodiff/carried_gradient.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {

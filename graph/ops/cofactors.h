@@ -1,7 +1,7 @@
 // The derivative of a determinant, which exists even where the inverse does not.
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace tracefuse {
 

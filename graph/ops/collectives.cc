@@ -2,7 +2,7 @@
 // thread.
 #include <atomic>
 
-#include "graph/collective.h"
+#include "graph/ir/collective.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {

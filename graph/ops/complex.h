@@ -2,7 +2,7 @@
 // what Annex G of the C standard says, as TensorFlow's kernels do.
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace tracefuse::complex {
 

@@ -1,11 +1,11 @@
 // Calls, conditionals and loops, and TensorFlow 1's nodes that passes turn into them.
 #include <algorithm>
 
-#include "graph/autodiff.h"
-#include "graph/list_type.h"
+#include "graph/autodiff/autodiff.h"
+#include "graph/ir/list_type.h"
+#include "graph/ir/walk.h"
 #include "graph/ops/define.h"
-#include "graph/primitive_ops.h"
-#include "graph/walk.h"
+#include "graph/primitives/primitive_ops.h"
 
 namespace tracefuse {
 namespace {
@@ -117,7 +117,7 @@ void RegisterFunctional(OpLibrary& ops) {
   }
 }
 
-// These have no decomposition: passes/functionalize.h removes them.
+// These have no decomposition: passes/tensorflow/functionalize.h removes them.
 void RegisterDataflow(OpLibrary& ops) {
   const auto same = [](Op op) { return Type{op[0].dtype(), op[0].shape()}; };
   for (const std::string prefix : {"", "Ref"}) {

@@ -3,7 +3,7 @@
 #include <stdexcept>
 
 #include "absl/strings/str_cat.h"
-#include "graph/signature.h"
+#include "graph/ir/signature.h"
 
 namespace tracefuse {
 namespace {

@@ -5,15 +5,15 @@
 //       .Lower([](Op op) { return op[0] / (Abs(op[0]) + 1); })
 //       .Gradient([](Op op, Value /*y*/, Value dy) { return dy / Square(Abs(op[0]) + 1); });
 //
-// graph/signature.h describes the signature. A rule may return one result or a vector of them.
+// graph/ir/signature.h describes the signature. A rule may return one result or a vector of them.
 #pragma once
 
 #include <memory>
 #include <type_traits>
 #include <vector>
 
-#include "graph/builder.h"
-#include "graph/op_def.h"
+#include "graph/ir/builder.h"
+#include "graph/ir/op_def.h"
 
 namespace tracefuse {
 

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
-#include "graph/op_def.h"
+#include "graph/ir/op_def.h"
 
 namespace tracefuse {
 namespace {

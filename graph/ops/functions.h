@@ -9,7 +9,7 @@
 #include <optional>
 #include <source_location>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 
 namespace tracefuse {
 

@@ -6,8 +6,8 @@
 #include <queue>
 
 #include "absl/container/flat_hash_map.h"
-#include "graph/evaluator/kernels.h"
 #include "graph/ops/rules.h"
+#include "graph/primitives/evaluator_kernels.h"
 
 namespace tracefuse {
 namespace {

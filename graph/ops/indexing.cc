@@ -1,7 +1,7 @@
 // Ops that take indices as data: gathers, scatters and segments.
 #include <algorithm>
 
-#include "graph/carried_gradient.h"
+#include "graph/autodiff/carried_gradient.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {

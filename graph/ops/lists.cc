@@ -1,11 +1,11 @@
 // Tensor lists: their types, and the kernels that run them on the host. A list whose length and
-// element shape are known never gets here: passes/densify_lists.h makes it one tensor.
+// element shape are known never gets here: passes/optimize/densify_lists.h makes it one tensor.
 #include <algorithm>
 #include <cstring>
 #include <set>
 
-#include "graph/limits.h"
-#include "graph/list_type.h"
+#include "graph/base/limits.h"
+#include "graph/ir/list_type.h"
 #include "graph/ops/define.h"
 
 namespace tracefuse {
@@ -432,7 +432,7 @@ void RegisterReaders(OpLibrary& ops) {
       });
 }
 
-// TensorFlow 1's arrays, which passes/convert_arrays.h turns into lists.
+// TensorFlow 1's arrays, which passes/tensorflow/convert_arrays.h turns into lists.
 void RegisterArrays(OpLibrary& ops) {
   constexpr const char* kSignatures[] = {
       "TensorArrayV3(size: int32) -> handle: resource, flow: float32; dtype: type, "

@@ -1,11 +1,11 @@
-// The primitives' signatures and shape rules. graph/primitive.h says what they compute.
+// The primitives' signatures and shape rules. graph/ir/primitive.h says what they compute.
 #include <algorithm>
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "graph/ops/define.h"
 #include "graph/ops/shape_rules.h"
-#include "graph/primitive_ops.h"
+#include "graph/primitives/primitive_ops.h"
 
 namespace tracefuse {
 namespace {

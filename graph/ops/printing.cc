@@ -1,13 +1,13 @@
 // Ops that print. Shapes are static, so a tensor's brackets and ellipses are laid out when the
 // graph is compiled, and a call only fills in the numbers.
-#include "graph/printing.h"
+#include "graph/ops/printing.h"
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "graph/op_def.h"
+#include "graph/ir/op_def.h"
+#include "graph/ir/walk.h"
 #include "graph/ops/rules.h"
-#include "graph/walk.h"
 
 namespace tracefuse {
 namespace {

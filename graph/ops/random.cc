@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "graph/ops/rules.h"
-#include "graph/seeding.h"
+#include "graph/ops/seeding.h"
 
 namespace tracefuse {
 namespace {
@@ -139,7 +139,7 @@ Value Multinomial(Op op) {
               {{"out_type", op.dtype()}});
 }
 
-// These have no decompositions: graph/seeding.h turns them into the stateless ones.
+// These have no decompositions: graph/ops/seeding.h turns them into the stateless ones.
 void DefineStateful(OpLibrary& ops) {
   const auto define = [&](const char* name, const char* signature) {
     return ops.Define(Cat(name, signature, ", seed = 0, seed2 = 0")).Stateful().NoGradient();

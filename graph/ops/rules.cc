@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/evaluator.h"
+#include "graph/primitives/evaluator.h"
 
 namespace tracefuse {
 

@@ -5,7 +5,7 @@
 
 #include "graph/ops/functions.h"
 #include "graph/ops/shape_rules.h"
-#include "graph/primitive_ops.h"
+#include "graph/primitives/primitive_ops.h"
 
 namespace tracefuse {
 
@@ -62,7 +62,7 @@ Value OnParts(const Value& z, absl::FunctionRef<Value(const Value&)> function);
 HostKernel Interpreted(std::string op);
 
 // For gradients, where dims may be unknown. Those of an elementwise op need neither undo
-// broadcasting nor conjugate: graph/autodiff.h does both.
+// broadcasting nor conjugate: graph/autodiff/autodiff.h does both.
 
 // Sums `gradient` over the axes along which `x` was broadcast.
 Value Unbroadcast(const Value& gradient, const Value& x);

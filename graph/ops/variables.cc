@@ -1,5 +1,5 @@
-// Ops on variables. They have no decompositions, because passes/resolve_state.h first rewrites them
-// as pure ops on explicit values.
+// Ops on variables. They have no decompositions, because passes/normalize/resolve_state.h first
+// rewrites them as pure ops on explicit values.
 #include "graph/ops/rules.h"
 
 namespace tracefuse {

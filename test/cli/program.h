@@ -3,7 +3,7 @@
 
 #include <sys/wait.h>
 
-#include "graph/io/npy.h"
+#include "graph/io/numpy/npy.h"
 #include "test/support/scratch.h"
 #include "test/support/text_graph.h"
 

@@ -1,7 +1,7 @@
 // The values that a loaded model's variables start with.
 #include <nlohmann/json.hpp>
 
-#include "graph/io/checkpoint.h"
+#include "graph/io/tensorflow/checkpoint.h"
 #include "test/cli/program.h"
 
 namespace tracefuse::testing {

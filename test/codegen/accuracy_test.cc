@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "graph/evaluator.h"
+#include "graph/primitives/evaluator.h"
 #include "test/codegen/harness.h"
 
 namespace tracefuse::testing {

@@ -4,7 +4,7 @@
 #include <cfenv>
 #include <future>
 
-#include "graph/evaluator.h"
+#include "graph/primitives/evaluator.h"
 #include "test/codegen/harness.h"
 
 namespace tracefuse::testing {

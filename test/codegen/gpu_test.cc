@@ -4,10 +4,10 @@
 
 #include <cstdlib>
 
+#include "codegen/emit/jit.h"
+#include "codegen/emit/lower.h"
 #include "codegen/gpu/emit.h"
 #include "codegen/gpu/simulated_block.h"
-#include "codegen/ir/jit.h"
-#include "codegen/ir/lower.h"
 #include "test/codegen/harness.h"
 
 namespace tracefuse::testing {

@@ -9,7 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "graph/evaluator.h"
+#include "graph/primitives/evaluator.h"
 
 namespace tracefuse::testing {
 namespace {

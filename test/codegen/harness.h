@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "codegen/devices.h"
-#include "graph/primitive_ops.h"
+#include "graph/primitives/primitive_ops.h"
 
 namespace tracefuse::testing {
 

@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "graph/evaluator.h"
+#include "graph/ir/signature.h"
 #include "graph/ops/functions.h"
-#include "graph/signature.h"
+#include "graph/primitives/evaluator.h"
 #include "test/graph/op_table.h"
 
 namespace tracefuse::testing {

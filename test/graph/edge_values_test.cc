@@ -4,8 +4,8 @@
 #include <cmath>
 #include <complex>
 
-#include "graph/evaluator.h"
 #include "graph/ops/functions.h"
+#include "graph/primitives/evaluator.h"
 
 namespace tracefuse::testing {
 namespace {

@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "absl/strings/str_split.h"
-#include "graph/autodiff.h"
+#include "graph/autodiff/autodiff.h"
 
 namespace tracefuse::testing {
 namespace {

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <set>
 
-#include "graph/autodiff.h"
-#include "graph/evaluator.h"
+#include "graph/autodiff/autodiff.h"
 #include "graph/ops/functions.h"
+#include "graph/primitives/evaluator.h"
 #include "test/graph/op_table.h"
 
 namespace tracefuse::testing {
@@ -140,7 +140,7 @@ TEST(Ops, FaultsInTheDataAreReported) {
 // A weighted sum of the op's outputs, followed by its gradient for each input if that is wanted.
 absl::StatusOr<Tensors> Loss(const OpRow& row, const Tensors& inputs, bool with_gradients) {
   Builder builder;
-  Step step{.spec = {.op = row.op, .attrs = row.attrs}};
+  RecordedOp step{.spec = {.op = row.op, .attrs = row.attrs}};
   for (const Tensor& input : inputs) step.spec.inputs.push_back(Constant(input));
   step.outputs = builder.Emit(step.spec);
   TRACEFUSE_RETURN_IF_ERROR(builder.status());

@@ -1,5 +1,5 @@
 // Calls, branches, loops and lists, from a stored graph to its result.
-#include "passes/cluster.h"
+#include "passes/partition/cluster.h"
 #include "test/support/run_graph.h"
 
 namespace tracefuse::testing {

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "graph/evaluator.h"
-#include "graph/primitive_ops.h"
-#include "passes/hoist_products.h"
-#include "passes/merge_products.h"
-#include "passes/narrow_to_slices.h"
+#include "graph/primitives/evaluator.h"
+#include "graph/primitives/primitive_ops.h"
+#include "passes/primitives/hoist_products.h"
+#include "passes/primitives/merge_products.h"
+#include "passes/primitives/narrow_to_slices.h"
 
 namespace tracefuse {
 namespace {

@@ -1,8 +1,8 @@
 // The rewrites of steps 2, 3 and 5, each beside look-alikes that must stay as they are.
 #include <random>
 
-#include "passes/cluster.h"
-#include "passes/verify.h"
+#include "passes/partition/cluster.h"
+#include "passes/rewriting/verify.h"
 #include "test/support/run_graph.h"
 
 namespace tracefuse::testing {

@@ -1,5 +1,5 @@
 // Variables and random ops, from a stored graph to its result.
-#include "passes/rotate_loops.h"
+#include "passes/normalize/rotate_loops.h"
 #include "test/support/run_graph.h"
 
 namespace tracefuse::testing {

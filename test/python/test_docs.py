@@ -26,13 +26,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NOT_RUN = {
     r"tools/(build|demo|test|install_packages)\b": "It installs packages, or builds the project",
     r"--preset asan": "It builds the project again, with sanitizers",
-    r"FetchContent_Declare": "It builds the project again, as tools/check_packages does",
+    r"FetchContent_Declare": "It builds the project again, as tools/check/packages does",
     r"import keras": "It needs TensorFlow. The fixture writes a model with the same names",
     r"tools/bench/": "It is a benchmark",
     r"tracefuse run .*--device cuda\s|tools/gpu_check": "It needs a GPU",
     r"ops\.Define\(": "It shows a part of the op library, which test/graph checks",
     r"CancelNegations": "It shows a pass that a contributor might add to the project",
-    r"tools/record_op_results": "It needs TensorFlow, and rewrites files of the project",
+    r"tools/check/record_op_results": "It needs TensorFlow, and rewrites files of the project",
 }
 
 

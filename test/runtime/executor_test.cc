@@ -1,5 +1,5 @@
 // Clusters round host ops: what is compiled, and how often.
-#include "passes/cluster.h"
+#include "passes/partition/cluster.h"
 #include "test/support/run_graph.h"
 
 namespace tracefuse::testing {

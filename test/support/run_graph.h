@@ -5,8 +5,8 @@
 
 #include "runtime/reference_compiler.h"
 #include "test/support/text_graph.h"
-#include "tracing/call/binding.h"
-#include "tracing/call/callable.h"
+#include "tracing/driver/binding.h"
+#include "tracing/driver/callable.h"
 
 namespace tracefuse::testing {
 

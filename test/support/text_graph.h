@@ -19,8 +19,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "graph/io/model.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
+#include "graph/io/tensorflow/model.h"
 
 namespace tracefuse::testing {
 

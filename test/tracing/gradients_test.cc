@@ -1,5 +1,5 @@
 // Gradients that are easy to lose or get wrong: through files, under Vmap, and at special points.
-#include "graph/autodiff.h"
+#include "graph/autodiff/autodiff.h"
 #include "test/graph/op_table.h"
 #include "test/support/scratch.h"
 #include "test/tracing/values.h"

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <set>
 
-#include "graph/op_def.h"
+#include "graph/ir/op_def.h"
 #include "test/graph/op_table.h"
 #include "test/tracing/values.h"
 

@@ -42,8 +42,8 @@ absl::Status Bench(const ModelFlags& model_flags, const TimingFlags& flags) {
 
 }  // namespace
 
-void AddBench(Program& program) {
-  Command& command = program.Add("bench", "Time a model's calls");
+void AddBench(CommandLine& cli) {
+  Command& command = cli.Add("bench", "Time a model's calls");
   const ModelFlags& model = AddModelFlags(command);
   const TimingFlags& flags = AddTimingFlags(command);
   command

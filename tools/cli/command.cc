@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "codegen/headroom.h"
-#include "graph/suggest.h"
+#include "codegen/emit/headroom.h"
+#include "graph/base/suggest.h"
 #include "tools/cli/terminal.h"
 #include "tracing/extension.h"
 
@@ -91,7 +91,7 @@ absl::Status Command::UsageError(const std::string& message) {
   return absl::InvalidArgumentError(message);
 }
 
-Program::Program()
+CommandLine::CommandLine()
     : app_(std::make_unique<CLI::App>("Compiles TensorFlow graphs into fused native code.",
                                       "tracefuse")) {
   app_->set_version_flag("--version", "tracefuse " TRACEFUSE_VERSION);
@@ -103,14 +103,14 @@ Program::Program()
       "  tracefuse run --help");
 }
 
-Program::~Program() = default;
+CommandLine::~CommandLine() = default;
 
-Command& Program::Add(const std::string& name, const std::string& summary) {
+Command& CommandLine::Add(const std::string& name, const std::string& summary) {
   return commands_.emplace_back(app_->add_subcommand(name, summary)->footer(""))
       .Option("--plugin", plugins_, "FILE.so", "Load custom ops and passes first");
 }
 
-int Program::ReportUnexpected(const CLI::App& app, const std::string& argument) const {
+int CommandLine::ReportUnexpected(const CLI::App& app, const std::string& argument) const {
   const std::vector<std::string> known =
       argument.starts_with("-") ? FlagsOf(app) : SubcommandsOf(app);
   const std::string hint = DidYouMean(argument.substr(0, argument.find('=')),
@@ -120,7 +120,7 @@ int Program::ReportUnexpected(const CLI::App& app, const std::string& argument) 
   return kExitUsage;
 }
 
-int Program::Main(int argc, char** argv) {
+int CommandLine::Main(int argc, char** argv) {
   try {
     app_->parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -153,7 +153,7 @@ int Program::Main(int argc, char** argv) {
   return kExitUsage;
 }
 
-std::string Program::BashCompletion() const {
+std::string CommandLine::BashCompletion() const {
   std::string script = "_tracefuse() {\n  local words\n  case \"${COMP_WORDS[1]}\" in\n";
   for (const Command& command : commands_) {
     absl::StrAppend(&script, "    ", command.app_->get_name(), ") words=\"",

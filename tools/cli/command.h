@@ -54,7 +54,7 @@ class Command {
   absl::Status UsageError(const std::string& message);
 
  private:
-  friend class Program;
+  friend class CommandLine;
 
   CLI::App* app_;
   std::vector<std::shared_ptr<void>> kept_;
@@ -62,10 +62,10 @@ class Command {
   int exit_status_ = 0;
 };
 
-class Program {
+class CommandLine {
  public:
-  Program();
-  ~Program();
+  CommandLine();
+  ~CommandLine();
 
   Command& Add(const std::string& name, const std::string& summary);
   // Parses the arguments, runs the subcommand that they name, and returns the exit status.

@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "codegen/library.h"
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 #include "tools/cli/json.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/subcommands.h"
@@ -224,8 +224,8 @@ absl::Status Compile(Command& command, ModelFlags model_flags, const CompileFlag
 
 }  // namespace
 
-void AddCompile(Program& program) {
-  Command& command = program.Add("compile", "Write a model as a C library");
+void AddCompile(CommandLine& cli) {
+  Command& command = cli.Add("compile", "Write a model as a C library");
   const ModelFlags& model = AddModelFlags(command);
   auto& flags = command.Keep<CompileFlags>();
   command

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
-#include "passes/infer_types.h"
-#include "passes/prune.h"
+#include "passes/normalize/infer_types.h"
+#include "passes/normalize/prune.h"
 #include "tools/cli/json.h"
 #include "tools/cli/stages.h"
 #include "tools/cli/subcommands.h"
@@ -284,9 +284,9 @@ absl::Status Diff(Command& command, const ModelFlags& a_flags, const DiffFlags& 
 
 }  // namespace
 
-void AddDiff(Program& program) {
+void AddDiff(CommandLine& cli) {
   Command& command =
-      program.Add("diff", "Compare two models, or two devices; exits with 3 if they differ");
+      cli.Add("diff", "Compare two models, or two devices; exits with 3 if they differ");
   const ModelFlags& model = AddModelFlags(command);
   auto& flags = command.Keep<DiffFlags>();
   command.Option("OTHER", flags.other_path, "", "The second model")

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <map>
 
-#include "graph/io/export.h"
+#include "graph/io/tensorflow/export.h"
 #include "tools/cli/graph_dot.h"
 #include "tools/cli/graph_html.h"
 #include "tools/cli/graph_text.h"
@@ -105,8 +105,8 @@ absl::StatusOr<std::string> Render(Command& command, const ModelFlags& model_fla
 
 }  // namespace
 
-void AddDump(Program& program) {
-  Command& command = program.Add("dump", "Show a model's graph, or the code that it compiles to");
+void AddDump(CommandLine& cli) {
+  Command& command = cli.Add("dump", "Show a model's graph, or the code that it compiles to");
   const ModelFlags& model = AddModelFlags(command);
   auto& flags = command.Keep<DumpFlags>();
   std::vector<std::string> passes;

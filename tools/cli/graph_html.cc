@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "graph/limits.h"
+#include "graph/base/limits.h"
 #include "tools/cli/graph_dot.h"
 #include "tools/cli/graph_text.h"
 #include "tools/cli/json.h"

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "absl/strings/str_join.h"
-#include "graph/op_def.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
+#include "graph/ir/op_def.h"
 #include "tools/cli/terminal.h"
 
 namespace tracefuse::cli {

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
-#include "passes/cluster.h"
-#include "passes/prune.h"
+#include "passes/normalize/prune.h"
+#include "passes/partition/cluster.h"
 #include "runtime/flops.h"
 #include "tools/cli/json.h"
 #include "tools/cli/stages.h"
@@ -278,8 +278,8 @@ absl::Status Inspect(const ModelFlags& model_flags, const InspectFlags& flags) {
 
 }  // namespace
 
-void AddInspect(Program& program) {
-  Command& command = program.Add("inspect", "Show a model's inputs, outputs, ops and size");
+void AddInspect(CommandLine& cli) {
+  Command& command = cli.Add("inspect", "Show a model's inputs, outputs, ops and size");
   const ModelFlags& model = AddModelFlags(command);
   auto& flags = command.Keep<InspectFlags>();
   command

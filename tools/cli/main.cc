@@ -3,7 +3,7 @@
 #include <csignal>
 #include <iostream>
 
-#include "graph/interrupt.h"
+#include "graph/base/interrupt.h"
 #include "tools/cli/subcommands.h"
 
 namespace {
@@ -30,22 +30,22 @@ void HandleSignals() {
 int main(int argc, char** argv) {
   using namespace tracefuse::cli;
   HandleSignals();
-  Program program;
-  AddRun(program);
-  AddBench(program);
-  AddCompile(program);
-  AddProfile(program);
-  AddInspect(program);
-  AddDump(program);
-  AddDiff(program);
-  AddOptimize(program);
-  AddPasses(program);
-  AddOps(program);
-  program.Add("completion", "Print a script for bash: source <(tracefuse completion)").Run([&] {
-    std::cout << program.BashCompletion();
+  CommandLine cli;
+  AddRun(cli);
+  AddBench(cli);
+  AddCompile(cli);
+  AddProfile(cli);
+  AddInspect(cli);
+  AddDump(cli);
+  AddDiff(cli);
+  AddOptimize(cli);
+  AddPasses(cli);
+  AddOps(cli);
+  cli.Add("completion", "Print a script for bash: source <(tracefuse completion)").Run([&] {
+    std::cout << cli.BashCompletion();
     return absl::OkStatus();
   });
-  const int status = program.Main(argc, argv);
+  const int status = cli.Main(argc, argv);
   if (deferred_signal != 0) std::raise(deferred_signal);
   return status;
 }

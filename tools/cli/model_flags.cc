@@ -7,11 +7,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "graph/io/npy.h"
-#include "graph/limits.h"
-#include "passes/cluster.h"
+#include "graph/base/limits.h"
+#include "graph/io/numpy/npy.h"
+#include "passes/partition/cluster.h"
 #include "tools/cli/terminal.h"
-#include "tracing/call/set_up.h"
+#include "tracing/driver/set_up.h"
 
 namespace tracefuse::cli {
 namespace {

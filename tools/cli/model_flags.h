@@ -11,8 +11,8 @@
 #include "codegen/devices.h"
 #include "passes/pipeline.h"
 #include "tools/cli/command.h"
-#include "tracing/call/binding.h"
-#include "tracing/call/callable.h"
+#include "tracing/driver/binding.h"
+#include "tracing/driver/callable.h"
 
 namespace tracefuse::cli {
 

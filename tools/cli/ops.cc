@@ -3,8 +3,8 @@
 #include <iostream>
 
 #include "absl/strings/str_join.h"
-#include "graph/op_def.h"
-#include "graph/status.h"
+#include "graph/base/status.h"
+#include "graph/ir/op_def.h"
 #include "tools/cli/json.h"
 #include "tools/cli/subcommands.h"
 #include "tools/cli/terminal.h"
@@ -68,8 +68,8 @@ void ListOps(const OpsFlags& flags) {
 
 }  // namespace
 
-void AddOps(Program& program) {
-  Command& command = program.Add("ops", "List the supported ops");
+void AddOps(CommandLine& cli) {
+  Command& command = cli.Add("ops", "List the supported ops");
   auto& flags = command.Keep<OpsFlags>();
   command.Flag("--json", flags.json, "Print JSON")
       .Flag("--markdown", flags.markdown, "Print the manual's page")

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "absl/strings/numbers.h"
-#include "graph/io/export.h"
-#include "graph/walk.h"
+#include "graph/io/tensorflow/export.h"
+#include "graph/ir/walk.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/subcommands.h"
 #include "tools/cli/terminal.h"
@@ -123,8 +123,8 @@ absl::Status WriteOptimized(const ModelFlags& flags, const OptimizeFlags& own) {
 
 }  // namespace
 
-void AddOptimize(Program& program) {
-  Command& command = program.Add("optimize", "Write a frozen, pruned and folded GraphDef");
+void AddOptimize(CommandLine& cli) {
+  Command& command = cli.Add("optimize", "Write a frozen, pruned and folded GraphDef");
   const ModelFlags& model = AddModelFlags(command);
   auto& flags = command.Keep<OptimizeFlags>();
   command.Option("-o", flags.path, "FILE", "Text if it ends in .pbtxt, and otherwise binary")

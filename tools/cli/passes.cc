@@ -65,9 +65,8 @@ absl::Status MeasurePasses(const ModelFlags& model_flags, const PassesFlags& fla
 
 }  // namespace
 
-void AddPasses(Program& program) {
-  Command& command =
-      program.Add("passes", "List the passes or, for a model, their time and effect");
+void AddPasses(CommandLine& cli) {
+  Command& command = cli.Add("passes", "List the passes or, for a model, their time and effect");
   const ModelFlags& model = AddModelFlags(command, /*path_is_required=*/false);
   auto& flags = command.Keep<PassesFlags>();
   command.Option("--dump-to", flags.folder, "FOLDER", "Write the graph after every pass, as text")

@@ -177,8 +177,8 @@ absl::Status RunProfile(const ModelFlags& model_flags, const TimingFlags& timing
 
 }  // namespace
 
-void AddProfile(Program& program) {
-  Command& command = program.Add("profile", "Time each kernel, and say which nodes it computes");
+void AddProfile(CommandLine& cli) {
+  Command& command = cli.Add("profile", "Time each kernel, and say which nodes it computes");
   const ModelFlags& model = AddModelFlags(command);
   const TimingFlags& timing = AddTimingFlags(command);
   auto& flags = command.Keep<ProfileFlags>();

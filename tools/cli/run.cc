@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "absl/strings/str_join.h"
-#include "graph/io/npy.h"
+#include "graph/io/numpy/npy.h"
 #include "tools/cli/json.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/subcommands.h"
@@ -111,8 +111,8 @@ absl::Status Run(const ModelFlags& model_flags, const RunFlags& flags) {
 
 }  // namespace
 
-void AddRun(Program& program) {
-  Command& command = program.Add("run", "Run a model once, and summarise or save its outputs");
+void AddRun(CommandLine& cli) {
+  Command& command = cli.Add("run", "Run a model once, and summarise or save its outputs");
   const ModelFlags& model = AddModelFlags(command);
   auto& flags = command.Keep<RunFlags>();
   command.Option("--save", flags.save, "OUT.npz", "Write the outputs, keyed by their names")

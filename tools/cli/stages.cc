@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "graph/suggest.h"
-#include "passes/cluster.h"
-#include "passes/infer_types.h"
-#include "tracing/call/set_up.h"
+#include "graph/base/suggest.h"
+#include "passes/normalize/infer_types.h"
+#include "passes/partition/cluster.h"
+#include "tracing/driver/set_up.h"
 
 namespace tracefuse::cli {
 

@@ -5,15 +5,15 @@
 
 namespace tracefuse::cli {
 
-void AddRun(Program& program);
-void AddBench(Program& program);
-void AddCompile(Program& program);
-void AddDump(Program& program);
-void AddInspect(Program& program);
-void AddProfile(Program& program);
-void AddDiff(Program& program);
-void AddOptimize(Program& program);
-void AddPasses(Program& program);
-void AddOps(Program& program);
+void AddRun(CommandLine& cli);
+void AddBench(CommandLine& cli);
+void AddCompile(CommandLine& cli);
+void AddDump(CommandLine& cli);
+void AddInspect(CommandLine& cli);
+void AddProfile(CommandLine& cli);
+void AddDiff(CommandLine& cli);
+void AddOptimize(CommandLine& cli);
+void AddPasses(CommandLine& cli);
+void AddOps(CommandLine& cli);
 
 }  // namespace tracefuse::cli

@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "graph/tensor.h"
+#include "graph/base/tensor.h"
 
 namespace tracefuse::cli {
 

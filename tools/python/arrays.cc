@@ -10,7 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "tools/python/binding.h"
-#include "tracing/handles.h"
+#include "tracing/eager/handles.h"
 
 namespace tracefuse::python {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "runtime/buffers.h"
-#include "tracing/function.h"
+#include "tracing/functions/function.h"
 
 namespace tracefuse::python {
 

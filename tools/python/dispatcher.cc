@@ -5,7 +5,7 @@
 #include <bit>
 
 #include "tools/python/binding.h"
-#include "tracing/handles.h"
+#include "tracing/eager/handles.h"
 
 namespace tracefuse::python {
 namespace {

@@ -9,15 +9,15 @@
 #include <algorithm>
 
 #include "codegen/devices.h"
-#include "graph/op_def.h"
+#include "graph/ir/op_def.h"
+#include "passes/optimize/specialize.h"
 #include "passes/pipeline.h"
-#include "passes/specialize.h"
 #include "tools/python/binding.h"
-#include "tracing/call/binding.h"
-#include "tracing/handles.h"
-#include "tracing/traced_parts.h"
-#include "tracing/tracing_context.h"
-#include "tracing/variable_store.h"
+#include "tracing/driver/binding.h"
+#include "tracing/eager/handles.h"
+#include "tracing/eager/variable_store.h"
+#include "tracing/functions/traced_parts.h"
+#include "tracing/functions/tracing_context.h"
 
 namespace tracefuse::python {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <utility>
 
-#include "graph/interrupt.h"
+#include "graph/base/interrupt.h"
 #include "tools/python/binding.h"
-#include "tracing/handles.h"
+#include "tracing/eager/handles.h"
 
 namespace tracefuse::python {
 namespace {

@@ -4,7 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "tools/python/binding.h"
-#include "tracing/handles.h"
+#include "tracing/eager/handles.h"
 #include "tracing/parallel/collectives.h"
 #include "tracing/parallel/device.h"
 

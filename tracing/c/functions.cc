@@ -1,7 +1,7 @@
 // The C API: contexts, functions and their transformations, tapes and variables.
-#include "graph/carried_gradient.h"
+#include "graph/autodiff/carried_gradient.h"
 #include "tracing/c/bridge.h"
-#include "tracing/handles.h"
+#include "tracing/eager/handles.h"
 
 // NOLINTBEGIN(google-build-using-namespace): C has no namespaces.
 using namespace tracefuse;

@@ -1,7 +1,7 @@
 // The C API: walking graphs, and the ops and passes that extend them.
-#include "graph/carried_gradient.h"
+#include "graph/autodiff/carried_gradient.h"
 #include "tracing/c/bridge.h"
-#include "tracing/handles.h"
+#include "tracing/eager/handles.h"
 
 // NOLINTBEGIN(google-build-using-namespace): C has no namespaces.
 using namespace tracefuse;

@@ -1,7 +1,7 @@
 // The C API: statuses, values, lists, attrs and ops.
-#include "graph/signature.h"
+#include "graph/ir/signature.h"
 #include "tracing/c/bridge.h"
-#include "tracing/handles.h"
+#include "tracing/eager/handles.h"
 
 namespace tracefuse::c {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "graph/collective.h"
-#include "tracing/function.h"
-#include "tracing/handles.h"
-#include "tracing/tape.h"
+#include "graph/ir/collective.h"
+#include "tracing/eager/handles.h"
+#include "tracing/functions/function.h"
+#include "tracing/transforms/tape.h"
 
 namespace tracefuse {
 namespace {

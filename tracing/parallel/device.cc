@@ -6,11 +6,11 @@
 #include <set>
 
 #include "codegen/devices.h"
-#include "tracing/handles.h"
+#include "tracing/eager/handles.h"
+#include "tracing/eager/jit_graph.h"
 #include "tracing/parallel/reduce.h"
 #include "tracing/parallel/replica.h"
 #include "tracing/parallel/session.h"
-#include "tracing/program.h"
 
 namespace tracefuse {
 namespace {

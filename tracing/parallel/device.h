@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "tracing/context.h"
+#include "tracing/eager/context.h"
 
 namespace tracefuse {
 

@@ -1,7 +1,7 @@
 // The arithmetic of collectives. Internal.
 #pragma once
 
-#include "graph/collective.h"
+#include "graph/ir/collective.h"
 
 namespace tracefuse::internal {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/interrupt.h"
-#include "graph/status.h"
+#include "graph/base/interrupt.h"
+#include "graph/base/status.h"
 #include "runtime/buffers.h"
 #include "tracing/parallel/reduce.h"
 

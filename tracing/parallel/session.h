@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "graph/collective.h"
+#include "graph/ir/collective.h"
 #include "tracing/parallel/world.h"
 
 namespace tracefuse::internal {

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "graph/status.h"
+#include "graph/base/status.h"
 #include "runtime/buffers.h"
 #include "tracing/parallel/mpi/module.h"
 #include "tracing/parallel/reduce.h"

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "graph/collective.h"
+#include "graph/ir/collective.h"
 
 struct tracefuse_mpi;
 

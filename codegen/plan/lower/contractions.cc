@@ -1,0 +1,446 @@
+// Matrix products and convolutions as contraction stages.
+//
+// A convolution is a product whose rows are pixels and whose depth is the window and the channels.
+// Its left operand is only an address, so there is no im2col buffer.
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "codegen/plan/cost_model.h"
+#include "codegen/plan/gpu_model.h"
+#include "codegen/plan/lower/fusion.h"
+
+namespace tracefuse::plan {
+namespace {
+
+// A depthwise micro-kernel is unrolled over the window's width.
+constexpr int64_t kMostDepthwiseWidth = 32;
+// With no more rows than this, packing the right operand costs more than it saves.
+constexpr int64_t kMostRowsUnpacked = 16;
+// Rows in a panel of a left operand: about a register tile's, so that it reads little else.
+constexpr int kLeastLeftPanel = 8;
+
+// A matrix's element, by batch, row and column.
+using PointOf = std::function<Point(const Index&, const Index&, const Index&)>;
+
+struct Product {
+  int64_t batches = 1;
+  int64_t rows = 1;
+  int64_t depth = 1;
+  int64_t columns = 1;
+  std::function<std::pair<BufferId, Index>(const Index&, const Index&, const Index&)> left;
+  Value right;
+  PointOf right_point;
+  bool batch_is_outermost = true;  // The result is [batch][row][column], else [row][batch][column].
+  // On a GPU: whether the left operand's element, by row and level, is inside the image.
+  std::function<ExprId(Stage&, const Index&, const Index&)> left_guard;
+};
+
+bool HasPadding(const Node& convolution) {
+  const auto is_positive = [](int64_t amount) { return amount > 0; };
+  return std::ranges::any_of(convolution.attrs().Ints("low"), is_positive) ||
+         std::ranges::any_of(convolution.attrs().Ints("high"), is_positive);
+}
+
+// `x` in the dtype that it accumulates in, with zeros round it.
+BufferId StoreOperand(Fusion& fusion, Value x, const Dims& dims, const Dims& low) {
+  const DType dtype = ComputeDType(x.dtype());
+  if (dtype == x.dtype() && dims == x.dims()) return fusion.Stored(x);
+  const BufferId buffer = fusion.AddTemporary(dtype, ElementCount(dims));
+  fusion.AddMap("pad", buffer, dims, [&](Site site) {
+    Stage& stage = *site.stage;
+    site.count = static_cast<double>(ElementCount(x.dims()));
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      site.point[axis] = site.point[axis] - low[axis];
+      site.guard = stage.Within(site.point[axis], x.dim(axis), site.guard);
+    }
+    const ExprId inside = stage.Convert(fusion.Read(x, site), dtype);
+    return stage.Select(site.guard, inside, stage.Literal(dtype, 0));
+  });
+  return buffer;
+}
+
+BufferId StoreOperand(Fusion& fusion, Value x) {
+  return StoreOperand(fusion, x, x.dims(), Dims(x.rank(), 0));
+}
+
+// Where the right operand's elements are, as a function of three variables.
+struct RightView {
+  Value value;
+  std::optional<Packing> strides;  // If the address is linear.
+};
+
+RightView ViewRight(Fusion& fusion, const Product& p) {
+  const auto [value, point] = fusion.Unview(
+      p.right,
+      p.right_point(Index::Var(0, p.batches), Index::Var(1, p.depth), Index::Var(2, p.columns)));
+  const Index address = Linearize(point, value.dims());
+  if (!address.Stride(0) || !address.Stride(1) || !address.Stride(2)) return {value};
+  return {value, Packing{.batches = address.Uses(0) ? p.batches : 1,
+                         .depth = p.depth,
+                         .columns = p.columns,
+                         .offset = address.constant(),
+                         .batch_stride = *address.Stride(0),
+                         .depth_stride = *address.Stride(1),
+                         .column_stride = *address.Stride(2)}};
+}
+
+// Adds the stage that fills `buffer` with panels, `band` levels at a time. `element` gets a site
+// whose point is the batch, the level and the column.
+void AddPacking(Fusion& fusion, BufferId buffer, const Packing& packing, int64_t band,
+                const std::function<ExprId(Site)>& element) {
+  const Dims dims = {packing.batches, packing.depth / band, CeilDiv(packing.columns, packing.panel),
+                     band, packing.panel};
+  Index address;
+  Stage& stage = fusion.AddMap("pack", buffer, dims, [&](Site site) {
+    const Point at = site.point;
+    site.point = {at[0], at[1] * band + at[3], at[2] * packing.panel + at[4]};
+    site.guard = site.stage->Within(site.point[2], packing.columns);
+    site.count = 1.0 * packing.batches * packing.depth * packing.columns;
+    address = packing.Address(site.point[0], site.point[1], site.point[2]);
+    return element(std::move(site));
+  });
+  stage.stores[0].address = address;
+}
+
+// Packs the right operand into panels: now if it is constant, and otherwise by a stage.
+std::pair<BufferId, Packing> PackRight(Fusion& fusion, const Product& p, const RightView& view,
+                                       int64_t panel) {
+  const DType dtype = ComputeDType(p.right.dtype());
+  Packing packing = view.strides.value_or(Packing{p.batches, p.depth, p.columns});
+  packing.panel = panel;
+  const BufferId buffer = fusion.AddTemporary(dtype, packing.size());
+  if (const Tensor* weights = view.value.constant(); weights && view.strides) {
+    Buffer& constant = fusion.program().buffers[buffer];
+    constant.space = Buffer::Space::kConstant;
+    constant.contents = *weights;
+    constant.packing = packing;
+    return {buffer, packing};
+  }
+  const bool is_transposed = view.strides && view.strides->depth_stride == 1;
+  const int64_t band =
+      is_transposed || panel == 1
+          ? p.depth
+          : ChoosePackingBand(p.depth, p.columns * SizeOf(dtype), fusion.options().target);
+  AddPacking(fusion, buffer, packing, band, [&](Site site) {
+    site.point = p.right_point(site.point[0], site.point[1], site.point[2]);
+    return site.stage->Convert(fusion.Read(p.right, site), dtype);
+  });
+  return {buffer, packing};
+}
+
+// Copies a transposed left operand into panels of rows, if its lines would evict each other.
+void PackLeft(Fusion& fusion, Product& p) {
+  const Target& target = fusion.options().target;
+  const DType dtype = ComputeDType(p.right.dtype());
+  const Index address =
+      p.left(Index::Var(0, p.batches), Index::Var(1, p.rows), Index::Var(2, p.depth)).second;
+  const int64_t stride_bytes = address.Stride(2).value_or(0) * SizeOf(dtype);
+  Packing packing{address.Uses(0) ? p.batches : 1, p.depth, p.rows};
+  packing.panel = std::max(target.Lanes(dtype), kLeastLeftPanel);
+  if (address.Stride(1) != 1 || p.rows < packing.panel ||
+      !PrefersPackedLeft(stride_bytes, p.depth, target)) {
+    return;
+  }
+  const BufferId packed = fusion.AddTemporary(dtype, packing.size());
+  const int64_t band = ChoosePackingBand(p.depth, p.rows * SizeOf(dtype), target);
+  AddPacking(fusion, packed, packing, band, [&](const Site& site) {
+    const auto [buffer, at] = p.left(site.point[0], site.point[2], site.point[1]);
+    return site.stage->Load(dtype, buffer, at, site.guard);
+  });
+  p.left = [=](const Index& batch, const Index& row, const Index& level) {
+    return std::pair(packed, packing.Address(packing.batches > 1 ? batch : 0, level, row));
+  };
+}
+
+// The length of the contiguous runs in which the left operand's depth lies.
+int64_t DepthRun(const Product& p) {
+  Stage probe;
+  std::vector<VarId> depth = {probe.AddVar(p.depth)};
+  probe.Load(DType::kBool, kNone, p.left(0, 0, probe.At(depth[0])).second);
+  probe.SplitAtDivisions(depth);
+  return probe.exprs[0].index.Stride(depth.back()) == 1 ? probe.extent(depth.back()) : 1;
+}
+
+Contraction AddLoops(Stage& stage, const Product& p) {
+  return {.batch = stage.AddVar(p.batches),
+          .row = stage.AddVar(p.rows),
+          .column = stage.AddVar(p.columns),
+          .depth = {stage.AddVar(p.depth)}};
+}
+
+// Makes the stage the contraction `c`, or a map that reduces along the depth.
+void AddSum(Stage& stage, const Product& p, const Contraction& c, bool inner_products,
+            BufferId result) {
+  const DType dtype = ComputeDType(p.right.dtype());
+  Expr sum{.kind = Expr::Kind::kAccumulator, .dtype = dtype};
+  if (inner_products) {
+    const ExprId term = stage.Op(Primitive::kMul, dtype,
+                                 {stage.Convert(c.left, dtype), stage.Convert(c.right, dtype)});
+    stage.exprs[term].contracts = IsFloat(dtype);
+    sum = {.kind = Expr::Kind::kReduce, .dtype = dtype, .operands = {term}, .vars = c.depth};
+    stage.loops = p.batch_is_outermost ? std::vector{c.batch, c.row, c.column}
+                                       : std::vector{c.row, c.batch, c.column};
+  } else {
+    stage.kind = Stage::Kind::kProduct;
+    stage.contraction = c;
+    stage.loops = p.batch_is_outermost ? std::vector{c.batch, c.row} : std::vector{c.row};
+  }
+  const Index batch = stage.At(c.batch);
+  const Index row = stage.At(c.row);
+  const Index line = p.batch_is_outermost ? batch * p.rows + row : row * p.batches + batch;
+  stage.stores.push_back({result, line * p.columns + stage.At(c.column),
+                          stage.Convert(stage.Add(sum), p.right.dtype())});
+  stage.takes_epilogue = true;
+}
+
+void LowerCpuProduct(Fusion& fusion, Product p, const char* label, BufferId result) {
+  const Target& target = fusion.options().target;
+  const DType dtype = ComputeDType(p.right.dtype());
+  const RightView view = ViewRight(fusion, p);
+  const bool is_variable = !view.value.constant() && view.strides && dtype == p.right.dtype();
+  const int64_t run = DepthRun(p);
+  // Packing a transposed matrix for a row or two would be most of the work.
+  const bool inner_products =
+      PrefersInnerProducts(p.columns, run, p.depth, target.Lanes(dtype)) ||
+      (is_variable && view.strides->depth_stride == 1 && run == p.depth && p.rows <= 2);
+  const bool is_in_order =
+      is_variable && (inner_products ? view.strides->depth_stride == 1 || p.depth == 1
+                                     : view.strides->column_stride == 1 || p.columns == 1);
+  const bool fits_l1 =
+      is_variable &&
+      std::abs(view.strides->depth_stride) * p.depth * SizeOf(dtype) <= target.l1_bytes;
+  const bool packs = !is_in_order || !(inner_products || fits_l1 || p.rows <= kMostRowsUnpacked);
+  const bool is_wide = packs && view.value.constant() && p.rows == 1 &&
+                       !fusion.options().batch_independent_weights &&
+                       PrefersWidePanels(p.depth, p.columns * SizeOf(dtype));
+  const int64_t panel = (is_wide ? kWidePanelBytes : kCacheLineBytes) / SizeOf(dtype);
+  const auto [right, layout] = packs ? PackRight(fusion, p, view, inner_products ? 1 : panel)
+                                     : std::pair(fusion.Stored(view.value), *view.strides);
+  if (!inner_products) PackLeft(fusion, p);
+
+  Stage& stage = fusion.AddStage(label);
+  Contraction c = AddLoops(stage, p);
+  c.right_is_packed = packs;
+  c.has_wide_panels = is_wide;
+  const Index batch = stage.At(c.batch);
+  const Index row = stage.At(c.row);
+  const Index column = stage.At(c.column);
+  const Index level = stage.At(c.depth[0]);
+  const auto [left, left_address] = p.left(batch, row, level);
+  c.left = stage.Load(dtype, left, left_address);
+  c.right = stage.Load(dtype, right,
+                       packs ? layout.Address(layout.batches > 1 ? batch : 0, level, column)
+                             : batch * layout.batch_stride + level * layout.depth_stride +
+                                   column * layout.column_stride + layout.offset);
+  stage.SplitAtDivisions(c.depth);
+
+  AddSum(stage, p, c, inner_products, result);
+}
+
+// A block fetches its operands from wherever they are, so nothing is packed, padded or converted.
+void LowerGpuProduct(Fusion& fusion, const Product& p, const char* label, BufferId result) {
+  Stage& stage = fusion.AddStage(label);
+  Contraction c = AddLoops(stage, p);
+  const Index level = stage.At(c.depth[0]);
+  const auto [left, left_address] = p.left(stage.At(c.batch), stage.At(c.row), level);
+  const auto [right, right_point] =
+      fusion.Unview(p.right, p.right_point(stage.At(c.batch), level, stage.At(c.column)));
+  c.left = stage.Load(right.dtype(), left, left_address,
+                      p.left_guard ? p.left_guard(stage, stage.At(c.row), level) : kNone);
+  c.right = stage.Load(right.dtype(), fusion.Stored(right), Linearize(right_point, right.dims()));
+  // Threads multiply only what they hold whole words of.
+  const bool is_narrow = IsInteger(right.dtype()) && SizeOf(right.dtype()) < 4;
+  AddSum(stage, p, c, is_narrow || std::min(p.rows, p.columns) < kGpuLeastProductSide, result);
+}
+
+void LowerProduct(Fusion& fusion, const Product& p, const char* label, BufferId result) {
+  if (fusion.options().target.IsGpu()) return LowerGpuProduct(fusion, p, label, result);
+  LowerCpuProduct(fusion, p, label, result);
+}
+
+// Reads `x` through its views, so that transposes and slices cost nothing.
+auto LeftOperand(Fusion& fusion, Value x, PointOf point_of) {
+  const bool converts = x.dtype() != ComputeDType(x.dtype()) && !fusion.options().target.IsGpu();
+  const BufferId converted = converts ? StoreOperand(fusion, x) : kNone;
+  return [=, &fusion](const Index& batch, const Index& row, const Index& level) {
+    const Point point = point_of(batch, row, level);
+    if (converted != kNone) return std::pair(converted, Linearize(point, x.dims()));
+    const auto [value, viewed] = fusion.Unview(x, point);
+    return std::pair(fusion.Stored(value), Linearize(viewed, value.dims()));
+  };
+}
+
+void LowerDot(Fusion& fusion, const Node& node, BufferId result) {
+  const Value a = node.input(0);
+  const Dims batch_dims(a.dims().begin(), a.dims().end() - 2);
+  const PointOf point_of = [&](const Index& batch, const Index& row, const Index& column) {
+    Point point = Delinearize(batch, batch_dims);
+    point.insert(point.end(), {row, column});
+    return point;
+  };
+  LowerProduct(fusion,
+               {ElementCount(batch_dims), a.dim(-2), a.dim(-1), node.output().dim(-1),
+                LeftOperand(fusion, a, point_of), node.input(1), point_of},
+               "product", result);
+}
+
+void LowerConvolution(Fusion& fusion, const Node& node, BufferId result) {
+  const Value x = node.input(0);
+  const Value filter = node.input(1);
+  const AttrMap& attrs = node.attrs();
+  const int64_t groups = attrs.Int("groups");
+  const Dims pixels(node.output().dims().begin(), node.output().dims().end() - 1);
+  const Dims window(filter.dims().begin(), filter.dims().end() - 1);
+  const int64_t columns = filter.dim(-1) / groups;
+
+  const PointOf input_point = [&](const Index& group, const Index& pixel, const Index& level) {
+    Point point = Delinearize(pixel, pixels);
+    const Point tap = Delinearize(level, window);
+    for (size_t axis = 0; axis + 1 < tap.size(); ++axis) {
+      point[axis + 1] =
+          point[axis + 1] * attrs.Ints("strides")[axis] + tap[axis] * attrs.Ints("dilations")[axis];
+    }
+    point.push_back(group * window.back() + tap.back());
+    return point;
+  };
+  Product p{groups, ElementCount(pixels), ElementCount(window), columns};
+  p.batch_is_outermost = false;
+  p.right = filter;
+  p.right_point = [&](const Index& group, const Index& level, const Index& column) {
+    Point point = Delinearize(level, window);
+    point.push_back(group * columns + column);
+    return point;
+  };
+  const bool pads = HasPadding(node);
+  if (pads && fusion.options().target.IsGpu()) {
+    const auto shifted = [&](const auto&... indices) {
+      Point point = input_point(indices...);
+      for (int axis = 1; axis + 1 < x.rank(); ++axis)
+        point[axis] = point[axis] - attrs.Ints("low")[axis - 1];
+      return point;
+    };
+    p.left = [&, shifted](const auto&... indices) {
+      return std::pair(fusion.Stored(x), Linearize(shifted(indices...), x.dims()));
+    };
+    p.left_guard = [&, shifted](Stage& stage, const Index& pixel, const Index& level) {
+      const Point point = shifted(0, pixel, level);
+      ExprId guard = kNone;
+      for (int axis = 1; axis + 1 < x.rank(); ++axis)
+        guard = stage.Within(point[axis], x.dim(axis), guard);
+      return guard;
+    };
+  } else if (pads) {
+    // Writing the zeros out is cheap beside the products, and keeps every test out of them.
+    Dims dims = x.dims();
+    Dims low(dims.size(), 0);
+    for (size_t axis = 1; axis + 1 < dims.size(); ++axis) {
+      low[axis] = attrs.Ints("low")[axis - 1];
+      dims[axis] += low[axis] + attrs.Ints("high")[axis - 1];
+    }
+    p.left = [&, dims, padded = StoreOperand(fusion, x, dims, low)](const auto&... indices) {
+      return std::pair(padded, Linearize(input_point(indices...), dims));
+    };
+  } else {
+    p.left = LeftOperand(fusion, x, input_point);
+  }
+  LowerProduct(fusion, p, "convolution", result);
+}
+
+// Whether every product of a zero with these weights is known to be zero.
+bool IsKnownFinite(Value weights) {
+  if (!IsFloat(weights.dtype())) return true;
+  const Tensor* known = weights.constant();
+  for (int64_t i = 0; known != nullptr && i < known->size(); ++i) {
+    if (!std::isfinite(known->DoubleAt(i))) return false;
+  }
+  return known != nullptr;
+}
+
+void LowerDepthwise(Fusion& fusion, const Node& node, BufferId result) {
+  const Value x = node.input(0);
+  const Value filter = node.input(1);
+  const Dims& output = node.output().dims();
+  const DType dtype = ComputeDType(x.dtype());
+  // The micro-kernel skips the padding, so it is written out if its products might be NaN.
+  Dims skipped = node.attrs().Ints("low");
+  Dims input = x.dims();
+  Dims written(input.size(), 0);
+  const bool may_skip = node.attrs().Bool("skips_padding") || IsKnownFinite(filter);
+  for (int axis = 0; axis < 2 && !may_skip; ++axis) {
+    written[axis + 1] = std::exchange(skipped[axis], 0);
+    input[axis + 1] += written[axis + 1] + node.attrs().Ints("high")[axis];
+  }
+  BufferId image = StoreOperand(fusion, x, input, written);
+  if (const int64_t multiplier = output[3] / x.dim(3); multiplier > 1) {
+    const BufferId narrow = image;
+    const Dims narrow_dims = input;
+    input[3] = output[3];
+    image = fusion.AddTemporary(dtype, ElementCount(input));
+    fusion.AddMap("map", image, input, [&](Site site) {
+      site.point[3] = site.point[3] / multiplier;
+      return site.stage->Load(dtype, narrow, Linearize(site.point, narrow_dims));
+    });
+  }
+  const BufferId weights = StoreOperand(fusion, filter);
+
+  Stage& stage = fusion.AddStage("depthwise");
+  stage.kind = Stage::Kind::kDepthwise;
+  const Window& window = stage.window = {output[1],
+                                         {input[1], input[2]},
+                                         node.attrs().Ints("strides"),
+                                         node.attrs().Ints("dilations"),
+                                         skipped};
+  Contraction& c = stage.contraction = {.batch = stage.AddVar(output[0] * output[1]),
+                                        .row = stage.AddVar(output[2]),
+                                        .column = stage.AddVar(output[3]),
+                                        .depth = stage.AddVars({filter.dim(0), filter.dim(1)})};
+  const Index channel = stage.At(c.column);
+  const Point pixel = {stage.At(c.batch) / output[1], stage.At(c.batch) % output[1],
+                       stage.At(c.row), channel};
+  const Point tap = stage.At(c.depth);
+  Point source = pixel;
+  for (int axis = 0; axis < 2; ++axis) {
+    source[axis + 1] = pixel[axis + 1] * window.strides[axis] + tap[axis] * window.dilations[axis] -
+                       window.low[axis];
+  }
+  c.left = stage.Load(dtype, image, Linearize(source, input));
+  c.right = stage.Load(dtype, weights, Linearize({tap[0], tap[1], 0, channel}, filter.dims()));
+  const ExprId sum = stage.Add({.kind = Expr::Kind::kAccumulator, .dtype = dtype});
+  stage.stores.push_back({result, Linearize(pixel, output), stage.Convert(sum, x.dtype())});
+  stage.loops = {c.batch};
+  stage.takes_epilogue = true;
+}
+
+void LowerDirectConvolution(Fusion& fusion, const Node& node, BufferId result) {
+  if (!node.attrs().Bool("skips_padding") || !HasPadding(node) || IsKnownFinite(node.input(1))) {
+    return LowerConvolution(fusion, node, result);
+  }
+  LowerWithSkippedPadding(fusion, node, [&]() -> Stage& {
+    LowerConvolution(fusion, node, result);
+    return fusion.program().kernels.back().stages[0];
+  });
+}
+
+}  // namespace
+
+void LowerContraction(Fusion& fusion, const Node& node, BufferId result) {
+  const Value x = node.input(0);
+  const Value filter = node.input(1);
+  if (ElementCount(x.dims()) == 0 || ElementCount(filter.dims()) == 0) {
+    fusion.AddMap("map", result, node.output().dims(),
+                  [&](const Site& site) { return site.stage->Literal(x.dtype(), 0); });
+  } else if (node.primitive() == Primitive::kDot) {
+    LowerDot(fusion, node, result);
+  } else if (fusion.options().target.IsGpu()) {
+    LowerDirectConvolution(fusion, node, result);
+  } else if (x.rank() == 4 && filter.dim(2) == 1 && x.dim(3) > 1 &&
+             filter.dim(1) <= kMostDepthwiseWidth &&
+             filter.dim(0) * filter.dim(1) <= kLongestProductRun) {
+    LowerDepthwise(fusion, node, result);
+  } else if (!LowerWinograd(fusion, node, result)) {
+    LowerDirectConvolution(fusion, node, result);
+  }
+}
+
+}  // namespace tracefuse::plan

@@ -1,0 +1,86 @@
+#include "graph/io/tensorflow/model.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "graph/base/status.h"
+#include "graph/io/tensorflow/import.h"
+#include "graph/io/tensorflow/model_file.h"
+#include "graph/io/tensorflow/proto_values.h"
+#include "graph/io/tensorflow/restore.h"
+
+namespace tracefuse {
+namespace {
+
+// There are three ways to name it, which TensorFlow's loader tries in this order.
+std::vector<std::string> SetUpNames(const proto::MetaGraphDef& meta) {
+  for (const auto& signature : meta.signature_def()) {
+    if (signature.key() == "__saved_model_init_op" && !signature.value().outputs().empty())
+      return {signature.value().outputs(0).value().name()};
+  }
+  for (const char* key : {"saved_model_main_op", "legacy_init_op"}) {
+    for (const auto& collection : meta.collection_def()) {
+      const auto& names = collection.value().node_list().value();
+      if (collection.key() == key) return {names.begin(), names.end()};
+    }
+  }
+  return {};
+}
+
+absl::Status FindSetUp(const proto::MetaGraphDef& meta, Model& model) {
+  for (const std::string& name : SetUpNames(meta)) {
+    if (model.set_up.emplace_back(NodeOfTensor(*model.graph, name)) == nullptr)
+      return InvalidArgument("the model's set-up op '", name, "' does not exist");
+  }
+  return absl::OkStatus();
+}
+
+std::vector<SignatureTensor> ReadTensors(
+    const google::protobuf::RepeatedPtrField<proto::SignatureDef::Entry>& entries) {
+  std::vector<SignatureTensor> tensors;
+  for (const auto& entry : entries) {
+    const proto::TensorInfo& info = entry.value();
+    Shape shape = ShapeFromProto(info.tensor_shape()).value_or(Shape());
+    if (shape.rank() == 0) shape = Shape();  // Old exporters left the shape out.
+    tensors.push_back({entry.key(), info.name(), {DTypeFromProto(info.dtype()), shape}});
+  }
+  std::ranges::sort(tensors, {}, &SignatureTensor::key);
+  return tensors;
+}
+
+absl::StatusOr<Model> ToModel(ModelFile file) {
+  proto::MetaGraphDef& meta = file.meta_graph;
+  Model model{.format = file.format,
+              .is_text = file.is_text,
+              .producer = meta.graph_def().versions().producer(),
+              .tensorflow_version = meta.meta_info_def().tensorflow_version()};
+  TRACEFUSE_ASSIGN_OR_RETURN(model.graph, ImportGraph(*meta.mutable_graph_def()));
+  TRACEFUSE_RETURN_IF_ERROR(RefuseAmbiguousKeys(meta.signature_def(), "signature"));
+  for (const auto& entry : meta.signature_def()) {
+    if (absl::StartsWith(entry.key(), "__saved_model_")) continue;  // Set-up ops.
+    TRACEFUSE_RETURN_IF_ERROR(RefuseAmbiguousKeys(entry.value().inputs(), "signature's input"));
+    TRACEFUSE_RETURN_IF_ERROR(RefuseAmbiguousKeys(entry.value().outputs(), "signature's output"));
+    model.signatures.push_back(
+        {entry.key(), ReadTensors(entry.value().inputs()), ReadTensors(entry.value().outputs())});
+  }
+  std::ranges::sort(model.signatures, {}, &Signature::key);
+  if (file.format == ModelFormat::kSavedModel) TRACEFUSE_RETURN_IF_ERROR(FindSetUp(meta, model));
+  model.read_variable = CheckpointReader(file, *model.graph);
+  return model;
+}
+
+}  // namespace
+
+absl::StatusOr<Model> LoadModel(const std::string& path) {
+  TRACEFUSE_ASSIGN_OR_RETURN(ModelFile file, ReadModelFile(path));
+  absl::StatusOr<Model> model = ToModel(std::move(file));
+  TRACEFUSE_RETURN_IF_ERROR(WithContext(model.status(), "'", path, "'"));
+  return model;
+}
+
+absl::StatusOr<Model> ParseModel(absl::string_view bytes) {
+  TRACEFUSE_ASSIGN_OR_RETURN(ModelFile file, ParseModelFile(bytes));
+  return ToModel(std::move(file));
+}
+
+}  // namespace tracefuse

@@ -1,0 +1,43 @@
+// Model files as functions.
+#include "passes/pipeline.h"
+#include "tracing/driver/binding.h"
+#include "tracing/driver/set_up.h"
+#include "tracing/functions/traced_parts.h"
+
+namespace tracefuse {
+namespace {
+
+absl::StatusOr<internal::TracedParts> LoadParts(const std::string& path,
+                                                const LoadOptions& options) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const Model model, LoadAndSetUpModel(path));
+  TRACEFUSE_ASSIGN_OR_RETURN(Binding binding,
+                             Bind(model, {options.signature, options.inputs, options.outputs}));
+  internal::TracedParts parts{.options = options.jit, .is_checked = false};
+  for (Endpoint& input : binding.inputs) {
+    if (input.type.dtype == DType::kInvalid) input.type.dtype = DType::kFloat32;
+    parts.input_names.push_back(input.name);
+    parts.input_types.push_back(input.type);
+  }
+  for (const Endpoint& output : binding.outputs) parts.output_names.push_back(output.name);
+
+  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr cut, Cut(model, binding));
+  TRACEFUSE_ASSIGN_OR_RETURN(
+      const PureGraph pure,
+      Normalize(*cut, model.read_variable, {.keep_random_ops = true, .keep_gradients = true}));
+  parts.graph = pure.graph;
+  for (const StateValue& state : pure.state) {
+    parts.written.push_back(static_cast<int>(parts.variables.size()));
+    parts.variables.emplace_back(state.initial, state.name);
+  }
+  return parts;
+}
+
+}  // namespace
+
+TracedFunctionPtr Load(const std::string& path, const LoadOptions& options) {
+  absl::StatusOr<internal::TracedParts> parts = LoadParts(path, options);
+  if (!parts.ok()) return internal::FailedFunction(parts.status());
+  return std::make_shared<TracedFunction>(*std::move(parts));
+}
+
+}  // namespace tracefuse

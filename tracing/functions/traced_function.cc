@@ -1,0 +1,175 @@
+#include "tracing/functions/traced_function.h"
+
+#include <mutex>
+
+#include "passes/optimize/densify_lists.h"
+#include "passes/optimize/specialize.h"
+#include "tracing/eager/eager_op.h"
+#include "tracing/eager/handles.h"
+#include "tracing/eager/jit_graph.h"
+#include "tracing/eager/variable_store.h"
+#include "tracing/functions/traced_parts.h"
+
+namespace tracefuse {
+namespace {
+
+using internal::TracedParts;
+
+std::mutex defaults_mutex;
+
+JitOptions& Defaults() {
+  static auto* const defaults = new JitOptions;
+  return *defaults;
+}
+
+// Gradients and batching need types inside loops and branches too, and tensors instead of lists.
+GraphOr CheckedGraph(const TracedParts& function, const Values& operands) {
+  if (function.is_checked) return function.graph;
+  std::vector<Argument> arguments;
+  for (Type& type : internal::TypesOf(operands)) arguments.push_back({std::move(type)});
+  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr specialized,
+                             SpecializeForGradients(*function.graph, arguments));
+  return DensifyLists(specialized);
+}
+
+std::vector<Variable> WrittenBy(const TracedParts& function) {
+  std::vector<Variable> written;
+  written.reserve(function.written.size());
+  for (const int position : function.written) written.push_back(function.variables[position]);
+  return written;
+}
+
+}  // namespace
+
+JitOptions DefaultJitOptions() {
+  const std::lock_guard lock(defaults_mutex);
+  return Defaults();
+}
+
+void SetDefaultJitOptions(JitOptions options) {
+  const std::lock_guard lock(defaults_mutex);
+  Defaults() = std::move(options);
+}
+
+struct TracedFunction::Compiled {
+  std::once_flag made;
+  std::optional<internal::JitGraph> jit;
+  internal::Reach reach = internal::Reach::kInputs;
+};
+
+TracedFunction::TracedFunction(TracedParts parts)
+    : parts_(std::make_unique<TracedParts>(std::move(parts))),
+      compiled_(std::make_unique<Compiled>()) {}
+TracedFunction::~TracedFunction() = default;
+
+const absl::Status& TracedFunction::status() const { return parts_->status; }
+const std::vector<std::string>& TracedFunction::input_names() const { return parts_->input_names; }
+const std::vector<std::string>& TracedFunction::output_names() const {
+  return parts_->output_names;
+}
+const std::vector<Type>& TracedFunction::input_types() const { return parts_->input_types; }
+const std::vector<Variable>& TracedFunction::variables() const { return parts_->variables; }
+const Graph& TracedFunction::graph() const { return *parts_->graph; }
+
+TracedFunction::Compiled& TracedFunction::compiled() const {
+  std::call_once(compiled_->made, [&] {
+    compiled_->jit.emplace(parts_->graph, parts_->options);
+    compiled_->reach = internal::ReachOf(*parts_->graph);
+  });
+  return *compiled_;
+}
+
+Values TracedFunction::Call(const Values& arguments) const {
+  const TracedParts& function = *parts_;
+  const size_t count = function.output_names.size();
+  EagerContext* context = internal::CurrentEagerContext();
+  if (absl::Status fits = CheckArguments(function, arguments); !fits.ok()) {
+    // The other processes of a parallel device must hear of it, or they would wait for this one.
+    const auto nothing = [](const internal::Site&, absl::Span<const Tensor>) {
+      return std::vector<Tensor>();
+    };
+    if (context != nullptr && context->replicas().device != 0)
+      context->Compute({ToValue(fits)}, compiled().reach, nothing).IgnoreError();
+    return internal::Failures(count, fits);
+  }
+  if (context == nullptr) return ApplyOps(function, arguments);
+  const std::vector<Variable> written = WrittenBy(function);
+  const internal::WriteTurn turn(written);
+  if (context->is_taping()) return ApplyOps(function, arguments);
+
+  Values operands;
+  if (!function.variables.empty() || !function.captures.empty()) {
+    operands = internal::Both(internal::Both(arguments, internal::StoredValues(function.variables)),
+                              function.captures);
+  }
+  Compiled& code = compiled();
+  const auto run = [&](const internal::Site& site, absl::Span<const Tensor> inputs) {
+    TensorsOr outputs = code.jit->Run(site, inputs);
+    // The caller may reuse an argument's memory, which the graph may have passed through.
+    if (outputs.ok()) internal::Unshare(*outputs, inputs.first(arguments.size()));
+    return outputs;
+  };
+  absl::StatusOr<Values> results =
+      context->Compute(operands.empty() ? arguments : operands, code.reach, run);
+  if (!results.ok()) return internal::Failures(count, results.status());
+  if (!written.empty())
+    internal::StoreValues(written, internal::Some(*results, count, results->size()));
+  results->resize(count);
+  return *std::move(results);
+}
+
+namespace internal {
+
+TracedFunctionPtr FailedFunction(absl::Status error) {
+  return std::make_shared<TracedFunction>(TracedParts{.status = std::move(error)});
+}
+
+absl::Status CheckArguments(const TracedParts& function, const Values& arguments) {
+  TRACEFUSE_RETURN_IF_ERROR(FirstFailure(arguments));
+  TRACEFUSE_RETURN_IF_ERROR(function.status);
+  if (arguments.size() != function.input_types.size()) {
+    return InvalidArgument("the function takes ", function.input_types.size(),
+                           " arguments, but gets ", arguments.size());
+  }
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Type& expected = function.input_types[i];
+    const Type& found = arguments[i].type();
+    if (found.dtype == expected.dtype &&
+        (found.shape == expected.shape || Refine(found.shape, expected.shape)))
+      continue;
+    return InvalidArgument("input '", function.input_names[i], "' must be ", expected, ", but is ",
+                           found);
+  }
+  return absl::OkStatus();
+}
+
+Values OperandsOf(const TracedParts& function, const Values& arguments) {
+  Values operands = arguments;
+  for (const Variable& variable : function.variables) operands.push_back(variable.Get());
+  return Both(std::move(operands), function.captures);
+}
+
+Values ApplyOps(const TracedParts& function, const Values& arguments) {
+  const size_t count = function.output_names.size();
+  const Values operands = OperandsOf(function, arguments);
+  const GraphOr graph = CheckedGraph(function, operands);
+  if (!graph.ok()) return Failures(count, graph.status());
+  Builder& builder = Builder::Current();
+  // Under a guard, an eager op that fails ends the function, even if nothing reads its results.
+  Values results;
+  if (!builder.Guard([&] { results = builder.Inline(**graph, operands); })) return Failures(count);
+  return TakeOutputs(function, std::move(results));
+}
+
+Values TakeOutputs(const TracedParts& function, Values results) {
+  const size_t count = function.output_names.size();
+  absl::Status status = FirstFailure(results);
+  for (size_t i = 0; i < function.written.size() && status.ok(); ++i)
+    status = function.variables[function.written[i]].Assign(results[count + i]);
+  if (!status.ok()) return Failures(count, status);
+  results.resize(count);
+  return results;
+}
+
+}  // namespace internal
+}  // namespace tracefuse
