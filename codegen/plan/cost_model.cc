@@ -10,17 +10,22 @@ namespace {
 // Every level's cores start two multiply-adds and two loads a cycle, and four instructions in all.
 constexpr double kPorts = 2;
 constexpr double kIssueWidth = 4;
-// Four cycles, but with no sum to spare any delay stalls the ports.
+// Cycles before a multiply-add can add to the same sum again. The hardware takes 4, but a tile with
+// only just enough sums to cover that stalls at any other delay, so we count a little more.
 constexpr double kFmaLatency = 4.75;
-// Loads are never quite hidden, so of two tiles that keep the ports busy the squarer wins.
+// Cycles of each load that the arithmetic does not hide. Of two register tiles that both keep the
+// ports busy, this prefers the one with fewer loads.
 constexpr double kExposedLoadCycles = 0.125;
+// Adding up the lanes of one vector.
 constexpr double kHorizontalSumCycles = 8;
 // Entering and leaving a micro-kernel, with the mispredicted last branch.
 constexpr double kMicroTileCycles = 30;
-// Rows that each need a general register for their address, or that share one set of the L1 cache.
-constexpr int kMostScatteredRows = 8;
+// The largest register tile, in rows and in vectors of columns.
 constexpr int kMostRows = 14;
 constexpr int kMostVectors = 8;
+// It gets fewer rows if each needs a general register for its address, or if they all fall into one
+// set of the L1 cache, as addresses do that lie a multiple of kL1WayBytes apart.
+constexpr int kMostScatteredRows = 8;
 constexpr int64_t kL1WayBytes = 4096;
 // A stride that the hardware does not prefetch as a stream of lines.
 constexpr int64_t kLeastFarStrideBytes = 256;

@@ -45,6 +45,33 @@ inline constexpr int kLeastUnits = 7;
 // The trips assumed of a loop.
 inline constexpr double kLoopTrips = 32;
 
+// The search for a kernel's tasks.
+// A grid must serve any number of cores, so its cost is the sum of its times on these.
+inline constexpr int kPlannedCores[] = {2, 8};
+// Cores drift apart, so that at a kernel's end one idles for about this share of a task.
+inline constexpr double kIdleShareOfTask = 1.0 / 16;
+// Enough tasks to even out the load on many cores; any more only add kTaskCycles.
+inline constexpr int64_t kMostMapTasks = 256;
+inline constexpr int64_t kMostColumnTasks = 32;
+// The search ends at tasks this short, of which an eighth is overhead.
+inline constexpr double kLeastTaskCycles = 8 * kTaskCycles;
+// A task's rows should be a multiple of its register tile's, and these are the usual heights.
+inline constexpr int64_t kUsualTileRows[] = {1, 6, 7, 8};
+
+// The shares of a cache that data may fill and still stay there. The rest goes to whatever streams
+// through meanwhile.
+// Of L1: the scratch rows of a kernel of maps, or the panel that a register tile reads.
+inline constexpr double kResidentL1Share = 0.5;
+// Of L2: a task's rows or its result, while panels of weights pass by.
+inline constexpr double kRowsL2Share = 0.5;
+// Of L2: the rows and the weights together.
+inline constexpr double kOperandsL2Share = 7.0 / 8;
+// The share of a read's time that prefetching does not hide, from L2 and from L3.
+inline constexpr double kExposedL2Share = 0.25;
+inline constexpr double kExposedL3Share = 0.5;
+// How often rows that overflow L2 are taken to be fetched again, for further panels of columns.
+inline constexpr double kOverflowFetches = 4;
+
 // Memory, in bytes per cycle and core.
 inline constexpr double kL2Bandwidth = 28;
 inline constexpr double kL3Bandwidth = 8;

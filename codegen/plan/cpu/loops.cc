@@ -1,4 +1,11 @@
 // Turns a map's iteration space into loops, and picks the one that runs across a vector's lanes.
+// Axes are first merged into one, and split again only where an address would need a division. So
+// loops are as few and as long as the layouts allow, whatever rank the graph gave its tensors:
+//
+//   for n, h, w, c:  y[n, h, w, c] = x[n, h, w, c] + b[c]
+//     =>    for p:  for c, in vectors:  y[p, c] = x[p, c] + b[c]
+//
+// The vector loop is the one with the cheapest loads and stores, and need not be the innermost.
 #include <algorithm>
 #include <bit>
 #include <limits>

@@ -1,5 +1,7 @@
-// A small array that a vector loop reads with a stride, over and over, is first rearranged so that
-// the loop reads it in order. Points [n, 3] become three rows of n.
+// A small array that a vector loop reads with a stride, over and over, is first copied into a
+// layout in which the loop reads it in order. Points of shape [n, 3] become three rows of n:
+//
+//   for i, j:  ... p[3*j + k] ...    =>    q = transpose(p);  for i, j:  ... q[n*k + j] ...
 #include <map>
 
 #include "codegen/plan/transforms.h"

@@ -1,5 +1,11 @@
-// Divides each kernel into tasks. The choice is made for no particular thread count: it is the one
-// that does best on two cores and on eight together.
+// Divides each kernel into tasks, which threads claim one at a time, and each contraction into the
+// register tiles of its micro-kernel:
+//
+//   y[1000, 512] = matmul(x, w)    =>    8 tasks of 252 rows and 256 columns,
+//                                        each in register tiles of 6 rows and 2 vectors
+//
+// Maps get tasks of a fixed amount of work. For contractions, each candidate grid is timed with the
+// cost model. The grid never depends on the thread count, so that results do not either.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -10,8 +16,6 @@
 
 namespace tracefuse::plan {
 namespace {
-
-constexpr int64_t kMostMapTasks = 256;
 
 bool RowsAreVectors(const Stage& stage) {
   return stage.kind == Stage::Kind::kMap && stage.vector_var == stage.loops[0];
@@ -79,7 +83,8 @@ class Tiler {
     const auto wanted = std::llround(cycles / kMapTaskCycles);
     const int64_t tasks = parallel_ ? std::clamp<int64_t>(RoundUp(wanted, 2), 2, kMostMapTasks) : 1;
     int64_t tile = CeilDiv(kernel_.units, tasks);
-    while (tile > 1 && ScratchBytes(tile) > target_.l1_bytes / 2.0) tile = CeilDiv(tile, 2);
+    while (tile > 1 && ScratchBytes(tile) > target_.l1_bytes * kResidentL1Share)
+      tile = CeilDiv(tile, 2);
     for (const Stage& stage : kernel_.stages) {
       if (!RowsAreVectors(stage)) continue;
       const int64_t whole = RoundUp(tile, stage.lanes / std::gcd(stage.lanes, stage.row_map.scale));
@@ -120,6 +125,7 @@ class Tiler {
     double reread = 0;
     for (const Stage& stage : kernel_.stages) {
       reread += RereadBytes(stage);
+      // The halo that one task leaves to the next is read and written once more.
       if (stage.row_map.halo() > 0) cycles += ScratchBytes(0) / kL2Bandwidth * 2;
     }
     const Stage& stage = kernel_.stages[0];
@@ -127,18 +133,18 @@ class Tiler {
       const double left = 1.0 *
                           program_.buffers[stage.exprs[stage.contraction.left].buffer].bytes() *
                           kernel_.tile / kernel_.units;
-      // Prefetching hides about half of a first read.
-      cycles += left / kL3Bandwidth / 2;
+      cycles += left * kExposedL3Share / kL3Bandwidth;
       resident += left;
       reread /= kernel_.column_tasks;
     }
-    const bool stays = resident + reread <= target_.l2_bytes * 7 / 8.0;
-    cycles += reread / (stays ? kL2Bandwidth * 4 : kL3Bandwidth * 2);
-    // Rows that overflow the cache are fetched again for every panel of columns.
-    const double overflow = resident - target_.l2_bytes / 2.0;
-    return cycles + std::max(overflow, 0.0) * 4 / kL3Bandwidth;
+    const bool stays = resident + reread <= target_.l2_bytes * kOperandsL2Share;
+    cycles +=
+        stays ? reread * kExposedL2Share / kL2Bandwidth : reread * kExposedL3Share / kL3Bandwidth;
+    const double overflow = resident - target_.l2_bytes * kRowsL2Share;
+    return cycles + std::max(overflow, 0.0) * kOverflowFetches / kL3Bandwidth;
   }
 
+  // The cycles until the current grid is done, given those of a whole row of it and of the last.
   double Makespan(double full_task, double last_task) const {
     const double overhead = TrafficCycles() + kTaskCycles;
     const double full = full_task / kernel_.column_tasks * column_imbalance_ + overhead;
@@ -146,13 +152,34 @@ class Tiler {
     const double total = ((kernel_.row_tasks - 1) * full + last) * kernel_.column_tasks;
     if (!parallel_) return total;
     double cycles = 0;
-    for (int cores : {2, 8}) {
-      // Cores drift apart, so that on average one idles for a part of a task at the end.
-      cycles +=
-          std::max(total / cores, CeilDiv(kernel_.tasks(), cores) * full - (full - last) / 2) +
-          full / 16;
+    for (int cores : kPlannedCores) {
+      const double busiest = CeilDiv(kernel_.tasks(), cores) * full - (full - last) / 2;
+      cycles += std::max(total / cores, busiest) + full * kIdleShareOfTask;
     }
     return cycles;
+  }
+
+  // The units per task that are worth timing, largest first. They make an even count of tasks, and
+  // suit the usual micro-kernels or take a batch's matrices whole.
+  std::vector<int64_t> CandidateTiles(double cycles) const {
+    const Stage& stage = kernel_.stages[0];
+    std::vector<int64_t> multiples(std::begin(kUsualTileRows), std::end(kUsualTileRows));
+    if (kernel_.stages.size() == 1 && stage.loops.size() > 1) {
+      multiples = {stage.extent(stage.contraction.row)};
+      if (multiples[0] * kLeastUnits > kernel_.units) multiples.push_back(1);
+    }
+    std::vector<int64_t> tiles;
+    // The count of tasks grows by a third each time, which keeps the search short.
+    for (int64_t tasks = 1; tasks <= kernel_.units * 2; tasks += std::max<int64_t>(1, tasks / 3)) {
+      const int64_t even = CeilDiv(kernel_.units, tasks == 1 ? 1 : RoundUp(tasks, 2));
+      for (int64_t multiple : multiples) {
+        tiles.push_back(std::min(RoundUp(even, multiple), kernel_.units));
+      }
+      if (cycles / tasks < kLeastTaskCycles) break;
+    }
+    std::ranges::sort(tiles, std::greater());
+    tiles.erase(std::ranges::unique(tiles).begin(), tiles.end());
+    return tiles;
   }
 
   void TileContractions(double cycles) {
@@ -160,31 +187,16 @@ class Tiler {
     if (cycles < kLeastParallelKernelCycles) return;
     for (const Stage& stage : kernel_.stages) stage_cycles_.push_back(StageCycles(stage, target_));
     const Stage& stage = kernel_.stages[0];
-    const bool is_alone = kernel_.stages.size() == 1;
-
-    // Tiles that suit the usual micro-kernels, or that take a batch's matrices whole.
-    std::vector<int64_t> multiples = {1, 6, 7, 8};
-    if (is_alone && stage.loops.size() > 1) multiples = {stage.extent(stage.contraction.row)};
-    if (multiples[0] * kLeastUnits > kernel_.units && multiples.size() == 1) multiples.push_back(1);
-    std::vector<int64_t> tiles;
-    for (int64_t tasks = 1; tasks <= kernel_.units * 2; tasks += std::max<int64_t>(1, tasks / 3)) {
-      for (int64_t multiple : multiples) {
-        const int64_t even = CeilDiv(kernel_.units, tasks == 1 ? 1 : RoundUp(tasks, 2));
-        tiles.push_back(std::min(RoundUp(even, multiple), kernel_.units));
-      }
-      if (cycles / tasks < kTaskCycles * 8) break;
-    }
-    std::ranges::sort(tiles, std::greater());
-    tiles.erase(std::ranges::unique(tiles).begin(), tiles.end());
+    const bool is_alone = kernel_.stages.size() == 1;  // Only then may tasks divide the columns.
 
     double least = std::numeric_limits<double>::infinity();
     std::tuple<int64_t, int64_t, int64_t> best;
-    for (int64_t tile : tiles) {
+    for (int64_t tile : CandidateTiles(cycles)) {
       SetRows(tile);
       const double full = TaskCycles(tile);
       const double last = TaskCycles(kernel_.last_tile());
       const int64_t width = is_alone ? stage.lanes * MicroTileFor(stage).vectors : 0;
-      for (int64_t columns = 1; columns <= (is_alone ? 32 : 1); columns *= 2) {
+      for (int64_t columns = 1; columns <= (is_alone ? kMostColumnTasks : 1); columns *= 2) {
         if (is_alone) {
           SetColumns(columns, width);
           const int64_t all = stage.extent(stage.column());
@@ -241,7 +253,7 @@ class Tiler {
   }
 
   void PlanPrefetches(Stage& stage) const {
-    const auto is_large = [&](BufferId id, int64_t bytes) {
+    const auto is_large = [&](BufferId id, double bytes) {
       return program_.buffers[id].space != Buffer::Space::kScratch &&
              TouchedBytes(program_, kernel_, id) > bytes;
     };
@@ -255,9 +267,10 @@ class Tiler {
     const int64_t panel_bytes =
         ElementCount(stage.Extents(c.depth)) * c.tile_vectors * target_.vector_bytes;
     c.prefetch_bytes = PrefetchBytes(stage);
-    c.streams_right = c.right_is_packed && c.tile_rows > 1 && panel_bytes > target_.l1_bytes / 2;
+    c.streams_right =
+        c.right_is_packed && c.tile_rows > 1 && panel_bytes > target_.l1_bytes * kResidentL1Share;
     c.prefetches_epilogue = stage.kind == Stage::Kind::kProduct &&
-                            is_large(stage.stores[0].buffer, target_.l2_bytes / 2);
+                            is_large(stage.stores[0].buffer, target_.l2_bytes * kRowsL2Share);
   }
 
   // A last stage with little to compute would only wait for the lines that it writes. A dearer

@@ -1,5 +1,7 @@
 // Divides each kernel among a GPU's blocks, and each stage among a block's threads, so that
-// neighbouring threads touch neighbouring memory.
+// neighbouring threads touch neighbouring memory and their accesses coalesce:
+//
+//   for r, c:  y[r, c] = f(x[r, c])    =>    blocks take runs of rows, and threads run along c
 #include <algorithm>
 #include <bit>
 #include <numeric>

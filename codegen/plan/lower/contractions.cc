@@ -17,6 +17,8 @@ namespace {
 constexpr int64_t kMostDepthwiseWidth = 32;
 // With no more rows than this, packing the right operand costs more than it saves.
 constexpr int64_t kMostRowsUnpacked = 16;
+// With no more rows than this, packing a transposed right operand would be most of the work.
+constexpr int64_t kMostRowsUntransposed = 2;
 // Rows in a panel of a left operand: about a register tile's, so that it reads little else.
 constexpr int kLeastLeftPanel = 8;
 
@@ -194,26 +196,49 @@ void AddSum(Stage& stage, const Product& p, const Contraction& c, bool inner_pro
   stage.takes_epilogue = true;
 }
 
+// How a product on a CPU reads its right operand.
+struct RightAccess {
+  // Whether vectors run along the depth, with one sum for each result. Otherwise they run along the
+  // columns, in the register tiles of a micro-kernel.
+  bool inner_products = false;
+  bool packs = true;     // Whether it is first copied into panels.
+  bool is_wide = false;  // Whether those are kWidePanelBytes wide, rather than one cache line.
+};
+
+RightAccess ChooseRightAccess(const Product& p, const RightView& view, const Options& options) {
+  const DType dtype = ComputeDType(p.right.dtype());
+  const int64_t run = DepthRun(p);
+  RightAccess access;
+  access.inner_products =
+      PrefersInnerProducts(p.columns, run, p.depth, options.target.Lanes(dtype));
+
+  // Weights are packed while compiling, which costs a call nothing.
+  if (view.value.constant()) {
+    access.is_wide = p.rows == 1 && !options.batch_independent_weights &&
+                     PrefersWidePanels(p.depth, p.columns * SizeOf(dtype));
+    return access;
+  }
+  // An operand that must be converted, or whose address is not linear, needs a copy in any case.
+  if (!view.strides || dtype != p.right.dtype()) return access;
+
+  // Any other is read where it lies if whole vectors can be, and a copy would not pay.
+  const Packing& strides = *view.strides;
+  const bool is_transposed = strides.depth_stride == 1;
+  if (is_transposed && run == p.depth && p.rows <= kMostRowsUntransposed)
+    access.inner_products = true;
+  if (access.inner_products) {
+    access.packs = !is_transposed && p.depth > 1;
+  } else if (strides.column_stride == 1 || p.columns == 1) {
+    const int64_t span = std::abs(strides.depth_stride) * p.depth * SizeOf(dtype);
+    access.packs = span > options.target.l1_bytes && p.rows > kMostRowsUnpacked;
+  }
+  return access;
+}
+
 void LowerCpuProduct(Fusion& fusion, Product p, const char* label, BufferId result) {
-  const Target& target = fusion.options().target;
   const DType dtype = ComputeDType(p.right.dtype());
   const RightView view = ViewRight(fusion, p);
-  const bool is_variable = !view.value.constant() && view.strides && dtype == p.right.dtype();
-  const int64_t run = DepthRun(p);
-  // Packing a transposed matrix for a row or two would be most of the work.
-  const bool inner_products =
-      PrefersInnerProducts(p.columns, run, p.depth, target.Lanes(dtype)) ||
-      (is_variable && view.strides->depth_stride == 1 && run == p.depth && p.rows <= 2);
-  const bool is_in_order =
-      is_variable && (inner_products ? view.strides->depth_stride == 1 || p.depth == 1
-                                     : view.strides->column_stride == 1 || p.columns == 1);
-  const bool fits_l1 =
-      is_variable &&
-      std::abs(view.strides->depth_stride) * p.depth * SizeOf(dtype) <= target.l1_bytes;
-  const bool packs = !is_in_order || !(inner_products || fits_l1 || p.rows <= kMostRowsUnpacked);
-  const bool is_wide = packs && view.value.constant() && p.rows == 1 &&
-                       !fusion.options().batch_independent_weights &&
-                       PrefersWidePanels(p.depth, p.columns * SizeOf(dtype));
+  const auto [inner_products, packs, is_wide] = ChooseRightAccess(p, view, fusion.options());
   const int64_t panel = (is_wide ? kWidePanelBytes : kCacheLineBytes) / SizeOf(dtype);
   const auto [right, layout] = packs ? PackRight(fusion, p, view, inner_products ? 1 : panel)
                                      : std::pair(fusion.Stored(view.value), *view.strides);

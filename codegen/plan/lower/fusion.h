@@ -1,4 +1,11 @@
-// Decides which values are stored, and turns each of those into stages that compute it.
+// Decides which values are stored, and turns each of those into stages that compute it. Any other
+// value is only a formula inside the stages that read it, and a move such as a transpose is only a
+// change of their addresses:
+//
+//   t = transpose(x);  u = exp(t);  y = u + b    =>    for i, j:  y[i, j] = exp(x[j, i]) + b[j]
+//
+// A value is stored when its primitive needs a buffer, or when its readers would repeat too much of
+// its work. Fusion::ReasonToStore has the cases, and `tracefuse profile` shows which one applied.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,7 @@
-// Places buffers so that those which are alive together never overlap.
+// Gives each temporary an offset in one block of memory, the arena, so that a call allocates
+// nothing. Buffers whose lifetimes do not overlap share their bytes:
+//
+//   a = f(x);  b = g(a);  c = h(b);  y = k(c)    =>    a and c at offset 0, b after them
 #include <algorithm>
 #include <map>
 

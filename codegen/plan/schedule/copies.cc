@@ -1,4 +1,9 @@
-// Removes a copy by giving its source the target's memory from the start.
+// Removes a copy by giving its source the target's memory from the start:
+//
+//   t = a + b;  copy t to y    =>    y = a + b
+//
+// Lowering passes results, loop state and scattered tables on by copies, which is always right.
+// This step makes them updates in place wherever nothing still needs the target's old contents.
 #include <algorithm>
 #include <numeric>
 

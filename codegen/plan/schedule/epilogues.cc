@@ -1,6 +1,10 @@
-// Merges an elementwise stage into the stage that produces its operand, so that the operand goes
-// from the accumulators through the formula without touching memory. The stage may also move whole
-// cache lines about, so a product writes the panels that the next one reads.
+// Moves the only elementwise reader of a contraction into it, so that the sums go from registers to
+// their final form without a trip through memory:
+//
+//   t = matmul(x, w);  y = relu(t + b)    =>    y = matmul(x, w) then relu(_ + b)
+//
+// The reader may also store whole cache lines in another order. That is how a product writes its
+// part of a concatenation, or the panels that the next product reads.
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"

@@ -1,6 +1,13 @@
-// Joins a stage to the kernel that holds all its readers, so that its result lives in scratch
-// memory a few rows at a time. One mechanism gives softmax and layer norm in one pass over memory,
-// attention per head, Winograd per tile, and expand-depthwise-project over rolling rows.
+// Joins a stage to the kernel that holds all its readers, so that its result lives in a thread's
+// scratch memory, a few rows at a time, and never travels to main memory:
+//
+//   for r:  m[r] = max(x[r])                    for each tile of rows:
+//   for r:  e[r] = exp(x[r] - m[r])      =>       m = max(x[tile])
+//   for r:  y[r] = e[r] / sum(e[r])               e = exp(x[tile] - m)
+//                                                 y[tile] = e / sum(e)
+//
+// This one mechanism gives softmax and layer norm in one pass over memory, attention per head,
+// Winograd per tile, and expand-depthwise-project over rolling rows.
 //
 // A kernel's work is cut into equal units. A producer can join if each unit of its readers reads a
 // window of its result that moves on by a fixed step. Windows that overlap make a halo.

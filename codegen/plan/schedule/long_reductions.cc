@@ -1,5 +1,10 @@
-// A long reduction with few results would leave most threads idle. It is cut into parts, whose
-// totals a second stage combines.
+// Tasks divide a stage by its results, so a long reduction with few results would leave most
+// threads idle. It is cut into parts that can run at once, whose totals a second stage combines:
+//
+//   y = sum(x[i] for i < 4n)    =>    for p < 4:  t[p] = sum(x[p*n + i] for i < n)
+//                                     y = sum(t[p] for p < 4)
+//
+// The parts follow from the shapes alone, so the result is the same on any number of threads.
 #include <algorithm>
 
 #include "codegen/plan/cost_model.h"
