@@ -166,6 +166,8 @@ def matmul(g: Generator, x: Value) -> Value:
     x = x if x.rank >= 2 else g.of_rank(x, 2)
     flip_x, flip_y = g.chance(0.2), g.chance(0.3)
     depth, columns = x.shape[-2 if flip_x else -1], g.size()
+    if math.prod(filter(None, x.shape)) > 1000 * MOST_ELEMENTS:
+        raise Refused  # An empty operand may have huge other dims, and the product is not empty.
     batch = [1 if g.chance(0.3) else size for size in x.shape[:-2]][g.pick([0, 0, 1]) :]
     y = g.weights((*batch, *[depth, columns][:: -1 if flip_y else 1]), x.dtype, depth)
     if x.rank == 2:
