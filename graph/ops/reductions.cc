@@ -185,12 +185,13 @@ void DefineScans(OpLibrary& ops) {
     return ScanBack("Cumsum", op, dy);
   });
   Scan(ops, "Cumprod", "number", Combiner::kMul).Gradient([](Op op, Value y, Value dy) {
-    // The quotient misses the gradient of a row's first zero, and the curvature at its second.
+    // The quotient misses the n-th derivatives at a row's n-th zero. Each one mended costs two
+    // scans.
     const Value is_zero = Equal(op[0], 0);
     const Value zeros =
         CallWithAttrs("Cumsum", {Cast(is_zero, DType::kInt32), op[1]}, op, {{"exclusive", false}});
     Value dx = DivNoNan(ScanBack("Cumsum", op, Conj(y) * dy), Conj(op[0]));
-    for (const int place : {1, 2}) {
+    for (const int place : {1, 2, 3}) {
       const Value here = is_zero & Equal(zeros, place);
       const Value without = CallWithAttrs("Cumprod", {Select(here, 1, op[0]), op[1]}, op);
       dx = Select(here, ScanBack("Cumsum", op, Conj(without) * dy), dx);

@@ -164,6 +164,11 @@ class TestEitherWay:
         same(slopes(tracefuse.raw.Xlog1py, -1), np.array([np.log(4), 0]))
         same(slopes(tracefuse.raw.Xdivy, 0), np.array([1 / 3, 0]))
 
+    def test_a_running_product_has_third_derivatives_at_three_zeros(self, wrap):
+        slopes = grad(wrap(lambda x: tnp.cumprod(x)[-1]))
+        curvatures = grad(lambda x: slopes(x)[2])
+        assert grad(lambda x: curvatures(x)[0])(np.array([0.0, 0, 0, 2])).tolist() == [0, 2, 0, 0]
+
     def test_a_running_product_is_curved_at_two_zeros(self, wrap):
         # The sum is a + ab + abc, whose slope along c is ab, and along b is a + ac.
         slopes = grad(wrap(tnp.cumprod))
