@@ -4,7 +4,7 @@ pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
 find_library(LEVELDB_LIBRARY leveldb REQUIRED)
 
 tracefuse_library(io
-  GLOB *.cc numpy/*.cc tensorflow/*.cc
+  GLOB *.cc */*.cc
   PUBLIC tracefuse_graph
   PRIVATE tracefuse_proto absl::str_format PkgConfig::zip PkgConfig::isal ${LEVELDB_LIBRARY})
 # LevelDB is built without RTTI, so a class derived from one of its own must be too.

@@ -39,6 +39,17 @@ using Decomposition = std::function<Values(const OpCall&)>;
 // present values in the place of the handles. It may use public ops, on shapes that are not known.
 using UpdateRule = std::function<Values(const OpCall&)>;
 
+struct BatchedOp;
+
+// How an op is applied to many rows at once. graph/ops/batching.h has the usual patterns.
+struct BatchingRule {
+  // Gives every output with the rows as its first axis, or nothing if it does not cover the case.
+  std::function<std::optional<Values>(const BatchedOp&)> apply;
+  // Whether this node is batched already: row i of each result, along its unknown first dim,
+  // depends only on row i of the inputs that have such a dim.
+  std::function<bool(const Node&)> is_batched;
+};
+
 struct OpDef {
   std::string name;
   std::vector<ArgDef> inputs;
@@ -51,6 +62,7 @@ struct OpDef {
   ShapeRule shape_rule;
   Decomposition decomposition;
   GradientRule gradient;
+  BatchingRule batching;  // Without one, the op runs in a loop over the rows.
   // For an op whose result's shape depends on bulk data. If it also has a decomposition
   // (SegmentSum, DynamicStitch), that serves where its static inputs are constants, and this kernel
   // elsewhere, which spares a compilation per call.
@@ -70,6 +82,9 @@ struct OpDef {
   bool is_elementwise = false;
   // Whether its gradient is zero, or has no meaning, so that it needs no rule.
   bool stops_gradient = false;
+  // Whether its shape rule and decomposition compute with dims only as graph/base/size.h does, and
+  // so hold for variable dims. Those of an elementwise op always do.
+  bool takes_variable_dims = false;
 };
 
 // The op or primitive of this name, or null.

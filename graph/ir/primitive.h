@@ -115,6 +115,16 @@ enum class Primitive : uint8_t {
   // (int32 scalar, operands...) {branches}. Every branch takes all the operands. An index out of
   // range picks the last.
   kCase,
+
+  // For variable dims (graph/base/size.h).
+  // () {dtype, dims, sizes, denominator}: a small tensor, whose elements are those fractions.
+  kSizes,
+  // (int64 scalar) {size}, with no output: gives that variable its value, which must be in its
+  // range. It is an effect, and precedes every node that mentions the variable.
+  kSetSize,
+  // Only the planner makes these two, for values that it lays out at the bounds of their dims.
+  kPack,    // (x): the elements within x's sizes, dense from the start.
+  kUnpack,  // (x): the inverse.
 };
 
 inline bool IsElementwise(Primitive primitive) {

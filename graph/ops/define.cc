@@ -57,6 +57,11 @@ OpDefiner& OpDefiner::SetGradient(std::function<Values(Op, Value, Value)> rule) 
   return *this;
 }
 
+OpDefiner& OpDefiner::Batch(BatchingRule rule) {
+  def_.batching = std::move(rule);
+  return *this;
+}
+
 OpDefiner& OpDefiner::Host(HostKernel kernel) {
   def_.host_kernel = std::move(kernel);
   return *this;

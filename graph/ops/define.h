@@ -47,6 +47,7 @@ class OpDefiner {
       return *this;
     }
   }
+  OpDefiner& Batch(BatchingRule rule);
   OpDefiner& Host(HostKernel kernel);
   // For an op that writes variables, and so is stateful and has an effect.
   OpDefiner& Update(UpdateRule rule);
@@ -57,6 +58,7 @@ class OpDefiner {
   OpDefiner& NoGradient() { return Set(def_.stops_gradient); }
   OpDefiner& InFloat32() { return Set(def_.computes_in_float32); }
   OpDefiner& Elementwise() { return Set(def_.is_elementwise); }
+  OpDefiner& VariableDims() { return Set(def_.takes_variable_dims); }
   OpDefiner& HasEffect() { return Set(def_.has_effect); }
   OpDefiner& Stateful() { return Set(def_.is_stateful); }
 

@@ -21,8 +21,8 @@ constexpr const char* kNames[] = {
     "less",    "less_equal", "select",      "iota",       "broadcast",   "reshape", "transpose",
     "slice",   "pad",        "concat",      "gather",     "scatter",     "reduce",  "reduce_window",
     "scan",    "dot",        "convolution", "arg_sort",   "check",       "print",   "while",
-    "case"};
-static_assert(std::size(kNames) == static_cast<size_t>(kCase) + 1);
+    "case",    "sizes",      "set_size",    "pack",       "unpack"};
+static_assert(std::size(kNames) == static_cast<size_t>(kUnpack) + 1);
 
 Values EmitAll(Primitive primitive, Values operands, AttrMap attrs) {
   return ApplyMulti(absl::StrCat("prim.", Name(primitive)), std::move(operands), std::move(attrs));

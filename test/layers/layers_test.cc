@@ -65,6 +65,7 @@ const std::vector<std::set<std::string>> kRooms = {
 // The few files that call into a later room of their folder.
 const std::map<std::string, std::string> kReachesUp = {
     {"graph/ir/builder.cc", "graph/primitives"},        // It folds constants as they are added.
+    {"graph/io/model.cc", "graph/io/"},                 // It lists the importers.
     {"graph/ir/op_def.cc", "graph/ops"},                // It fills the registry on first use.
     {"codegen/plan/planner.cc", "codegen/plan/lower"},  // It runs the steps.
 };
@@ -88,7 +89,7 @@ bool MayInclude(const fs::path& file, const fs::path& header) {
   if (file.parent_path() == "runtime/core") return room == "runtime/core";
   if (from != to) return kMayUse.at(from).contains(to);
   if (room == file.parent_path()) return true;
-  if (kReachesUp.contains(file) && kReachesUp.at(file) == room) return true;
+  if (kReachesUp.contains(file) && room.string().starts_with(kReachesUp.at(file))) return true;
   return RankOf(room) >= 0 && RankOf(room) <= RankOf(file.parent_path());
 }
 

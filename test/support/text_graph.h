@@ -20,7 +20,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "graph/base/status.h"
-#include "graph/io/tensorflow/model.h"
+#include "graph/io/model.h"
 
 namespace tracefuse::testing {
 

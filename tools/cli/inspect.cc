@@ -37,11 +37,6 @@ struct Report {
   absl::Status ahead_of_time;
 };
 
-std::string FormatName(const Model& model) {
-  constexpr const char* kNames[] = {"GraphDef", "MetaGraphDef", "SavedModel"};
-  return kNames[static_cast<int>(model.format)];
-}
-
 // Parameters are variables, and floating-point constants other than scalars.
 void CountParameters(const Graph& graph, Report& report) {
   ForEachNestedNode(graph, [&](const Node& node) {
@@ -142,8 +137,8 @@ void PrintJson(const OpenModel& model, const ModelFlags& flags, const Report& re
   for (const UnsupportedOp& each : report.unsupported) unsupported.push_back(each.op);
   const Signature* signature = model.binding().signature;
   Json::Object(
-      {{"format", FormatName(model.model())},
-       {"producer", model.model().producer},
+      {{"format", model.model().format},
+       {"producer", model.model().version},
        {"signatures", SignatureKeys(model.model())},
        {"signature", signature != nullptr ? Json(signature->key) : Json()},
        {"inputs", ToJson(report.inputs)},
@@ -200,10 +195,7 @@ void PrintText(const OpenModel& open, const ModelFlags& flags, const Report& rep
   int64_t in_functions = 0;
   for (const auto& [op, count] : report.function_ops) in_functions += count;
   Table table({"", ""});
-  table.Add(
-      {"format",
-       Cat(FormatName(model), model.is_text ? " as text" : "", ", producer ", model.producer,
-           model.tensorflow_version.empty() ? "" : ", TensorFlow " + model.tensorflow_version)});
+  table.Add({"format", model.format + model.details});
   if (!model.signatures.empty())
     table.Add({"signatures", absl::StrJoin(SignatureKeys(model), ", ")});
   table.Add({"nodes", Cat(model.graph->nodes().size(),

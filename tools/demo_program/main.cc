@@ -8,7 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "codegen/cpu_compiler.h"
-#include "graph/io/tensorflow/model.h"
+#include "graph/io/model.h"
 #include "runtime/reference_compiler.h"
 #include "tracing/driver/binding.h"
 #include "tracing/driver/callable.h"

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "graph/io/tensorflow/model.h"
+#include "graph/io/model.h"
 
 namespace tracefuse {
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "graph/io/tensorflow/model.h"
+#include "graph/io/model.h"
 
 namespace tracefuse {
 

@@ -18,7 +18,7 @@
 #include "graph/base/limits.h"
 #include "graph/base/status.h"
 #include "graph/base/suggest.h"
-#include "graph/io/file.h"
+#include "graph/io/tensorflow/importer.h"
 
 namespace tracefuse {
 namespace {
@@ -26,48 +26,9 @@ namespace {
 namespace fs = std::filesystem;
 namespace pb = google::protobuf;
 
-// Files that people mistake for models, by how they start.
-struct Impostor {
-  size_t offset;
-  const char* magic;
-  const char* explanation;
-};
-
-constexpr char kWebPage[] = "this is an HTML page, not a model; download the raw file";
-constexpr char kUtf16[] = "this is UTF-16 text; save it as UTF-8";
-constexpr Impostor kImpostors[] = {
-    {0, "version https://git-lfs",
-     "this is a Git LFS pointer; fetch the model with `git lfs pull`"},
-    {0, "<!doctype", kWebPage},
-    {0, "<html", kWebPage},
-    {0, "\x89HDF", "this is a Keras model in HDF5; load it in Keras and call model.export(folder)"},
-    {0, "PK\x03\x04",
-     "this is a zip archive; unpack it or, if it is a Keras model, load it in Keras and call "
-     "model.export(folder)"},
-    {4, "TFL3", "this is a TensorFlow Lite model; use the SavedModel that it was converted from"},
-    {0, "\x1f\x8b", "this is a gzip archive; unpack it first"},
-    {0, "\x93NUMPY", "this is a NumPy array, not a model"},
-    {0, "\xff\xfe", kUtf16},
-    {0, "\xfe\xff", kUtf16},
-    {0, "model_checkpoint_path:", "this only lists checkpoints; give the .meta file of one"},
-};
-
 constexpr char kOnlyValues[] =
     "which holds the values of variables but no graph; give the .meta file that was saved with "
     "it, or the SavedModel's folder";
-
-absl::Status RefuseImpostors(absl::string_view bytes) {
-  constexpr char kEndOfTable[] = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";  // LevelDB's magic number.
-  if (absl::EndsWith(bytes, kEndOfTable))
-    return InvalidArgument("this is a checkpoint's index, ", kOnlyValues);
-  const absl::string_view trimmed = absl::StripLeadingAsciiWhitespace(bytes);
-  if (trimmed.empty()) return InvalidArgument("the file is empty");
-  for (const auto& [offset, magic, explanation] : kImpostors) {
-    const absl::string_view start = offset == 0 ? trimmed : absl::ClippedSubstr(bytes, offset);
-    if (absl::StartsWithIgnoreCase(start, magic)) return InvalidArgument(explanation);
-  }
-  return absl::OkStatus();
-}
 
 // In binary, the tag of a node's op, of a graph and of a schema version are all control bytes.
 bool IsText(absl::string_view bytes) {
@@ -168,10 +129,10 @@ absl::StatusOr<ModelFile> ParseAs(ModelFormat format, absl::string_view bytes, b
   return file;
 }
 
-absl::StatusOr<fs::path> SavedModelIn(const fs::path& folder) {
+absl::StatusOr<std::string> SavedModelIn(const fs::path& folder) {
   std::error_code error;
   for (const char* name : {"saved_model.pb", "saved_model.pbtxt"}) {
-    if (fs::exists(folder / name, error)) return folder / name;
+    if (fs::exists(folder / name, error)) return (folder / name).string();
   }
   return InvalidArgument("the folder '", folder.string(), "' has no saved_model.pb");
 }
@@ -185,16 +146,18 @@ std::optional<std::string> CheckpointNamedBy(const std::string& path) {
   return fs::exists(path, error) ? std::nullopt : std::optional(path);
 }
 
-absl::StatusOr<fs::path> FindModelFile(const std::string& path) {
+}  // namespace
+
+absl::StatusOr<std::string> FindModelFile(const std::string& path) {
   std::error_code error;
   // A checkpoint's name, or any of its files, stands for the graph beside it.
   if (const std::optional<std::string> prefix = CheckpointNamedBy(path)) {
-    if (fs::exists(*prefix + ".meta", error)) return fs::path(*prefix + ".meta");
+    if (fs::exists(*prefix + ".meta", error)) return *prefix + ".meta";
     if (!path.ends_with(".index") && fs::exists(*prefix + ".index", error))
       return InvalidArgument("'", path, "' belongs to a checkpoint, ", kOnlyValues);
   }
-  if (!fs::is_directory(path, error)) return fs::path(path);
-  absl::StatusOr<fs::path> file = SavedModelIn(path);
+  if (!fs::is_directory(path, error)) return path;
+  absl::StatusOr<std::string> file = SavedModelIn(path);
   if (file.ok()) return file;
 
   std::vector<std::string> versions;
@@ -210,14 +173,14 @@ absl::StatusOr<fs::path> FindModelFile(const std::string& path) {
                          absl::StrJoin(versions, ", "));
 }
 
-}  // namespace
-
 absl::StatusOr<ModelFile> ParseModelFile(absl::string_view bytes) {
   if (bytes.size() > kMaxModelFileBytes) {
     return InvalidArgument("its ", bytes.size(), " bytes exceed the limit of ", kMaxModelFileBytes);
   }
   absl::ConsumePrefix(&bytes, "\xef\xbb\xbf");
-  TRACEFUSE_RETURN_IF_ERROR(RefuseImpostors(bytes));
+  constexpr char kEndOfTable[] = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";  // LevelDB's magic number.
+  if (absl::EndsWith(bytes, kEndOfTable))
+    return InvalidArgument("this is a checkpoint's index, ", kOnlyValues);
   if (IsText(bytes)) return ParseAs(TextFormatOf(bytes), bytes, true);
 
   constexpr char kSchemaVersionTag = 0x08;
@@ -228,15 +191,6 @@ absl::StatusOr<ModelFile> ParseModelFile(absl::string_view bytes) {
     if (absl::StatusOr<ModelFile> other = ParseAs(format, bytes, false); other.ok()) return other;
   }
   return graph;
-}
-
-absl::StatusOr<ModelFile> ReadModelFile(const std::string& path) {
-  TRACEFUSE_ASSIGN_OR_RETURN(const fs::path found, FindModelFile(path));
-  TRACEFUSE_ASSIGN_OR_RETURN(const MappedFile mapped, MappedFile::Open(found));
-  absl::StatusOr<ModelFile> file = ParseModelFile(mapped.bytes());
-  TRACEFUSE_RETURN_IF_ERROR(WithContext(file.status(), "'", found.string(), "'"));
-  file->path = found;
-  return file;
 }
 
 }  // namespace tracefuse

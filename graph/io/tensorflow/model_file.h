@@ -5,10 +5,12 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "graph/io/tensorflow/model.h"
+#include "absl/strings/string_view.h"
 #include "proto/saved_model.pb.h"
 
 namespace tracefuse {
+
+enum class ModelFormat { kGraphDef, kMetaGraphDef, kSavedModel };
 
 struct ModelFile {
   std::string path;
@@ -19,7 +21,5 @@ struct ModelFile {
 };
 
 absl::StatusOr<ModelFile> ParseModelFile(absl::string_view bytes);
-// `path` may also be a SavedModel's folder, or the parent of numbered versions of one.
-absl::StatusOr<ModelFile> ReadModelFile(const std::string& path);
 
 }  // namespace tracefuse

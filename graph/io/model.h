@@ -1,4 +1,4 @@
-// Loading a GraphDef, a MetaGraphDef or a SavedModel.
+// A model as an importer gives it, whatever its file's format.
 #pragma once
 
 #include <functional>
@@ -10,30 +10,29 @@
 
 namespace tracefuse {
 
-enum class ModelFormat { kGraphDef, kMetaGraphDef, kSavedModel };
-
 struct SignatureTensor {
   std::string key;
   std::string tensor;  // "node:port"; empty for a sparse or ragged tensor.
   Type type;
+  // The file's names for the unknown dims, by axis. Empty where it gives none.
+  std::vector<std::string> dim_names;
 };
 
 struct Signature {
   std::string key;
-  std::vector<SignatureTensor> inputs;  // By key, as are the outputs.
+  std::vector<SignatureTensor> inputs;
   std::vector<SignatureTensor> outputs;
 };
 
 struct Model {
-  ModelFormat format = ModelFormat::kGraphDef;
-  bool is_text = false;
-  int producer = 0;
-  std::string tensorflow_version;  // Empty unless the file records it.
-  // As stored, but in topological order. It has no parameters or results, its nodes are unchecked,
-  // and of their types only what the attrs state is known.
+  std::string format;   // Such as "SavedModel".
+  std::string details;  // What follows the format in a description, such as ", producer 27".
+  int version = 0;      // Of the format's ops.
+  // In topological order. It has no parameters or results. Its nodes may be unchecked, and of
+  // their types only what the attrs state may be known.
   GraphPtr graph;
   std::vector<Signature> signatures;
-  // What a SavedModel has its loader run once, after the restore. See tracing/driver/set_up.h.
+  // What the model has its loader run once, after the restore. See tracing/driver/set_up.h.
   std::vector<const Node*> set_up;
   // Reads a variable of `graph` from the checkpoint. Nothing is read until it is asked for.
   std::function<absl::StatusOr<Tensor>(const Node& variable)> read_variable;
@@ -42,7 +41,7 @@ struct Model {
 // The content decides the format. `path` may also be a SavedModel's folder or that folder's parent.
 absl::StatusOr<Model> LoadModel(const std::string& path);
 
-// The same from memory, where there is no checkpoint.
+// The same from memory, where there are no files beside the model.
 absl::StatusOr<Model> ParseModel(absl::string_view bytes);
 
 }  // namespace tracefuse

@@ -1,4 +1,4 @@
-#include "graph/io/tensorflow/model.h"
+#include "graph/io/tensorflow/importer.h"
 
 #include <algorithm>
 
@@ -48,12 +48,17 @@ std::vector<SignatureTensor> ReadTensors(
   return tensors;
 }
 
-absl::StatusOr<Model> ToModel(ModelFile file) {
+absl::StatusOr<Model> Import(const ModelSource& source) {
+  TRACEFUSE_ASSIGN_OR_RETURN(ModelFile file, ParseModelFile(source.bytes));
+  file.path = source.path;
   proto::MetaGraphDef& meta = file.meta_graph;
-  Model model{.format = file.format,
-              .is_text = file.is_text,
-              .producer = meta.graph_def().versions().producer(),
-              .tensorflow_version = meta.meta_info_def().tensorflow_version()};
+  constexpr const char* kFormats[] = {"GraphDef", "MetaGraphDef", "SavedModel"};
+  const int producer = meta.graph_def().versions().producer();
+  const std::string& release = meta.meta_info_def().tensorflow_version();
+  Model model{.format = kFormats[static_cast<int>(file.format)],
+              .details = Cat(file.is_text ? " as text" : "", ", producer ", producer,
+                             release.empty() ? "" : ", TensorFlow " + release),
+              .version = producer};
   TRACEFUSE_ASSIGN_OR_RETURN(model.graph, ImportGraph(*meta.mutable_graph_def()));
   TRACEFUSE_RETURN_IF_ERROR(RefuseAmbiguousKeys(meta.signature_def(), "signature"));
   for (const auto& entry : meta.signature_def()) {
@@ -71,16 +76,8 @@ absl::StatusOr<Model> ToModel(ModelFile file) {
 
 }  // namespace
 
-absl::StatusOr<Model> LoadModel(const std::string& path) {
-  TRACEFUSE_ASSIGN_OR_RETURN(ModelFile file, ReadModelFile(path));
-  absl::StatusOr<Model> model = ToModel(std::move(file));
-  TRACEFUSE_RETURN_IF_ERROR(WithContext(model.status(), "'", path, "'"));
-  return model;
-}
-
-absl::StatusOr<Model> ParseModel(absl::string_view bytes) {
-  TRACEFUSE_ASSIGN_OR_RETURN(ModelFile file, ParseModelFile(bytes));
-  return ToModel(std::move(file));
+Importer TensorFlowImporter() {
+  return {[](absl::string_view) { return true; }, Import};
 }
 
 }  // namespace tracefuse
