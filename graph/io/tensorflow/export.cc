@@ -8,7 +8,9 @@
 #include "absl/strings/match.h"
 #include "graph/base/limits.h"
 #include "graph/base/status.h"
+#include "graph/io/file.h"
 #include "graph/io/staged_files.h"
+#include "graph/io/tensorflow/importer.h"
 #include "graph/io/tensorflow/model_file.h"
 #include "graph/io/tensorflow/proto_values.h"
 #include "graph/ir/op_def.h"
@@ -190,8 +192,11 @@ absl::Status SaveGraph(const Graph& graph, const std::string& path) {
 }
 
 absl::StatusOr<std::string> SerializeStoredGraph(const std::string& path, Encoding encoding) {
-  TRACEFUSE_ASSIGN_OR_RETURN(const ModelFile file, ReadModelFile(path));
-  return Encode(file.meta_graph.graph_def(), encoding);
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::string found, FindModelFile(path));
+  TRACEFUSE_ASSIGN_OR_RETURN(const MappedFile mapped, MappedFile::Open(found));
+  const absl::StatusOr<ModelFile> file = ParseModelFile(mapped.bytes());
+  TRACEFUSE_RETURN_IF_ERROR(WithContext(file.status(), "'", found, "'"));
+  return Encode(file->meta_graph.graph_def(), encoding);
 }
 
 }  // namespace tracefuse

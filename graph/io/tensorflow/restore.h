@@ -1,6 +1,7 @@
 // Which tensor of a model's checkpoint belongs to which variable. Internal to graph/io.
 #pragma once
 
+#include "graph/io/model.h"
 #include "graph/io/tensorflow/model_file.h"
 
 namespace tracefuse {
