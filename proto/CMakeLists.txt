@@ -1,6 +1,6 @@
 find_package(Protobuf REQUIRED)
 
-foreach(schema graph saved_model)
+foreach(schema graph onnx saved_model)
   set(stem ${CMAKE_CURRENT_BINARY_DIR}/${schema}.pb)
   add_custom_command(
     OUTPUT ${stem}.cc ${stem}.h

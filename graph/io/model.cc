@@ -7,6 +7,7 @@
 #include "absl/strings/strip.h"
 #include "graph/base/status.h"
 #include "graph/io/file.h"
+#include "graph/io/onnx/importer.h"
 #include "graph/io/tensorflow/importer.h"
 
 namespace tracefuse {
@@ -31,6 +32,7 @@ constexpr Impostor kImpostors[] = {
      "this is a zip archive; unpack it or, if it is a Keras model, load it in Keras and call "
      "model.export(folder)"},
     {4, "TFL3", "this is a TensorFlow Lite model; use the SavedModel that it was converted from"},
+    {4, "ORTM", "this is in ONNX Runtime's own format; use the .onnx file that it was made from"},
     {0, "\x1f\x8b", "this is a gzip archive; unpack it first"},
     {0, "\x93NUMPY", "this is a NumPy array, not a model"},
     {0, "\xff\xfe", kUtf16},
@@ -49,7 +51,8 @@ absl::Status RefuseImpostors(absl::string_view bytes) {
 }
 
 absl::StatusOr<Model> Import(const ModelSource& source) {
-  const Importer importers[] = {TensorFlowImporter()};  // TensorFlow's takes whatever is left.
+  // TensorFlow's takes whatever is left.
+  const Importer importers[] = {OnnxImporter(), TensorFlowImporter()};
   TRACEFUSE_RETURN_IF_ERROR(RefuseImpostors(absl::StripPrefix(source.bytes, "\xef\xbb\xbf")));
   const auto recognizes = [&](const Importer& each) { return each.recognizes(source.bytes); };
   return std::ranges::find_if(importers, recognizes)->import(source);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -12,7 +13,8 @@ namespace tracefuse {
 
 struct SignatureTensor {
   std::string key;
-  std::string tensor;  // "node:port"; empty for a sparse or ragged tensor.
+  std::string
+      tensor;  // "node:port" or a key of Model::tensors; empty for a sparse or ragged tensor.
   Type type;
   // The file's names for the unknown dims, by axis. Empty where it gives none.
   std::vector<std::string> dim_names;
@@ -24,6 +26,16 @@ struct Signature {
   std::vector<SignatureTensor> outputs;
 };
 
+// A node of a format whose ops are not TensorFlow's, as its file has it.
+struct FileNode {
+  std::string name;
+  std::string op;
+  // Tensors' names. One that is left out is empty.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  AttrMap attrs;
+};
+
 struct Model {
   std::string format;   // Such as "SavedModel".
   std::string details;  // What follows the format in a description, such as ", producer 27".
@@ -32,6 +44,11 @@ struct Model {
   // their types only what the attrs state may be known.
   GraphPtr graph;
   std::vector<Signature> signatures;
+  // Of a format whose ops are not TensorFlow's: the main graph's nodes in topological order, how
+  // often each op occurs in other graphs, and the value in `graph` of each tensor's name.
+  std::vector<FileNode> file_nodes;
+  std::map<std::string, int64_t> nested_ops;
+  std::map<std::string, Value> tensors;
   // What the model has its loader run once, after the restore. See tracing/driver/set_up.h.
   std::vector<const Node*> set_up;
   // Reads a variable of `graph` from the checkpoint. Nothing is read until it is asked for.

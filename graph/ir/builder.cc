@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "graph/ir/describe.h"
 #include "graph/ir/extract.h"
 #include "graph/ir/signature.h"
 #include "graph/primitives/evaluator.h"
@@ -121,11 +122,7 @@ Graph& Builder::graph() { return *state_->graph; }
 
 std::string Builder::DescribeCurrentNode() const {
   const NodeSpec* spec = state_->user_node;
-  if (spec == nullptr) return "";
-  std::string text =
-      OriginOf(*spec).empty() ? spec->op : Cat("node '", OriginOf(*spec), "' (", spec->op, ")");
-  if (!spec->location.empty()) absl::StrAppend(&text, " at ", spec->location);
-  return text;
+  return spec != nullptr ? Describe(*spec) : "";
 }
 
 void Builder::Fail(absl::Status error) {

@@ -2,6 +2,7 @@
 
 #include <ostream>
 
+#include "graph/ir/describe.h"
 #include "graph/ir/op_def.h"
 
 namespace tracefuse {
@@ -42,9 +43,7 @@ Values Node::outputs() const {
 }
 
 std::ostream& operator<<(std::ostream& out, const Node& node) {
-  out << "node '" << node.origin() << "' (" << node.op() << ')';
-  if (!node.spec().location.empty()) out << " at " << node.spec().location;
-  return out;
+  return out << Describe(node.spec());
 }
 
 Node* Graph::Add(NodeSpec spec) {

@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "graph/base/interrupt.h"
 #include "graph/ir/builder.h"
+#include "graph/ir/describe.h"
 #include "graph/ir/op_def.h"
 #include "graph/primitives/evaluator_kernels.h"
 
@@ -73,12 +74,6 @@ Results RunCase(const NodeSpec& node, Tensors inputs) {
   const auto& branches = node.attrs.Get<std::vector<FunctionAttr>>("branches");
   const size_t taken = std::min<uint64_t>(inputs[0].IntAt(0), branches.size() - 1);
   return Evaluate(*branches[taken].body, inputs.subspan(1));
-}
-
-std::string Describe(const NodeSpec& node) {
-  const std::string& name = node.origin.empty() ? node.name : node.origin;
-  std::string text = name.empty() ? node.op : Cat("node '", name, "' (", node.op, ")");
-  return node.location.empty() ? text : Cat(text, " at ", node.location);
 }
 
 Results RunPrimitive(const NodeSpec& node, Tensors inputs) {

@@ -33,6 +33,8 @@ const std::vector<std::set<std::string>> kRooms = {
     {"graph/io"},
     {"graph/io/numpy"},
     {"graph/io/tensorflow"},
+    {"graph/io/foreign"},
+    {"graph/io/onnx", "graph/io/onnx/ops"},
 
     {"runtime/core"},
     {"runtime"},

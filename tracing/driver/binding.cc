@@ -62,9 +62,11 @@ class Names {
     absl::string_view node_name = key != keys.end() ? key->tensor : name;
     int port = 0;
     if (const size_t colon = node_name.rfind(':');
-        colon != node_name.npos && absl::SimpleAtoi(node_name.substr(colon + 1), &port)) {
+        colon != node_name.npos && !model_.tensors.contains(std::string(node_name)) &&
+        absl::SimpleAtoi(node_name.substr(colon + 1), &port)) {
       node_name = node_name.substr(0, colon);
     }
+    if (!model_.tensors.empty()) return FindInFile(name, std::string(node_name), port, keys, role);
     const auto node = nodes_.find(node_name);
     if (node == nodes_.end()) return NotFound(name, node_name, keys, role);
     if (port < 0 || port >= node->second->output_count()) {
@@ -80,14 +82,35 @@ class Names {
   }
 
  private:
+  // In a format that names its tensors. A node's name stands for that node's outputs.
+  absl::StatusOr<Endpoint> FindInFile(const std::string& name, const std::string& stem, int port,
+                                      const std::vector<SignatureTensor>& keys,
+                                      absl::string_view role) const {
+    auto tensor = port == 0 ? model_.tensors.find(stem) : model_.tensors.end();
+    const auto node = std::ranges::find(model_.file_nodes, stem, &FileNode::name);
+    if (tensor == model_.tensors.end() && node != model_.file_nodes.end() &&
+        port < node->outputs.size()) {
+      tensor = model_.tensors.find(node->outputs[port]);
+    }
+    if (tensor == model_.tensors.end()) return NotFound(name, stem, keys, role);
+    const Value& value = tensor->second;
+    if (role == "input" && (value.constant() != nullptr || !value.type().elements.empty())) {
+      return InvalidArgument("the input '", name, "' cannot be fed: the file fixes its value");
+    }
+    return Endpoint{name, value, {value.dtype(), value.shape()}};
+  }
+
   absl::Status NotFound(const std::string& name, absl::string_view node_name,
-                        const std::vector<SignatureTensor>& keys, const char* role) const {
+                        const std::vector<SignatureTensor>& keys, absl::string_view role) const {
     std::vector<absl::string_view> names;
     for (const SignatureTensor& each : keys) names.push_back(each.key);
     std::string hint =
         names.empty() ? "" : "; the signature has '" + absl::StrJoin(names, "', '") + "'";
     if (model_.signatures.size() > 1) hint += "; --signature chooses another signature";
-    for (const Node* each : model_.graph->nodes()) names.push_back(each->name());
+    for (const auto& [tensor, value] : model_.tensors) names.push_back(tensor);
+    for (const Node* each : model_.graph->nodes()) {
+      if (model_.tensors.empty()) names.push_back(each->name());
+    }
     return InvalidArgument("the ", role, " '", name, "' is not in the model", hint,
                            DidYouMean(node_name, names));
   }
