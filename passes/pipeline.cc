@@ -13,6 +13,7 @@
 #include "passes/optimize/fold_padding.h"
 #include "passes/optimize/merge_common.h"
 #include "passes/optimize/simplify_algebra.h"
+#include "passes/optimize/sink_transposes.h"
 #include "passes/optimize/specialize.h"
 #include "passes/partition/cluster.h"
 #include "passes/primitives/hoist_products.h"
@@ -94,6 +95,9 @@ constexpr Pass kSimplifying[] = {
     {{"densify-lists", "Store lists of known shape as plain tensors", kOptional},
      Plain<DensifyLists>},
     {{"simplify-algebra", "Remove ops that change nothing", kOptional}, Plain<SimplifyAlgebra>},
+    // The passes below know convolutions only with their channels last, and with nothing between.
+    {{"sink-transposes", "Cancel the transposes of channels-first graphs", kOptional},
+     Plain<SinkTransposes>},
     // A batch norm meets its convolution only once BatchToSpaceND is out of the way.
     {{"dilate-convolutions", "Turn SpaceToBatchND round a convolution into dilation", kOptional},
      Plain<DilateConvolutions>},

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "absl/container/flat_hash_map.h"
+#include "graph/ops/precision.h"
 
 namespace tracefuse {
 namespace {
@@ -33,6 +34,13 @@ Value IfSameType(const Value& x, const Node& node) {
 }
 
 Value Unchanged(Rewriter&, const Node& node, const Values& in) { return IfSameType(in[0], node); }
+
+Value Cast(Rewriter&, const Node& node, const Values& in) {
+  const Node& inner = *in[0].node();
+  const bool undoes = inner.op() == "Cast" && inner.attrs().Bool(kMayStayWideAttr) &&
+                      inner.input(0).dtype() == node.output().dtype();
+  return undoes ? inner.input(0) : IfSameType(in[0], node);
+}
 
 Value WithoutNeutral(const Node& node, const Values& in, double neutral, bool commutes) {
   if (IsAll(in[1], neutral)) return IfSameType(in[0], node);
@@ -115,7 +123,7 @@ GraphOr SimplifyAlgebra(const GraphPtr& graph) {
                                                        {"SelectV2", Select},
                                                        {"Transpose", Transpose},
                                                        {"Reshape", Reshape},
-                                                       {"Cast", Unchanged},
+                                                       {"Cast", Cast},
                                                        {"BroadcastTo", Unchanged},
                                                        {"Tile", Unchanged},
                                                        {"Pad", Unchanged},

@@ -7,6 +7,7 @@
 #include "graph/base/limits.h"
 #include "graph/ir/list_type.h"
 #include "graph/primitives/evaluator.h"
+#include "passes/optimize/narrow_weights.h"
 
 namespace tracefuse {
 namespace {
@@ -185,6 +186,7 @@ class Specializer : public Rewriter {
 
   bool ShouldFold(const NodeSpec& spec, bool decides_shape) const {
     if ((!context_.fold_all && !decides_shape) || spec.def->is_stateful) return false;
+    if (!decides_shape && WidensNarrowWeights(spec)) return false;
     int64_t given = 0;
     for (const Value& input : spec.inputs) {
       if (input.constant() == nullptr) return false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/primitives/evaluator.h"
+#include "passes/optimize/narrow_weights.h"
 
 namespace tracefuse {
 namespace {
@@ -83,6 +84,8 @@ class Simplifier : public Rewriter {
       return Constant(inputs[0].constant()->Reshaped(dims));
     }
     if (!fold_ || node.primitive() == kBroadcast) return {};
+    if (node.primitive() == kConvert && WidensNarrowWeights(Rewriter::SpecOf(node, inputs)))
+      return {};
     // An elementwise op on broadcast constants is folded before it is broadcast.
     const bool is_elementwise = IsElementwise(node.primitive());
     std::vector<Tensor> tensors;

@@ -258,7 +258,7 @@ absl::Status Diff(Command& command, const ModelFlags& a_flags, const DiffFlags& 
   TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel b,
                              flags.other_path.empty() ? a : OpenForViewing(b_flags));
   Comparer comparer(a.model(), b.model());
-  if (!flags.other_path.empty()) comparer.Graphs(*LoadedGraph(a), *LoadedGraph(b), "");
+  if (!flags.other_path.empty()) comparer.Graphs(*ShownGraph(a), *ShownGraph(b), "");
   const bool runs =
       !flags.other_device.empty() || !a_flags.inputs_file.empty() || !a_flags.inputs.empty();
   if (runs)

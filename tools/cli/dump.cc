@@ -89,7 +89,12 @@ absl::StatusOr<std::string> Render(Command& command, const ModelFlags& model_fla
   if (flags.format == "pb" && (flags.path.empty() || flags.path == "-") && OutputIsTerminal()) {
     return command.UsageError("refusing to write a binary graph to a terminal; give -o FILE");
   }
-  if (is_proto && flags.after.empty()) return SerializeStoredGraph(model_flags.path, encoding);
+  if (is_proto && flags.after.empty()) {
+    // Another format's model is written as the public ops that it was imported as.
+    const absl::StatusOr<Model> model = LoadModel(model_flags.path);
+    return model.ok() && !model->tensors.empty() ? SerializeGraph(*model->graph, encoding)
+                                                 : SerializeStoredGraph(model_flags.path, encoding);
+  }
 
   TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel model,
                              is_code ? OpenModel::Open(model_flags) : OpenForViewing(model_flags));

@@ -27,6 +27,7 @@ using OpCounts = std::map<std::string, int64_t>;
 struct Report {
   Described inputs;
   Described outputs;
+  int64_t nodes = 0;
   OpCounts ops;
   OpCounts function_ops;
   // Of what the outputs need:
@@ -37,19 +38,35 @@ struct Report {
   absl::Status ahead_of_time;
 };
 
-// Parameters are variables, and floating-point constants other than scalars.
+bool IsWeightType(DType dtype) {
+  return IsFloat(dtype) || (IsInteger(dtype) && SizeOf(dtype) == 1);
+}
+
+// Parameters are variables, and constants of floats or of quantised bytes other than scalars.
 void CountParameters(const Graph& graph, Report& report) {
   ForEachNestedNode(graph, [&](const Node& node) {
     Type type;
     if (IsVariable(node))
       type = {node.attrs().Get<DType>("dtype"), node.attrs().Get<Shape>("shape")};
-    if (node.op() == "Const" && node.output().rank() > 0 && IsFloat(node.output().dtype()))
+    if (node.op() == "Const" && node.output().rank() > 0 && IsWeightType(node.output().dtype()))
       type = node.output().type();
     if (!type.shape.is_static()) return;
     const int64_t count = std::min(ElementCount(type.shape.dims()), kMaxTensorBytes);
     report.parameters += count;
     report.parameter_bytes += count * SizeOf(type.dtype);
   });
+}
+
+// They are the file's own, and not those that an importer has made of them.
+void CountOps(const Model& model, Report& report) {
+  report.function_ops = model.nested_ops;
+  for (const FileNode& node : model.file_nodes) ++report.ops[node.op];
+  if (model.file_nodes.empty()) {
+    ForEachNestedNode(*model.graph, [&](const Node& node) {
+      ++(&node.graph() == model.graph.get() ? report.ops : report.function_ops)[node.op()];
+    });
+  }
+  for (const auto& [op, count] : report.ops) report.nodes += count;
 }
 
 absl::Status TryCompiling(const OpenModel& model, const ModelFlags& flags, Report& report) {
@@ -85,10 +102,7 @@ Report MakeReport(const OpenModel& model, const ModelFlags& flags) {
     type.shape = Refine(type.shape, output.type.shape).value_or(type.shape);
     report.outputs.emplace_back(output.name, type);
   }
-  const Graph& loaded = *model.model().graph;
-  ForEachNestedNode(loaded, [&](const Node& node) {
-    ++(&node.graph() == &loaded ? report.ops : report.function_ops)[node.op()];
-  });
+  CountOps(model.model(), report);
   const GraphPtr needed = Cut(model.model(), binding).value_or(model.model().graph);
   CountParameters(*needed, report);
   report.unsupported = UnsupportedOps(*needed);
@@ -143,7 +157,7 @@ void PrintJson(const OpenModel& model, const ModelFlags& flags, const Report& re
        {"signature", signature != nullptr ? Json(signature->key) : Json()},
        {"inputs", ToJson(report.inputs)},
        {"outputs", ToJson(report.outputs)},
-       {"nodes", model.model().graph->nodes().size()},
+       {"nodes", report.nodes},
        {"ops", ToJson(report.ops)},
        {"function_ops", ToJson(report.function_ops)},
        {"parameters", report.parameters},
@@ -198,7 +212,7 @@ void PrintText(const OpenModel& open, const ModelFlags& flags, const Report& rep
   table.Add({"format", model.format + model.details});
   if (!model.signatures.empty())
     table.Add({"signatures", absl::StrJoin(SignatureKeys(model), ", ")});
-  table.Add({"nodes", Cat(model.graph->nodes().size(),
+  table.Add({"nodes", Cat(report.nodes,
                           in_functions > 0 ? Cat(", and ", in_functions, " in functions") : "")});
   table.Add({"parameters", Cat(report.parameters, " (",
                                Scaled(static_cast<double>(report.parameter_bytes), "B"), ")")});
@@ -262,7 +276,7 @@ absl::Status Inspect(const ModelFlags& model_flags, const InspectFlags& flags) {
     (flags.json ? PrintJson : PrintText)(model, model_flags, MakeReport(model, model_flags));
     return absl::OkStatus();
   }
-  const GraphPtr graph = LoadedGraph(model);
+  const GraphPtr graph = ShownGraph(model);
   TRACEFUSE_ASSIGN_OR_RETURN(const Node* node, FindNode(*graph, flags.node));
   PrintNode(*node, flags.json);
   return absl::OkStatus();

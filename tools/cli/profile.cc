@@ -152,7 +152,9 @@ absl::Status WriteHeatMap(const Profile& profile, const OpenModel& model, const 
   Coloring coloring;
   for (const KernelTime& time : profile.kernels)
     PaintKernel(*time.kernel, Share(profile, time), coloring);
-  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, GraphAfter(model, flags, "specialize"));
+  TRACEFUSE_ASSIGN_OR_RETURN(
+      const GraphPtr graph,
+      GraphAfter(model, flags, model.model().file_nodes.empty() ? "specialize" : ""));
   TRACEFUSE_ASSIGN_OR_RETURN(
       const std::string page,
       GraphHtml(*graph, std::vector<bool>(graph->nodes().size(), true), coloring, flags.path));

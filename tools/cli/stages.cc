@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/base/suggest.h"
+#include "graph/io/file_graph.h"
 #include "passes/normalize/infer_types.h"
 #include "passes/partition/cluster.h"
 #include "tracing/driver/set_up.h"
@@ -28,6 +29,8 @@ GraphPtr LoadedGraph(const OpenModel& model) {
   return InferTypes(*model.model().graph, given);
 }
 
+GraphPtr ShownGraph(const OpenModel& model) { return FileGraph(model.model(), LoadedGraph(model)); }
+
 absl::Status ObservePipeline(const OpenModel& model, PipelineOptions options,
                              absl::FunctionRef<bool()> is_done) {
   // The first passes need no shapes, so a lack of them only matters once those have run.
@@ -49,7 +52,7 @@ GraphPtr WithTypes(const GraphPtr& graph, const PassInfo& after) {
 
 absl::StatusOr<GraphPtr> GraphAfter(const OpenModel& model, const ModelFlags& flags,
                                     const std::string& pass) {
-  if (pass.empty()) return LoadedGraph(model);
+  if (pass.empty()) return ShownGraph(model);
   GraphPtr found;
   PipelineOptions options = flags.pipeline_options();
   options.observer = [&](const PassInfo& ran, const GraphPtr& graph, double) {

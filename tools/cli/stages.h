@@ -14,6 +14,9 @@ absl::StatusOr<OpenModel> OpenForViewing(ModelFlags flags);
 // The whole graph as loaded, with the types that the flags' shapes and the shape rules give.
 GraphPtr LoadedGraph(const OpenModel& model);
 
+// The same with the file's own nodes and ops, where those are not TensorFlow's.
+GraphPtr ShownGraph(const OpenModel& model);
+
 // Runs the pipeline for `observer` to watch, until `is_done` or as far as it goes without running
 // the model: a graph that needs the host is not lowered.
 absl::Status ObservePipeline(const OpenModel& model, PipelineOptions options,

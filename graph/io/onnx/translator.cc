@@ -5,16 +5,22 @@
 #include "graph/base/limits.h"
 #include "graph/io/foreign/import_builder.h"
 #include "graph/io/foreign/quantized.h"
+#include "graph/ops/precision.h"
 
 namespace tracefuse::onnx {
 namespace {
 
 struct Domain {
   const char* name;
-  int64_t oldest;
   int64_t newest;
 };
-constexpr Domain kDomains[] = {{"", 7, 29}, {"com.microsoft", 1, 1}, {"ai.onnx.preview", 1, 1}};
+constexpr Domain kDomains[] = {{"", 29}, {"com.microsoft", 1}, {"ai.onnx.preview", 1}};
+
+// Before opset 7, these ops had another meaning with no attribute to show it. Any other op either
+// had the same, or is refused for an attribute that has gone since.
+constexpr int64_t kFirstWholeOpset = 7;
+constexpr absl::string_view kChangedOps[] = {
+    "BatchNormalization", "Dropout", "GRU", "LSTM", "PRelu", "RNN", "Selu", "Upsample"};
 
 ImportBuilder& CurrentBuilder() { return dynamic_cast<ImportBuilder&>(Builder::Current()); }
 
@@ -64,10 +70,10 @@ absl::StatusOr<int64_t> OpsetOf(const Opsets& opsets, const std::string& domain)
   const std::string name = domain.empty() ? "ai.onnx" : domain;
   if (known == std::end(kDomains) || used == opsets.end())
     return InvalidArgument("the model does not say which opset of ", name, " it uses");
-  if (used->version() >= known->oldest && used->version() <= known->newest) return used->version();
+  if (used->version() >= 1 && used->version() <= known->newest) return used->version();
   return absl::UnimplementedError(Cat("opset ", used->version(), " of ", name,
-                                      " is not supported; export the model with one from ",
-                                      known->oldest, " to ", known->newest));
+                                      " is not supported; export the model with one up to ",
+                                      known->newest));
 }
 
 AttrMap PlainAttrs(const schema::Node& node) {
@@ -189,6 +195,8 @@ std::vector<Operand> Translator::Apply(const schema::Node& node, const Scope& sc
 
   const Translation& translation = *OpTable::Get().Find(OpOf(node));
   call.opset = OrFail(OpsetOf(*scope.frame.opsets, node.domain()));
+  Require(call.opset >= kFirstWholeOpset || std::ranges::count(kChangedOps, OpOf(node)) == 0,
+          "it is supported from opset ", kFirstWholeOpset, " on, but the model has ", call.opset);
   for (size_t i = 0; i < translation.inputs.size(); ++i) {
     const std::string& input = translation.inputs[i];
     Require(call[i] || input.find('?') != std::string::npos, "it lacks the input '", input, "'");
@@ -201,8 +209,13 @@ std::vector<Operand> Translator::Apply(const schema::Node& node, const Scope& sc
   const bool widens = translation.in_float32 && ComputeDType(dtype) != dtype;
   if (widens) std::ranges::transform(call.inputs, call.inputs.begin(), Widened);
   std::vector<Operand> results;
-  for (const Value& result : translation.rule(call))
-    results.push_back({widens && result.dtype() == DType::kFloat32 ? Cast(result, dtype) : result});
+  for (const Value& result : translation.rule(call)) {
+    // Like ONNX Runtime on a CPU, it need not round between two ops that compute in float32.
+    const bool narrows = widens && result.dtype() == DType::kFloat32;
+    results.push_back(
+        {narrows ? tracefuse::Call("Cast", {result}, {{"DstT", dtype}, {kMayStayWideAttr, true}})
+                 : result});
+  }
   if (call.narrow_result) {
     results[0] = {results[0].value, call.narrow_result->bits, call.narrow_result->packed};
   } else if (!results.empty() && call[0] && results[0].value.dtype() == dtype) {

@@ -201,6 +201,10 @@ Value Convolution(const Operator& op, const Value& x, const Value& weights, cons
 Value AveragePool(const Operator& op, const Value& x) {
   const Value image = Image(x, op.Ints("kernel_shape"));
   const Window window = WindowOver(op, image, op.Ints("kernel_shape"));
+  Require(!op.Flag("count_include_pad") || !op.Flag("ceil_mode") || op.Has("pads") ||
+              window.dilations == Dims(window.rank(), 1),
+          "with dilations, ceil_mode and count_include_pad but no pads, the standard and ONNX "
+          "Runtime divide by different counts, so that is not supported");
   const Window counted = op.Flag("count_include_pad") ? window : Window(window.sizes);
   return ToChannelsFirst(MeanPooledWithin(image, RoundedUp(op, window), counted.low, counted.high));
 }

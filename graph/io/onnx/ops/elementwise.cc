@@ -20,7 +20,7 @@ Value Power(Operator& op) {
   const DType base = op[0].dtype();
   if (base == op[1].dtype() || (IsInteger(base) && IsInteger(op[1].dtype())))
     return Pow(op[0], Cast(op[1], base));
-  const DType common = IsFloat(base) && op[1].dtype() != kFloat64 ? ComputeDType(base) : kFloat64;
+  const DType common = base == kFloat32 && op[1].dtype() != kFloat64 ? kFloat32 : kFloat64;
   return Cast(Pow(Cast(op[0], common), Cast(op[1], common)), base);
 }
 
@@ -57,21 +57,23 @@ Values Dropout(Operator& op) {
 }
 
 void AddArithmetic(OpTable& ops) {
-  const auto same = [&](const std::string& name, const char* inputs, std::string own) {
-    ops.AddClosure(name + inputs, [own](Operator& op) { return ApplyMulti(own, op.inputs); });
+  const auto same = [&](const std::string& name, const char* inputs,
+                        std::string own) -> Translation& {
+    return ops.AddClosure(name + inputs,
+                          [own](Operator& op) { return ApplyMulti(own, op.inputs); });
   };
   for (const char* name :
-       {"Abs",      "Acos",       "Acosh", "Asin",  "Asinh",   "Atan",  "Atanh", "Ceil",
-        "Cos",      "Cosh",       "Erf",   "Exp",   "Expm1",   "Floor", "Log",   "Log1p",
-        "Neg",      "Reciprocal", "Relu",  "Round", "Sigmoid", "Sign",  "Sin",   "Sinh",
-        "Softplus", "Softsign",   "Sqrt",  "Tan",   "Tanh"}) {
-    same(name, "(X)", name);
+       {"Abs", "Acos", "Acosh",    "Asin",     "Asinh", "Atan", "Atanh",      "Cos",  "Cosh",
+        "Erf", "Exp",  "Expm1",    "Log",      "Log1p", "Neg",  "Reciprocal", "Relu", "Sigmoid",
+        "Sin", "Sinh", "Softplus", "Softsign", "Sqrt",  "Tan",  "Tanh"}) {
+    same(name, "(X)", name).InFloat32();
   }
-  for (const char* name :
-       {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal", "Greater", "Less", "Mul", "Sub"}) {
+  for (const char* name : {"Ceil", "Floor", "Round", "Sign"}) same(name, "(X)", name);
+  for (const char* name : {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal", "Greater", "Less"})
     same(name, "(A B)", name);
-  }
-  same("Add", "(A B)", "AddV2");
+  same("Add", "(A B)", "AddV2").InFloat32();
+  same("Mul", "(A B)", "Mul").InFloat32();
+  same("Sub", "(A B)", "Sub").InFloat32();
   same("And", "(A B)", "LogicalAnd");
   same("BitwiseNot", "(X)", "Invert");
   same("GreaterOrEqual", "(A B)", "GreaterEqual");
@@ -81,10 +83,10 @@ void AddArithmetic(OpTable& ops) {
   same("Or", "(A B)", "LogicalOr");
   same("Where", "(condition X Y)", "SelectV2");
   same("Xor", "(A B)", "NotEqual");
-  ops.Add("Div(A B)", [](Operator& op) { return op[0] / op[1]; });
+  ops.Add("Div(A B)", [](Operator& op) { return op[0] / op[1]; }).InFloat32();
   ops.Add("Mod(A B) fmod",
           [](Operator& op) { return op.Flag("fmod") ? op[0] % op[1] : FloorMod(op[0], op[1]); });
-  ops.Add("Pow(X Y)", Power);
+  ops.Add("Pow(X Y)", Power).InFloat32();
   ops.Add("BitShift(X Y) direction", Shift);
   ops.Add("IsInf(X) detect_negative detect_positive", [](Operator& op) {
     return IsInf(op[0]) &
@@ -148,7 +150,8 @@ void AddActivations(OpTable& ops) {
 void AddCasts(OpTable& ops) {
   ops.Add("Cast(input) to saturate round_mode", [](Operator& op) {
     op.narrow_result.emplace();
-    return Cast(op[0], op.Type("to"));
+    // A cast to a 16-bit float rounds, even if its input has that type in name only.
+    return Cast(Widened(op[0]), op.Type("to"));
   });
   ops.Add("CastLike(input target_type) saturate round_mode", [](Operator& op) {
     Require(op.operands[1].bits == 0, "it cannot make integers of ", op.operands[1].bits, " bits");

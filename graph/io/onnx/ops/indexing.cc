@@ -146,9 +146,49 @@ Value NonMaxSuppression(Operator& op) {
       {FloorDiv(group, classes), FloorMod(group, classes), Cast(GatherNd(kept, at), kInt64)}, 1);
 }
 
+// How often each of `grams`, which is [count, n], occurs in each row with its words `gap` apart.
+Value Occurrences(const Value& rows, const Value& grams, int64_t gap) {
+  const Value starts = Count(Maximum(Dim(rows, 1) - (grams.dim(1) - 1) * gap, 0));
+  const Value windows = Gather(rows, ExpandDims(starts, 1) + Count(grams.dim(1)) * gap, 1);
+  return Sum(Cast(All(Equal(ExpandDims(windows, 2), grams), 3), kFloat32), 1);
+}
+
+// The pool lists the n-grams of one word, then those of two, and so on.
+Value TfIdfVectorizer(Operator& op) {
+  constexpr int64_t kMaxSkips = 64;
+  const Dims pool = op.Ints("pool_int64s");
+  const Dims starts = op.Ints("ngram_counts");
+  const Dims places = op.Ints("ngram_indexes");
+  const int64_t skips = op.Int("max_skip_count");
+  Require(!places.empty() && !starts.empty() && skips <= kMaxSkips,
+          "it needs n-grams, and may skip at most ", kMaxSkips, " words");
+  const Value rows = Cast(RankOf(op[0]) == 2 ? op[0] : Reshape(op[0], {1, -1}), kInt64);
+  Values counts;
+  for (int64_t n = 1; n <= starts.size(); ++n) {
+    const Dims words = Part(pool, starts[n - 1], n < starts.size() ? starts[n] : INT64_MAX);
+    const Value grams = Reshape(Input(words).As(kInt64), {std::ssize(words) / n, n});
+    Value count = Filled({Dim(rows, 0), grams.dim(0)}, Scalar(0, kFloat32));
+    const bool is_wanted = n >= op.Int("min_gram_length") && n <= op.Int("max_gram_length");
+    for (int64_t gap = 1; is_wanted && gap <= (n == 1 ? 1 : skips + 1); ++gap)
+      count = count + Occurrences(rows, grams, gap);
+    counts.push_back(count);
+  }
+  const Value size = AsSize(std::ranges::max(places)) + 1;
+  Value y = Moved(Call("UnsortedSegmentSum", {Moved(Concat(counts, 1), 1, 0), places, size}), 0, 1);
+  const std::string mode = op.Choice("mode", {"TF", "IDF", "TFIDF"});
+  if (mode == "IDF") y = Minimum(y, 1);
+  if (const std::vector<float> weights = op.Floats("weights"); mode != "TF" && !weights.empty())
+    y = y * Tensor::Of({std::ssize(weights)}, weights);
+  return op[0].rank() == 2 ? y : Squeezed(y, 0);
+}
+
 }  // namespace
 
 void AddIndexingOps(OpTable& ops) {
+  ops.Add(
+      "TfIdfVectorizer(X) max_gram_length max_skip_count min_gram_length mode ngram_counts "
+      "ngram_indexes pool_int64s weights",
+      TfIdfVectorizer);
   ops.Add("Gather(data indices) axis", [](Operator& op) {
     const int64_t axis = op.Int("axis", 0);
     return Gather(op[0], Wrapped(op[1], Dim(op[0], axis)), axis);

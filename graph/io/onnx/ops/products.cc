@@ -72,7 +72,7 @@ Value GemmProduct(const Operator& op, const Value& a, const Value& b) {
 }
 
 void AddProductOps(OpTable& ops) {
-  ops.Add("MatMul(A B)", [](Operator& op) { return MatrixProduct(op[0], op[1]); });
+  ops.Add("MatMul(A B)", [](Operator& op) { return MatrixProduct(op[0], op[1]); }).InFloat32();
   ops.Add("Gemm(A B C?) alpha beta transA transB", Gemm).InFloat32();
   ops.Add("Einsum(Inputs*) equation", EinsumOf);
   ops.Add("GroupedMatMul(input weights group_indices bias?) transB", GroupedMatMul).InFloat32();

@@ -57,7 +57,15 @@ Value OnRows(const Operator& op, Value (*function)(const Value&)) {
 }
 
 Value SoftmaxOfRows(const Value& x) { return Softmax(x); }
-Value LogSoftmaxOfRows(const Value& x) { return LogSoftmax(x); }
+
+// The greatest element's term is left out of the sum, so that a probability near 1 keeps the digits
+// of its logarithm.
+Value LogSoftmaxOfRows(const Value& x) {
+  const Value shifted = x - Max(x, -1, true);
+  const Value is_greatest = Cast(Equal(shifted, 0), x.dtype());
+  return shifted -
+         Log1p(Sum(Exp(shifted) - is_greatest, -1, true) + (Sum(is_greatest, -1, true) - 1));
+}
 
 Value Hardmax(const Value& x) {
   return Cast(Equal(ExpandDims(ArgMax(x, -1), -1), Count(Dim(x, -1))), x.dtype());
@@ -123,10 +131,13 @@ void AddReductionOps(OpTable& ops) {
   ops.Add("CumProd(x axis) exclusive reverse", [](Operator& op) { return Scan(op, "Cumprod"); });
   ops.Add("LogCumSumExp(X) axis",
           [](Operator& op) { return Call("CumulativeLogsumexp", {op[0], op.Int("axis", 0)}); });
-  ops.Add("Softmax(input) axis", [](Operator& op) {
-    return SoftmaxOf(op[0], op.Int("axis", op.opset < 13 ? 1 : -1), op.opset);
-  });
-  ops.Add("LogSoftmax(input) axis", [](Operator& op) { return OnRows(op, LogSoftmaxOfRows); });
+  ops.Add("Softmax(input) axis",
+          [](Operator& op) {
+            return SoftmaxOf(op[0], op.Int("axis", op.opset < 13 ? 1 : -1), op.opset);
+          })
+      .InFloat32();
+  ops.Add("LogSoftmax(input) axis", [](Operator& op) { return OnRows(op, LogSoftmaxOfRows); })
+      .InFloat32();
   ops.Add("Hardmax(input) axis", [](Operator& op) { return OnRows(op, Hardmax); });
   ops.Add("NegativeLogLikelihoodLoss(input target weight?) ignore_index reduction",
           [](Operator& op) { return LikelihoodLoss(op, op[0]); })

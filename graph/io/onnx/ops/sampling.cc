@@ -143,6 +143,27 @@ Value RoiAlign(Operator& op) {
   return ToChannelsFirst(Max(Select(takes_part, greatest, -kInfinity), {3, 4}));
 }
 
+// Each bin takes the greatest of the whole pixels that it touches, or 0 if there are none.
+Value MaxRoiPool(Operator& op) {
+  const Dims bins = op.Ints("pooled_shape");
+  Require(bins.size() == 2, "pooled_shape must have two numbers");
+  Value y = Gather(ToChannelsLast(OfRank(op[0], 4)), Cast(Index(op[1], {kAll, 0}), kInt32));
+  const Value scaled = op[1] * op.Float("spatial_scale", 1);
+  const Value corners = Sign(scaled) * Floor(Abs(scaled) + 0.5);
+  Value is_filled = Scalar(1, kBool);
+  for (const int axis : {1, 2}) {
+    const Value start = Along(Index(corners, {kAll, 3 - axis}), 0, 5);
+    const Value size =
+        Maximum(Along(Index(corners, {kAll, 5 - axis}), 0, 5) - start + 1, 1) / bins[axis - 1];
+    const Value bin = Along(Count(bins[axis - 1], y.dtype()), axis, 5);
+    const Value place = Along(Count(Dim(y, axis), y.dtype()), axis + 1, 5) - start;
+    const Value inside = (place >= Floor(bin * size)) & (place < Ceil((bin + 1) * size));
+    y = Max(Select(inside, ExpandDims(y, axis), -kInfinity), axis + 1);
+    is_filled = is_filled & Any(inside, axis + 1);
+  }
+  return ToChannelsFirst(Select(is_filled, y, 0));
+}
+
 // The samples are [image and group of offsets, the kernel's places, the result's places].
 Value DeformConv(Operator& op) {
   const int rank = RankOf(op[1]) - 2;
@@ -187,6 +208,7 @@ void AddSamplingOps(OpTable& ops) {
          "output_width sampling_ratio spatial_scale",
          RoiAlign)
       .InFloat32();
+  ops.Add("MaxRoiPool(X rois) pooled_shape spatial_scale", MaxRoiPool).InFloat32();
   ops.Add("DeformConv(X W offset B? mask?) dilations group kernel_shape offset_group pads strides",
           DeformConv)
       .InFloat32();
