@@ -6,6 +6,7 @@
 #include "passes/normalize/inline_calls.h"
 #include "passes/normalize/prune.h"
 #include "passes/normalize/rotate_loops.h"
+#include "passes/normalize/share_loops.h"
 #include "passes/normalize/trim_control_flow.h"
 #include "passes/optimize/densify_lists.h"
 #include "passes/optimize/dilate_convolutions.h"
@@ -65,6 +66,7 @@ constexpr Pass kNormalizing[] = {
      [](const GraphPtr& graph, Job& job) {
        return InlineCalls(graph, job.options.keep_gradients);
      }},
+    {{"share-loops", "Run a differentiated loop forwards only once", kOptional}, Plain<ShareLoops>},
     {{"trim-control-flow", "Drop the unread results of loops and branches", kOptional},
      Plain<TrimControlFlow>},
     // Only now are the nodes gone that feed unread results, and so need no support.

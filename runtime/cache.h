@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -11,11 +10,12 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "graph/base/recent_cache.h"
 #include "graph/ir/clustered_graph.h"
 
 namespace tracefuse {
 
-// Safe to call from several threads. When it is full, the entry unused for longest goes.
+// Safe to call from several threads.
 template <typename T>
 class SpecializationCache {
  public:
@@ -28,12 +28,8 @@ class SpecializationCache {
   template <typename Predicate>
   std::shared_ptr<T> Find(Predicate fits) {
     const std::lock_guard lock(mutex_);
-    for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-      if (!fits(entry->first)) continue;
-      entries_.splice(entries_.begin(), entries_, entry);
-      return entry->second;
-    }
-    return nullptr;
+    const auto entry = entries_.Find([&](const Entry& each) { return fits(each.first); });
+    return entry != nullptr ? entry->second : nullptr;
   }
 
   Result GetOrMake(absl::Span<const Argument> key, absl::FunctionRef<Result()> make) {
@@ -46,15 +42,15 @@ class SpecializationCache {
     };
     if (std::shared_ptr<T> found = Find(fits)) return found;
     Result made = make();
-    if (!made.ok()) return made;
-    if (entries_.size() == kCapacity) entries_.pop_back();
-    entries_.emplace_front(std::vector(key.begin(), key.end()), *made);
+    if (made.ok()) entries_.Add({{key.begin(), key.end()}, *made});
     return made;
   }
 
  private:
+  using Entry = std::pair<std::vector<Argument>, std::shared_ptr<T>>;
+
   std::recursive_mutex mutex_;  // `make` may run the user's code, which may come back here.
-  std::list<std::pair<std::vector<Argument>, std::shared_ptr<T>>> entries_;
+  RecentCache<Entry, kCapacity> entries_;
 };
 
 }  // namespace tracefuse

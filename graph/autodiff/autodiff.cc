@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "graph/ir/transform.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -112,29 +113,14 @@ Values Backpropagate(absl::Span<const RecordedOp> steps, const Values& targets, 
 }
 
 Values Replay(const Graph& graph, const Values& arguments, std::vector<RecordedOp>& steps) {
-  Builder& builder = Builder::Current();
-  std::vector<Values> outputs(graph.nodes().size());
-  for (size_t i = 0; i < arguments.size(); ++i)
-    outputs[graph.parameters[i].node()->id()] = {arguments[i]};
-  const auto translate = [&](Values values) {
-    for (Value& value : values) {
-      const Values& known = outputs[value.node()->id()];
-      value = value.index() < known.size() ? known[value.index()] : Value();
-    }
-    return values;
-  };
-  for (const Node* node : graph.nodes()) {
-    if (!outputs[node->id()].empty()) continue;
-    NodeSpec spec = node->spec();
-    spec.inputs = translate(std::move(spec.inputs));
-    spec.control_inputs.clear();
-    const Values& results = outputs[node->id()] = builder.Emit(spec);
-    if (!builder.status().ok()) return Values(graph.results.size());
+  return Transform(graph, arguments, [&](const Node& node, const Values& inputs) {
+    NodeSpec spec = WithInputs(node, inputs);
+    const Values results = Builder::Current().Emit(spec);
     for (size_t i = 0; i < std::min(results.size(), spec.types.size()); ++i)
       spec.types[i] = results[i].type();
     steps.push_back({std::move(spec), results});
-  }
-  return translate(graph.results);
+    return IfSound(results);
+  });
 }
 
 Values GraphGradient(const Graph& graph, const Values& arguments, const Values& seeds) {

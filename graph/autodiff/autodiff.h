@@ -35,10 +35,14 @@ GraphPtr DecomposeToPublicOps(const OpCall& op);
 // The attr that bounds a While's iterations, without which it has no gradient.
 inline constexpr char kMaxIterationsAttr[] = "_maximum_iterations";
 
+// The attr of a While that repeats another, with more state. Its last input is the first result of
+// that one, through StopGradient.
+inline constexpr char kRepeatsLoopAttr[] = "_repeats_loop";
+
 // For use in a rule: records `body`, which must read nothing else, on parameters like `arguments`.
 FunctionAttr RecordFunction(const Values& arguments, absl::FunctionRef<Values(const Values&)> body);
 
-// The gradient rules of calls, of If and Case, and of While. They run the functions again.
+// The gradient rules of calls, of If and Case, and of While.
 Values CallGradient(const OpCall& op, const Values& ys, const Values& dys);
 Values BranchGradient(const OpCall& op, const Values& ys, const Values& dys);
 Values LoopGradient(const OpCall& op, const Values& ys, const Values& dys);

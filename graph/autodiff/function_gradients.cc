@@ -1,9 +1,11 @@
 // The gradients of the ops that call functions.
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "graph/autodiff/autodiff.h"
 #include "graph/autodiff/carried_gradient.h"
 #include "graph/ir/extract.h"
+#include "graph/ir/transform.h"
 #include "graph/ir/walk.h"
 #include "graph/ops/rules.h"
 #include "graph/ops/seeding.h"
@@ -43,11 +45,85 @@ Values Backwards(const Graph& function, const Values& all) {
 }
 
 Values Loop(const Values& state, int64_t limit, absl::FunctionRef<Values(const Values&)> cond,
-            absl::FunctionRef<Values(const Values&)> body) {
-  return ApplyMulti("While", state,
-                    {{"cond", RecordFunction(state, cond)},
-                     {"body", RecordFunction(state, body)},
-                     {kMaxIterationsAttr, limit}});
+            absl::FunctionRef<Values(const Values&)> body, AttrMap attrs = {}) {
+  attrs.Set("cond", RecordFunction(state, cond));
+  attrs.Set("body", RecordFunction(state, body));
+  attrs.Set(kMaxIterationsAttr, limit);
+  return ApplyMulti("While", state, std::move(attrs));
+}
+
+// Whether computing the node again costs no more than loading its result would.
+bool IsCheap(const Node& node) {
+  static const auto* const kOps = new absl::flat_hash_set<absl::string_view>{
+      "AddV2",    "BroadcastTo", "Cast",         "ConcatV2", "ExpandDims", "GatherV2",
+      "Identity", "Mul",         "Neg",          "Pack",     "Reshape",    "Slice",
+      "Split",    "Squeeze",     "StridedSlice", "Sub",      "Transpose"};
+  return kOps->contains(node.op());
+}
+
+// One iteration, split into its way forward and its way back.
+struct Iteration {
+  GraphPtr forward;  // From the state, to the next state and then the residuals.
+  GraphPtr
+      backward;  // From the state, the next state's gradients and the residuals, to the state's.
+};
+
+// Residuals are the values that the way back reads, and that would be dear to compute again.
+Iteration SplitIteration(const Graph& body, const Values& state, const Values& seeds) {
+  const size_t n = state.size();
+  const GraphPtr whole =
+      RecordFunction(Both(state, seeds), [&](const Values& all) {
+        const Values now(all.begin(), all.begin() + std::ssize(state));
+        std::vector<RecordedOp> steps;
+        const Values next = Replay(body, now, steps);
+        return Both(next, Filled(Backpropagate(steps, next,
+                                               {all.begin() + std::ssize(state), all.end()}, now),
+                                 now));
+      }).body;
+  const Values next(whole->results.begin(), whole->results.begin() + std::ssize(state));
+  const Values gradients(whole->results.begin() + std::ssize(state), whole->results.end());
+
+  enum Kind : uint8_t { kInvariant, kCheap, kDear, kBackward };
+  std::vector<Kind> kinds(whole->nodes().size());
+  const auto kind_of = [&](const Value& value) -> Kind& { return kinds[value.node()->id()]; };
+  for (size_t i = 0; i < n; ++i) {
+    if (body.results[i] != body.parameters[i]) kind_of(whole->parameters[i]) = kCheap;
+    kind_of(whole->parameters[n + i]) = kBackward;
+  }
+  for (const Node* node : whole->nodes()) {
+    Kind& kind = kinds[node->id()];
+    for (const Value& input : node->inputs()) kind = std::max(kind, kind_of(input));
+    if (kind == kCheap && !node->inputs().empty() && !IsCheap(*node)) kind = kDear;
+  }
+  std::vector<const Node*> roots;
+  for (const Value& gradient : gradients) roots.push_back(gradient.node());
+  Values residuals;
+  for (const Node* node : Ancestry(roots)) {
+    if (kinds[node->id()] != kBackward) continue;
+    for (const Value& input : node->inputs()) {
+      const bool is_saved =
+          kind_of(input) == kDear && IsNumeric(input.dtype()) && input.shape().is_static();
+      if (is_saved && std::ranges::count(residuals, input) == 0) residuals.push_back(input);
+    }
+  }
+
+  const GraphPtr back =
+      RecordFunction(Both(whole->parameters, residuals), [&](const Values& all) {
+        const Values arguments(all.begin(), all.end() - std::ssize(residuals));
+        return Transform(*whole, arguments, [&](const Node& node, const Values& inputs) {
+          Values outputs = Builder::Current().Emit(WithInputs(node, inputs));
+          for (size_t k = 0; k < residuals.size(); ++k) {
+            if (residuals[k].node() == &node) outputs[residuals[k].index()] = all[2 * n + k];
+          }
+          return outputs;
+        });
+      }).body;
+  std::vector<Node*> effects = whole->effects;
+  std::erase_if(effects, [&](const Node* node) { return kinds[node->id()] == kBackward; });
+  return {Extract(*whole, Both(next, residuals), effects,
+                  {whole->parameters.begin(), whole->parameters.begin() + std::ssize(state)}),
+          Extract(*back, {back->results.begin() + std::ssize(state), back->results.end()}, {},
+                  back->parameters)};
 }
 
 // The most iterations that the loop's condition allows, if one of the tests that it joins compares
@@ -85,19 +161,9 @@ std::optional<int64_t> CountedIterations(const OpCall& loop, const Graph& cond, 
 
 FunctionAttr RecordFunction(const Values& arguments,
                             absl::FunctionRef<Values(const Values&)> body) {
-  absl::StatusOr<GraphPtr> graph;
-  {
-    Builder builder;
-    Values parameters;
-    for (const Value& x : arguments)
-      parameters.push_back(builder.Parameter({x.dtype(), x.shape()}));
-    Values results;
-    builder.Guard([&] { results = body(parameters); });
-    graph = builder.Finish(results);
-  }
-  Builder::Current().Propagate(graph.status());
-  Require(graph.ok());
-  return {"gradient", *graph};
+  const GraphPtr graph = BuildNested(Builder::Mode::kRecord, arguments, body).graph;
+  Require(graph != nullptr);
+  return {"gradient", graph};
 }
 
 Values CallGradient(const OpCall& op, const Values&, const Values& dys) {
@@ -124,7 +190,8 @@ Values BranchGradient(const OpCall& op, const Values& ys, const Values& dys) {
   return Both({Value()}, ApplyMulti(op.def.name, Both({op[0]}, operands), attrs));
 }
 
-// Runs the loop again, keeping each iteration's state, and then the body's gradient from the end.
+// Repeats the loop, keeping what each iteration's gradient needs, and then goes back from the end.
+// passes/normalize/share_loops.h lets that repetition take the place of the loop itself.
 Values LoopGradient(const OpCall& op, const Values& ys, const Values& dys) {
   RequireRepeatable(op);
   const Graph& cond = *op.attrs.Get<FunctionAttr>("cond").body;
@@ -136,40 +203,42 @@ Values LoopGradient(const OpCall& op, const Values& ys, const Values& dys) {
   const int64_t limit = std::max<int64_t>(bound.value_or(0), 1);
   const int n = static_cast<int>(op.inputs.size());
   const Values seeds = Filled(dys, ys);
-  const GraphPtr whole = RecordFunction(Both(op.inputs, seeds), [&](const Values& all) {
-                           return Backwards(body, all);
-                         }).body;
-  const GraphPtr step = Extract(*whole, whole->results, {}, whole->parameters);
+  const Iteration step = SplitIteration(body, op.inputs, seeds);
 
-  // Only the state that changes, and that the gradient reads, is kept.
-  std::vector<int> kept;
+  // Each iteration keeps its residuals, and the state that changes and that the way back reads.
+  std::vector<int> kept;  // Among the parameters of the way back.
   Values histories;
-  for (int i = 0; i < n; ++i) {
-    if (body.results[i] == body.parameters[i] || step->parameters[i].node()->uses().empty())
-      continue;
-    Require(op[i].shape().is_static(), "its gradient needs static shapes, but an input is ",
-            op[i].type());
+  for (int i = 0; i < step.backward->parameters.size(); ++i) {
+    const Value& read = step.backward->parameters[i];
+    const bool is_read = !read.node()->uses().empty();
+    if (i < n ? body.results[i] == body.parameters[i] || !is_read : i < 2 * n) continue;
+    Require(read.shape().is_static(), "its gradient needs static shapes, but an input is ",
+            read.type());
     kept.push_back(i);
-    histories.push_back(Zeros(op[i].dtype(), Joined({limit}, op[i].dims())));
+    histories.push_back(Zeros(read.dtype(), Joined({limit}, read.dims())));
   }
   const auto front = [n](const Values& s) { return Values(s.begin(), s.begin() + n); };
   const Values forward = Loop(
-      Both(Both(op.inputs, histories), {Scalar(0, DType::kInt32)}), limit,
+      Both(Both(op.inputs, histories), {Scalar(0, DType::kInt32), StopGradient(ys[0])}), limit,
       [&](const Values& s) { return Builder::Current().Inline(cond, front(s)); },
       [&](const Values& s) {
-        Values next = Builder::Current().Inline(body, front(s));
+        const Value& i = s.end()[-2];
+        const Values made = Builder::Current().Inline(*step.forward, front(s));
+        Values next = front(made);
         for (size_t k = 0; k < kept.size(); ++k)
-          next.push_back(FillRow(s[n + k], s.back(), s[kept[k]]));
-        return Both(next, {s.back() + 1});
-      });
-  const Values start = Both(Both(seeds, op.inputs), {forward.begin() + n, forward.end()});
+          next.push_back(FillRow(s[n + k], i, kept[k] < n ? s[kept[k]] : made[kept[k] - n]));
+        return Both(next, {i + 1, s.back()});
+      },
+      {{kRepeatsLoopAttr, true}});
+  const Values start = Both(Both(seeds, op.inputs), {forward.begin() + n, forward.end() - 1});
   return front(Loop(
       start, limit, [](const Values& s) { return Values{s.back() > 0}; },
       [&](const Values& s) {
         const Value i = s.back() - 1;
-        Values state(s.begin() + n, s.begin() + 2L * n);
-        for (size_t k = 0; k < kept.size(); ++k) state[kept[k]] = Gather(s[2L * n + k], i);
-        return Both(Both(Builder::Current().Inline(*step, Both(state, front(s))),
+        Values arguments = Both({s.begin() + n, s.begin() + 2L * n}, front(s));
+        arguments.resize(step.backward->parameters.size());
+        for (size_t k = 0; k < kept.size(); ++k) arguments[kept[k]] = Gather(s[2L * n + k], i);
+        return Both(Both(Builder::Current().Inline(*step.backward, arguments),
                          {s.begin() + n, s.end() - 1}),
                     {i});
       }));

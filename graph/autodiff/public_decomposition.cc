@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "graph/autodiff/autodiff.h"
+#include "graph/ir/transform.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -151,34 +152,19 @@ GraphPtr DecomposeToPublicOps(const OpCall& op) {
   for (const int i : fixed)
     values.push_back(Tensor::FromInts(op[i].dtype(), op[i].dims(), Ints(op[i])));
 
-  const auto build = [&](Builder::Mode mode, absl::FunctionRef<Values(Values)> body) {
-    absl::StatusOr<GraphPtr> graph;
-    {
-      Builder builder(mode);
-      Values results;
-      for (const Value& x : op.inputs) builder.Parameter({x.dtype(), x.shape()});
-      builder.Guard([&] { results = body(builder.graph().parameters); });
-      graph = builder.Finish(results);
-    }
-    Builder::Current().Propagate(graph.status());
-    Require(graph.ok());
-    return *graph;
+  const auto build = [&](Builder::Mode mode, absl::FunctionRef<Values(const Values&)> body) {
+    const GraphPtr graph = BuildNested(mode, op.inputs, body).graph;
+    Require(graph != nullptr);
+    return graph;
   };
   const GraphPtr primitives = build(Builder::Mode::kLower, [&](Values inputs) {
     for (size_t i = 0; i < fixed.size(); ++i) inputs[fixed[i]] = Constant(values[i]);
     return ApplyMulti(op.def.name, std::move(inputs), op.attrs);
   });
-  return build(Builder::Mode::kRecord, [&](Values raised) {
-    // The parameters are the first nodes, and no node here has several outputs.
-    const auto translate = [&](Values list) {
-      for (Value& value : list) value = raised[value.node()->id()];
-      return list;
-    };
-    for (size_t id = raised.size(); id < primitives->nodes().size(); ++id) {
-      const Node& node = *primitives->nodes()[id];
-      raised.push_back(Raise(node, translate(node.inputs())));
-    }
-    return translate(primitives->results);
+  return build(Builder::Mode::kRecord, [&](const Values& parameters) {
+    return Transform(*primitives, parameters, [](const Node& node, const Values& inputs) {
+      return Values{Raise(node, inputs)};
+    });
   });
 }
 

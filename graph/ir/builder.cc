@@ -12,6 +12,7 @@
 #include "graph/ir/describe.h"
 #include "graph/ir/extract.h"
 #include "graph/ir/signature.h"
+#include "graph/ir/transform.h"
 #include "graph/primitives/evaluator.h"
 #include "graph/primitives/primitive_ops.h"
 
@@ -362,34 +363,23 @@ Values Builder::Inline(const Graph& source, const Values& arguments) {
                          arguments.size()));
     return results;
   }
-  std::vector<Values> outputs(source.nodes().size());
   std::vector<Node*> copies(source.nodes().size());
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    outputs[source.parameters[i].node()->id()] = {arguments[i]};
-  }
-  const auto translate = [&](const Value& value) {
-    if (!value) return Value();
-    const Values& known = outputs[value.node()->id()];
-    return value.index() < known.size() ? known[value.index()] : Value();
-  };
-  for (const Node* node : source.nodes()) {
-    if (!outputs[node->id()].empty()) continue;
-    NodeSpec spec = node->spec();
-    for (Value& input : spec.inputs) input = translate(input);
-    for (Node*& control : spec.control_inputs) control = copies[control->id()];
-    std::erase(spec.control_inputs, nullptr);
+  results = Transform(source, arguments, [&](const Node& node, const Values& inputs) {
+    NodeSpec spec = WithInputs(node, inputs);
+    for (const Node* control : node.control_inputs()) {
+      if (Node* copy = copies[control->id()]) spec.control_inputs.push_back(copy);
+    }
     const size_t before = graph().nodes().size();
-    outputs[node->id()] = Emit(std::move(spec));
-    if (!status().ok()) return results;
-    if (graph().nodes().size() > before) copies[node->id()] = graph().nodes().back();
-  }
+    Values outputs = Emit(std::move(spec));
+    if (graph().nodes().size() > before) copies[node.id()] = graph().nodes().back();
+    return status().ok() ? std::optional(std::move(outputs)) : std::nullopt;
+  });
   if (mode() == Mode::kRecord) {
     for (const Node* effect : source.effects) {
       Node* copy = copies[effect->id()];
       if (copy != nullptr && !HasEffect(copy->spec())) graph().effects.push_back(copy);
     }
   }
-  std::ranges::transform(source.results, results.begin(), translate);
   return results;
 }
 

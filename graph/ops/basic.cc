@@ -1,5 +1,6 @@
 // Inputs, constants, and the ops that pass their inputs on.
 #include "graph/autodiff/carried_gradient.h"
+#include "graph/ops/batching.h"
 #include "graph/ops/shape_rules.h"
 
 namespace tracefuse {
@@ -60,6 +61,7 @@ void RegisterBasicOps(OpLibrary& ops) {
         type.shape = shape.value_or(expected);
         return type;
       })
+      .Batch({[](batching::Rows op) { return Values{op[0]}; }})
       .def()
       .is_elementwise = false;
   ops.Define("IdentityN(input: list(T)) -> output: list(T)")
@@ -69,7 +71,8 @@ void RegisterBasicOps(OpLibrary& ops) {
         return types;
       })
       .Lower([](Op op) { return op.inputs; })
-      .Gradient(IdentityNGradient);
+      .Gradient(IdentityNGradient)
+      .Batch(batching::Leading(0));
 }
 
 }  // namespace tracefuse

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/complex.h"
 #include "graph/ops/rules.h"
 
@@ -222,7 +223,8 @@ void DefineArithmetic(OpLibrary& ops) {
             for (const Value& term : op.inputs) sum = sum ? sum + term : term;
             return sum;
           })
-          .Gradient([](Op op, Value, Value dz) { return Values(op.inputs.size(), dz); });
+          .Gradient([](Op op, Value, Value dz) { return Values(op.inputs.size(), dz); })
+          .Batch(batching::Leading(0));
   ops.Define("AccumulateNV2(inputs: N*T) -> sum: T; T: number, shape: shape").Like(add_n);
 }
 
@@ -323,7 +325,11 @@ void DefineSelection(OpLibrary& ops) {
       .Lower([](Op op) { return Select(RowCondition(op), op[1], op[2]); })
       .Gradient([](Op op, Value, Value dz) {
         return Values{{}, Select(RowCondition(op), dz, 0), Select(RowCondition(op), 0, dz)};
-      });
+      })
+      .Batch(batching::Decomposed([](const Node& node) {
+        return batching::RowsAre(node, {0, 1, 2}) ||
+               (batching::RowsAre(node, {1, 2}) && node.input(0).rank() == 0);
+      }));
   ops.Define("ClipByValue(t: T, clip_value_min: T, clip_value_max: T) -> output: T; T: real")
       .Shape(BroadcastShape)
       .Elementwise()

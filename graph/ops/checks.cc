@@ -1,5 +1,6 @@
 // Ops that fail a call with the model's own message.
 #include "absl/strings/str_cat.h"
+#include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -27,13 +28,20 @@ Values LowerAssert(Op op) {
   return {};
 }
 
+batching::Result BatchAssert(batching::Rows op) {
+  Values inputs = op.values();
+  inputs[0] = All(inputs[0]);
+  return op.Again(inputs);
+}
+
 }  // namespace
 
 void RegisterCheckOps(OpLibrary& ops) {
   ops.Define("Assert(condition: bool, data: list(T)); summarize = 3")
       .HasEffect()
       .NoGradient()
-      .Lower(LowerAssert);
+      .Lower(LowerAssert)
+      .Batch({BatchAssert});
   for (const char* name : {"CheckNumerics", "CheckNumericsV2"}) {
     ops.Define(name, "(tensor: T) -> output: T; T: floating, message: string")
         .Shape(SameShape)
@@ -46,7 +54,8 @@ void RegisterCheckOps(OpLibrary& ops) {
         .Gradient([](Op op, Value, Value dy) {
           return Call(op.def.name, {dy},
                       {{"message", "in the gradient: " + op.attrs.String("message")}});
-        });
+        })
+        .Batch(batching::Leading(0));
   }
 }
 

@@ -1,4 +1,5 @@
 // Ops that change the dtype: casts, bit casts, and taking complex numbers apart.
+#include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -89,7 +90,8 @@ void RegisterConversionOps(OpLibrary& ops) {
   ops.Define("Bitcast(input: T) -> output: type; T: number, type: number")
       .Shape(BitcastShape)
       .Lower(LowerBitcast)
-      .NoGradient();
+      .NoGradient()
+      .Batch(batching::Leading(1));
 
   ops.Define(
          "Complex(real: T, imag: T) -> out: Tout; T: float32|float64, Tout: complex = complex64")

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/windows.h"
 
 namespace tracefuse {
@@ -171,7 +172,8 @@ void DefineTriple(OpLibrary& ops, const char* forward, const char* to_input, con
       .Gradient([=](Op op, Value, Value dy) {
         return Values{gradient_of_input(op, ShapeOf(op[0]), op[1], dy),
                       gradient_of_filter(op, op[0], op[1], dy)};
-      });
+      })
+      .Batch(batching::Folded({0}));
   const std::string sizes = absl::string_view(forward) == "Conv3D" ? "Tshape" : "int32";
   ops.Define(to_input, "(static input_sizes: " + sizes +
                            ", filter: T, out_backprop: T) -> output: T; " + attrs)
@@ -180,7 +182,8 @@ void DefineTriple(OpLibrary& ops, const char* forward, const char* to_input, con
       .Gradient([=](Op op, Value, Value dx) {
         return Values{
             {}, gradient_of_filter(op, dx, op[1], op[2]), CallWithAttrs(forward, {dx, op[1]}, op)};
-      });
+      })
+      .Batch(batching::Folded({2}, 0));
   ops.Define(to_filter,
              "(input: T, static filter_sizes: int32, out_backprop: T) -> output: T; " + attrs)
       .Shape([](Op op) {

@@ -1,6 +1,7 @@
 // Ops on the diagonals and bands of matrices.
 #include <algorithm>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -118,18 +119,21 @@ void RegisterDiagonalOps(OpLibrary& ops) {
         .Lower([](Op op) {
           return Unpacked(op, op[0], 1, op.inputs.size() > 1 ? op[4] : Scalar(0, op.dtype()));
         })
-        .Gradient(ByDecomposition);
+        .Gradient(ByDecomposition)
+        .Batch(batching::Leading(2, {0}));
     ops.Define(Cat("MatrixDiagPart", version, "(input: T", k, padding, ") -> diagonal: T", align))
         .Shape([](Op op) { return DiagonalsShape(op, 1); })
         .Lower(LowerMatrixDiagPart)
-        .Gradient(ByDecomposition);
+        .Gradient(ByDecomposition)
+        .Batch(batching::Leading(2, {0}));
     ops.Define(Cat("MatrixSetDiag", version, "(input: T, diagonal: T", k, ") -> output: T", align))
         .Shape([](Op op) {
           MergeShapes(DiagonalsShape(op, 2), op[1].shape());
           return op[0].shape();
         })
         .Lower([](Op op) { return Unpacked(op, op[1], 2, op[0]); })
-        .Gradient(ByDecomposition);
+        .Gradient(ByDecomposition)
+        .Batch(batching::Leading(2, {0, 1}));
   }
   ops.Define("Diag(diagonal: T) -> output: T")
       .Shape([](Op op) {
@@ -141,7 +145,8 @@ void RegisterDiagonalOps(OpLibrary& ops) {
             Select(Equal(Positions(square, 0), Positions(square, 1)), Reshape(op[0], {-1}), 0),
             op.dims());
       })
-      .Gradient([](Op, Value, Value dy) { return Call("DiagPart", {dy}); });
+      .Gradient([](Op, Value, Value dy) { return Call("DiagPart", {dy}); })
+      .Batch(batching::Decomposed());
   ops.Define("DiagPart(input: T) -> diagonal: T")
       .Shape([](Op op) {
         return HasRankAtLeast(op[0], 2) ? MergeShapes(Part(op[0].dims(), 0, op[0].rank() / 2),
@@ -152,7 +157,8 @@ void RegisterDiagonalOps(OpLibrary& ops) {
         const int64_t n = ElementCount(op.dims());
         return prim::Reshape(SliceAxis(Reshape(op[0], {-1}), 0, 0, n, n + 1), op.dims());
       })
-      .Gradient([](Op, Value, Value dy) { return Call("Diag", {dy}); });
+      .Gradient([](Op, Value, Value dy) { return Call("Diag", {dy}); })
+      .Batch(batching::Decomposed());
   ops.Define(
          "MatrixBandPart(input: T, num_lower: Tindex, num_upper: Tindex) -> band: T; Tindex: index")
       .Shape([](Op op) { return HasRankAtLeast(op[0], 2) ? op[0].shape() : Shape(); })
@@ -162,7 +168,8 @@ void RegisterDiagonalOps(OpLibrary& ops) {
         return Select(((op[1] < 0) | (-above <= op[1])) & ((op[2] < 0) | (above <= op[2])), op[0],
                       0);
       })
-      .Gradient([](Op op, Value, Value dy) { return Call("MatrixBandPart", {dy, op[1], op[2]}); });
+      .Gradient([](Op op, Value, Value dy) { return Call("MatrixBandPart", {dy, op[1], op[2]}); })
+      .Batch(batching::Leading(2, {0}));
 }
 
 }  // namespace tracefuse

@@ -1,4 +1,5 @@
 // Factorising and solving: loops over the columns of a batch of matrices, [batch, n, columns].
+#include "graph/ops/batching.h"
 #include "graph/ops/cofactors.h"
 #include "graph/ops/rules.h"
 
@@ -185,19 +186,22 @@ void RegisterFactorizationOps(OpLibrary& ops) {
       .Shape(SquareShape)
       .InFloat32()
       .Lower(LowerCholesky)
-      .Gradient(CholeskyGradient);
+      .Gradient(CholeskyGradient)
+      .Batch(batching::Leading(2));
   ops.Define(
          "MatrixTriangularSolve(matrix: T, rhs: T) -> output: T; T: inexact, lower = true, adjoint "
          "= false")
       .Shape(SolutionShape)
       .InFloat32()
       .Lower(LowerTriangularSolve)
-      .Gradient(SolveGradient);
+      .Gradient(SolveGradient)
+      .Batch(batching::Leading(2));
   ops.Define("MatrixSolve(matrix: T, rhs: T) -> output: T; T: inexact, adjoint = false")
       .Shape(SolutionShape)
       .InFloat32()
       .Lower([](Op op) { return Solve(op, op[1]); })
-      .Gradient(SolveGradient);
+      .Gradient(SolveGradient)
+      .Batch(batching::Leading(2));
   ops.Define("MatrixInverse(input: T) -> output: T; T: inexact, adjoint = false")
       .Shape(SquareShape)
       .InFloat32()
@@ -210,14 +214,16 @@ void RegisterFactorizationOps(OpLibrary& ops) {
       .Gradient([](Op op, Value y, Value dy) {
         const Value da = -MatMul(y, MatMul(dy, y, false, true), true);
         return op.attrs.Bool("adjoint") ? Adjoint(da) : da;
-      });
+      })
+      .Batch(batching::Leading(2));
   ops.Define("MatrixDeterminant(input: T) -> output: T; T: inexact")
       .Shape([](Op op) { return SquareShape(op).has_rank() ? Part(op[0].dims(), 0, -2) : Shape(); })
       .InFloat32()
       .Lower(LowerDeterminant)
       .Gradient([](Op op, Value, Value dy) {
         return ExpandDims(ExpandDims(dy, -1), -1) * Conj(Cofactors(op[0]));
-      });
+      })
+      .Batch(batching::Leading(2));
 }
 
 }  // namespace tracefuse

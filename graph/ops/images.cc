@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -127,14 +128,17 @@ Shape ResizedShape(Op op) {
 }
 
 OpDefiner Resize(OpLibrary& ops, const std::string& signature, Method method) {
-  return ops.Define(signature).Shape(ResizedShape).Lower([method](Op op) {
-    Value x = Cast(op[0], op.dtype());
-    for (const int axis : {2, 1}) {
-      const Resampling r(op, x.dim(axis), op.dims()[axis]);
-      if (r.from != r.to) x = Resample(x, method(r), axis, method);
-    }
-    return x;
-  });
+  return ops.Define(signature)
+      .Shape(ResizedShape)
+      .Lower([method](Op op) {
+        Value x = Cast(op[0], op.dtype());
+        for (const int axis : {2, 1}) {
+          const Resampling r(op, x.dim(axis), op.dims()[axis]);
+          if (r.from != r.to) x = Resample(x, method(r), axis, method);
+        }
+        return x;
+      })
+      .Batch(batching::Folded({0}));
 }
 
 OpDefiner ResizeGrad(OpLibrary& ops, const std::string& signature, Method method,
@@ -171,7 +175,8 @@ void DefineResizing(OpLibrary& ops) {
       });
   ResizeGrad(ops, "ResizeNearestNeighborGrad(grads: T, static size: int32) -> output: T" + modes,
              Nearest, "ResizeNearestNeighbor")
-      .Shape(ResizedShape);
+      .Shape(ResizedShape)
+      .Batch(batching::Folded({0}));
   for (const auto& [name, method] :
        {std::pair<const char*, Method>("ResizeBilinear", Linear), {"ResizeBicubic", Cubic}}) {
     Resize(ops, Cat(name, to_float, modes), method).Gradient([](Op op, Value, Value dy) {
@@ -182,7 +187,8 @@ void DefineResizing(OpLibrary& ops) {
         .Shape([](Op op) -> Shape {
           WithRank(op[0], 4);
           return WithRank(op[1], 4);
-        });
+        })
+        .Batch(batching::Folded({0, 1}));
   }
 }
 
@@ -253,7 +259,8 @@ OpDefiner Colour(OpLibrary& ops, const char* head) {
         Require(!HasRankAtLeast(op[0], 1) || op[0].dim(-1) == 3 || op[0].dim(-1) == kUnknownDim,
                 "it needs 3 channels, but gets ", op[0].shape());
         return op[0].shape();
-      });
+      })
+      .Batch(batching::Leading(1));
 }
 
 }  // namespace
@@ -270,7 +277,8 @@ void RegisterImageOps(OpLibrary& ops) {
                       {WithRank(op[0], 4)[3]});
       })
       .Lower(LowerCropAndResize)
-      .Gradient(ByDecomposition);
+      .Gradient(ByDecomposition)
+      .Batch(batching::Folded({1, 2}));
   Colour(ops, "RGBToHSV(images: T)").Lower([](Op op) { return RgbToHsv(op[0]); });
   Colour(ops, "HSVToRGB(images: T)").Lower([](Op op) {
     return HsvToRgb(Channel(op[0], 0), Channel(op[0], 1), Channel(op[0], 2));

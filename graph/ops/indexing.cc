@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "graph/autodiff/carried_gradient.h"
+#include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -59,6 +60,28 @@ Value LowerGather(Op op) {
 Values GatherGradient(Op op, const Values& ys, const Values& dys) {
   if (GatherAxis(op) != 0) return ByDecomposition(op, ys, dys);
   return {Call("UnsortedSegmentSum", {dys[0], op[1], Index(ShapeOf(op[0]), {0})})};
+}
+
+batching::Result BatchGather(batching::Rows op) {
+  const std::optional<Dims> given = op.inputs.size() > 2 ? op.ints(2) : Dims{0};
+  if (!given) return std::nullopt;
+  const int64_t axis = Axis((*given)[0], op.node.input(0).rank());
+  int64_t shared = op.node.attrs().Int("batch_dims");
+  if (shared < 0) shared += op.node.input(1).rank();
+  if (shared == 0 && !op.is_batched(0)) {
+    const Value y = Gather(op[0], op[1], axis);
+    return Values{Transpose(y, Joined({axis}, Sequence(0, axis), Sequence(axis + 1, y.rank())))};
+  }
+  if (shared == 0 && !op.is_batched(1)) return Values{Gather(op[0], op[1], axis + 1)};
+  return Values{Gather(op.rows(0), op.rows(1), axis + 1, shared + 1)};
+}
+
+bool LooksUpRows(const Node& node) {
+  return batching::RowsAre(node, {1}) && node.attrs().Int("batch_dims") == 0;
+}
+
+batching::Result BatchGatherNd(batching::Rows op) {
+  return op.is_batched(0) ? batching::Indexed(1, {0, 1}).apply(op) : op.Again(op.values());
 }
 
 // The shape of the slices that index vectors pick from `whole`.
@@ -187,7 +210,8 @@ void DefineScatters(OpLibrary& ops) {
         .Shape([](Op op) { return ScatteredShape(op[0].shape(), op[1], op[2]); })
         .Lower([combiner](Op op) {
           return ScatterAt(op, op[0], IndexVectors(op[1]), op[2], combiner);
-        });
+        })
+        .Batch(batching::Indexed(1, {0, 1, 2}));
   };
   define("TensorScatterAdd", Combiner::kAdd).Gradient([](Op op, Value, Value dy) {
     return Values{dy, {}, Reached(op, dy, op[1])};
@@ -214,7 +238,8 @@ void DefineScatters(OpLibrary& ops) {
         return ScatterAt(op, Full(op.dtype(), op.dims(), 0), IndexVectors(op[0]), op[1],
                          Combiner::kAdd);
       })
-      .Gradient([](Op op, Value, Value dy) { return Values{{}, Reached(op, dy, op[0])}; });
+      .Gradient([](Op op, Value, Value dy) { return Values{{}, Reached(op, dy, op[0])}; })
+      .Batch(batching::Indexed(0, {0, 1}, 2));
   ops.Define(
          "SparseToDense(sparse_indices: Tindices, static output_shape: Tindices, sparse_values: T, "
          "default_value: T) -> dense: T; "
@@ -281,6 +306,20 @@ GradientRule SegmentGradient(Combiner combiner) {
   };
 }
 
+// Each row's segments follow those of the row before.
+batching::Result BatchSegments(batching::Rows op) {
+  const int64_t count = op.dims()[1];
+  if (op.is_batched(2) || !batching::IsIndexType(op[1].dtype()) || op.size * count > INT32_MAX)
+    return std::nullopt;
+  const Value ids = op.rows(1);
+  const Value beyond =
+      Scalar(static_cast<double>(op.size * count), ids.dtype());  // Still an error.
+  const Value shifted = Select(
+      ids < 0, ids, Select(ids < count, ids + op.RowNumbers(ids, ids.dims()) * count, beyond));
+  const Value all = op.Again({op.rows(0), shifted, op.InsteadOf(2, {op.size * count}, Dims{})})[0];
+  return Values{Reshape(all, op.dims())};
+}
+
 void DefineSegments(OpLibrary& ops) {
   const auto sorted = [&](const std::string& name) {
     return ops
@@ -304,7 +343,8 @@ void DefineSegments(OpLibrary& ops) {
           const Value empty = Full(op.dtype(), op.dims(), FiniteIdentity(combiner, op.dtype()));
           return ScatterRows(empty, op[1], op[0], combiner);
         })
-        .Gradient(SegmentGradient(combiner));
+        .Gradient(SegmentGradient(combiner))
+        .Batch({BatchSegments});
     sorted("Segment" + name)
         .Lower([combiner](Op op) {
           const Value y =
@@ -387,7 +427,8 @@ void RegisterIndexingOps(OpLibrary& ops) {
              "Tindices: integer, Taxis: index, batch_dims = 0")
           .Shape(GatherType)
           .Lower(LowerGather)
-          .Gradient(GatherGradient);
+          .Gradient(GatherGradient)
+          .Batch({BatchGather, LooksUpRows});
   ops.Define(
          "Gather(params: Tparams, indices: Tindices) -> output: Tparams; Tindices: index, "
          "validate_indices = true")
@@ -402,7 +443,8 @@ void RegisterIndexingOps(OpLibrary& ops) {
                              {ZerosLike(op[0]), single ? ExpandDims(op[1], 0) : op[1],
                               single ? ExpandDims(dy, 0) : dy},
                              op);
-      });
+      })
+      .Batch({BatchGatherNd, LooksUpRows});
   ops.Define(
          "OneHot(indices: TI, static depth: int32, on_value: T, off_value: T) -> output: T; TI: "
          "integer, axis = -1")
@@ -417,7 +459,8 @@ void RegisterIndexingOps(OpLibrary& ops) {
         const Value indices = ExpandDims(AsIndices(op[0]), axis);
         return Select(Equal(indices, Positions(op.dims(), axis, indices.dtype())), op[2], op[3]);
       })
-      .Gradient(ByDecomposition);
+      .Gradient(ByDecomposition)
+      .Batch(batching::AlongAttr({0}));
   DefineScatters(ops);
   DefineSegments(ops);
   for (const char* name : {"DynamicStitch", "ParallelDynamicStitch"}) {

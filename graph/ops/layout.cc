@@ -1,6 +1,7 @@
 // Ops that permute, repeat and pad elements.
 #include <algorithm>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/windows.h"
 
 namespace tracefuse {
@@ -21,6 +22,13 @@ Value Transposed(Op op) {
   Dims order = Ints(op[1]);
   for (int64_t& axis : order) axis = Axis(axis, op[0].rank());
   return prim::Transpose(op[0], order);
+}
+
+batching::Result BatchTranspose(batching::Rows op) {
+  std::optional<Dims> order = op.ints(1);
+  if (!order) return std::nullopt;
+  for (int64_t& axis : *order) axis = Axis(axis, std::ssize(*order)) + 1;
+  return op.Again({op[0], op.InsteadOf(1, Joined({0}, *order))});
 }
 
 // Column `side` of an [n, 2] input.
@@ -81,7 +89,8 @@ void DefinePadding(OpLibrary& ops) {
             return prim::Pad(op[0], op.inputs.size() > 2 ? op[2] : Scalar(0, op.dtype()),
                              Margins(op[1], 0), Margins(op[1], 1));
           })
-          .Gradient([](Op op, Value, Value dy) { return Unpadded(op, dy); });
+          .Gradient([](Op op, Value, Value dy) { return Unpadded(op, dy); })
+          .Batch(batching::PerAxis(1, {0, 0}));
   ops.Define(
          "PadV2(input: T, static paddings: Tpaddings, constant_values: T) -> output: T; Tpaddings: "
          "index")
@@ -96,7 +105,8 @@ void DefinePadding(OpLibrary& ops) {
       .Shape(PaddedShape)
       .Lower([](Op op) { return Mirrored(op, op[0].dims(), prim::Gather); })
       .Gradient(
-          [](Op op, Value, Value dy) { return CallWithAttrs("MirrorPadGrad", {dy, op[1]}, op); });
+          [](Op op, Value, Value dy) { return CallWithAttrs("MirrorPadGrad", {dy, op[1]}, op); })
+      .Batch(batching::PerAxis(1, {0, 0}));
   ops.Define("MirrorPadGrad", mirror)
       .Shape([](Op op) {
         return op[0].shape().has_rank() ? Grown(op[0].dims(), op[1], 0, op[0].rank(), -1) : Shape();
@@ -106,7 +116,8 @@ void DefinePadding(OpLibrary& ops) {
           return ScatterAddAxis(x, table, axis, op.dims()[axis]);
         });
       })
-      .Gradient([](Op op, Value, Value dy) { return CallWithAttrs("MirrorPad", {dy, op[1]}, op); });
+      .Gradient([](Op op, Value, Value dy) { return CallWithAttrs("MirrorPad", {dy, op[1]}, op); })
+      .Batch(batching::PerAxis(1, {0, 0}));
 }
 
 // The block, from an input or, in the first versions, from an attr.
@@ -216,7 +227,8 @@ void DefineBlocks(OpLibrary& ops, bool from_space) {
       })
       .Gradient([=](Op op, Value, Value dy) {
         return CallWithAttrs(from_space ? "DepthToSpace" : "SpaceToDepth", {dy}, op);
-      });
+      })
+      .Batch(batching::Folded({0}));
 }
 
 // The gradient of an op that is its own inverse.
@@ -238,17 +250,18 @@ Value LowerReverseSequence(Op op) {
 
 void DefineOrderings(OpLibrary& ops) {
   const char* permuting = "(x: T, static perm: Tperm) -> y: T; Tperm: index";
-  const OpDefiner transpose = ops.Define("Transpose", permuting)
-                                  .Shape(TransposedShape)
-                                  .Lower(Transposed)
-                                  .Gradient([](Op op, Value, Value dy) {
-                                    const Dims order = Ints(op[1]);
-                                    Dims inverse = order;
-                                    for (size_t i = 0; i < order.size(); ++i)
-                                      inverse[Axis(order[i], std::ssize(order))] =
-                                          static_cast<int64_t>(i);
-                                    return Call(op.def.name, {dy, inverse});
-                                  });
+  const OpDefiner transpose =
+      ops.Define("Transpose", permuting)
+          .Shape(TransposedShape)
+          .Lower(Transposed)
+          .Gradient([](Op op, Value, Value dy) {
+            const Dims order = Ints(op[1]);
+            Dims inverse = order;
+            for (size_t i = 0; i < order.size(); ++i)
+              inverse[Axis(order[i], std::ssize(order))] = static_cast<int64_t>(i);
+            return Call(op.def.name, {dy, inverse});
+          })
+          .Batch({BatchTranspose, [](const Node& node) { return batching::RowsAre(node, {0}); }});
   ops.Define("ConjugateTranspose", permuting).Like(transpose).Lower([](Op op) {
     return Conj(Transposed(op));
   });
@@ -259,7 +272,8 @@ void DefineOrderings(OpLibrary& ops) {
         Value x = op[0];
         for (const int64_t axis : Ints(op[1])) x = ReverseAxis(x, Axis(axis, x.rank()));
         return x;
-      });
+      })
+      .Batch(batching::AlongAxes(-1));
   ops.Define("Reverse(tensor: T, static dims: bool) -> output: T")
       .Shape(SameShape)
       .Gradient(Again)
@@ -295,7 +309,8 @@ void DefineOrderings(OpLibrary& ops) {
         }
         return x;
       })
-      .Gradient([](Op op, Value, Value dy) { return Call("Roll", {dy, -op[1], op[2]}); });
+      .Gradient([](Op op, Value, Value dy) { return Call("Roll", {dy, -op[1], op[2]}); })
+      .Batch(batching::AlongAxes(2, {0}));
 }
 
 }  // namespace
@@ -327,7 +342,8 @@ void RegisterLayoutOps(OpLibrary& ops) {
         return Sum(
             Reshape(dy, Reshape(Stack({Cast(op[1], DType::kInt32), ShapeOf(op[0])}, 1), {-1})),
             copies);
-      });
+      })
+      .Batch(batching::PerAxis(1, {1}));
 }
 
 }  // namespace tracefuse

@@ -1,6 +1,7 @@
 // Ops with a parameter per channel: biases, batch norm and local response normalisation.
 #include <algorithm>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/windows.h"
 
 namespace tracefuse {
@@ -19,6 +20,11 @@ Shape Channels(Op op, std::initializer_list<int> vectors) {
   for (const int i : vectors)
     channels = MergeDims(channels, WithRank(op[i], 1)[0], "the numbers of channels");
   return Dims{channels};
+}
+
+bool IsPerRow(const Node& node) {
+  return batching::RowsAre(node, {0}) && node.input(0).rank() > 1 &&
+         !node.attrs().Bool("is_training");
 }
 
 Types BatchNormShape(Op op) {
@@ -81,7 +87,8 @@ void DefineBatchNorm(OpLibrary& ops) {
         .Shape(BatchNormShape)
         .InFloat32()
         .Lower(LowerBatchNorm)
-        .Gradient(ByDecomposition);
+        .Gradient(ByDecomposition)
+        .Batch(batching::Decomposed(IsPerRow));
     ops.Define(Cat("FusedBatchNormGrad", version,
                    "(y_backprop: T, x: T, scale: ", version.empty() ? "T" : "float32",
                    ", reserve_space_1: ", u, ", reserve_space_2: ", u,
@@ -145,14 +152,16 @@ void RegisterNormalizationOps(OpLibrary& ops) {
                                  .Lower([](Op op) { return op[0] + PerChannel(op, op[1]); })
                                  .Gradient([](Op op, Value, Value dy) {
                                    return Values{dy, CallWithAttrs("BiasAddGrad", {dy}, op)};
-                                 });
+                                 })
+                                 .Batch(batching::Decomposed(IsPerRow));
   ops.Define("BiasAddV1(value: T, bias: T) -> output: T; T: number").Like(bias_add);
   ops.Define("BiasAddGrad(out_backprop: T) -> output: T" + format)
       .Shape([](Op op) { return Channels(op, {}); })
       .Lower([](Op op) { return Sum(op[0], OtherAxes(op)); })
       .Gradient([](Op op, Value, Value dy) {
         return CallWithAttrs("BiasAdd", {ZerosLike(op[0]), dy}, op);
-      });
+      })
+      .Batch(batching::Decomposed());
   DefineBatchNorm(ops);
   ops.Define(
          "LRN(input: T) -> output: T; T: floating, depth_radius = 5, bias = 1.0, alpha = 1.0, beta "
@@ -160,7 +169,8 @@ void RegisterNormalizationOps(OpLibrary& ops) {
       .Shape([](Op op) -> Shape { return WithRank(op[0], 4); })
       .InFloat32()
       .Lower(LowerLocalResponse)
-      .Gradient(ByDecomposition);
+      .Gradient(ByDecomposition)
+      .Batch(batching::Folded({0}));
 }
 
 }  // namespace tracefuse

@@ -1,6 +1,7 @@
 // Pooling, and other ops that look at each window of an image.
 #include <algorithm>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/windows.h"
 
 namespace tracefuse {
@@ -141,13 +142,15 @@ void DefinePools(OpLibrary& ops, const std::string& suffix, const char* input,
             return TakesWindow(op)
                        ? CallWithAttrs("MaxPoolGradV2", {op[0], y, dy, op[1], op[2]}, op)
                        : CallWithAttrs(max + "Grad", {op[0], y, dy}, op);
-          });
+          })
+          .Batch(batching::Folded({0}));
   const OpDefiner max_grad =
       ops.Define(max + "Grad", "(orig_input: " + original + ", orig_output: " + original +
                                    ", grad: T)" + max_attrs)
           .Shape(MaxPoolGradShape)
           .Lower(LowerMaxPoolGrad)
-          .Gradient(ByDecomposition);
+          .Gradient(ByDecomposition)
+          .Batch(batching::Folded({0, 1, 2}));
   ops.Define(average, "(" + std::string(input) + ": T)" + attrs + ", T: floating")
       .Shape(PooledShape)
       .InFloat32()
@@ -157,7 +160,8 @@ void DefinePools(OpLibrary& ops, const std::string& suffix, const char* input,
       })
       .Gradient([average](Op op, Value, Value dy) {
         return CallWithAttrs(average + "Grad", {ShapeOf(op[0]), dy}, op);
-      });
+      })
+      .Batch(batching::Folded({0}));
   ops.Define(average + "Grad",
              "(static orig_input_shape: int32, grad: T)" + attrs + ", T: floating")
       .Shape([](Op op) {
@@ -168,7 +172,8 @@ void DefinePools(OpLibrary& ops, const std::string& suffix, const char* input,
       .Lower(LowerAvgPoolGrad)
       .Gradient([average](Op op, Value, Value dx) {
         return Values{{}, CallWithAttrs(average, {dx}, op)};
-      });
+      })
+      .Batch(batching::Folded({1}, 0));
   if (!suffix.empty()) return;
   const std::string window =
       "static ksize: int32, static strides: int32) -> output: T; T: real, padding: 'SAME'|'VALID', "
@@ -220,7 +225,8 @@ void RegisterPoolingOps(OpLibrary& ops) {
         const Value lowest = Full(op.dtype(), {}, FiniteIdentity(Combiner::kMax, op.dtype()));
         return Max(Select(inside & (sums > lowest), sums, lowest), {1, 3, 5, 7});
       })
-      .Gradient(ByDecomposition);
+      .Gradient(ByDecomposition)
+      .Batch(batching::Folded({0}));
   ops.Define("ExtractImagePatches(images: T) -> patches: T; T: numeric, ksizes: ints, " + rates)
       .Shape([](Op op) -> Shape {
         const Sliding s = SlideAtRates(op, op.attrs.Ints("ksizes"));
@@ -230,7 +236,8 @@ void RegisterPoolingOps(OpLibrary& ops) {
         const Value patches = Patches(op[0], SlideAtRates(op, op.attrs.Ints("ksizes")), 0);
         return prim::Reshape(prim::Transpose(patches, {0, 1, 2, 4, 3, 5, 6, 7}), op.dims());
       })
-      .Gradient(ByDecomposition);
+      .Gradient(ByDecomposition)
+      .Batch(batching::Folded({0}));
 }
 
 }  // namespace tracefuse

@@ -3,7 +3,9 @@
 #include <map>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -66,6 +68,37 @@ Values ProductGradient(Op op, Value, Value dy) {
   for (int i = 0; i < 2 && op.def.name != "MatMul"; ++i)
     gradients[i] = Cast(Unbroadcast(gradients[i], op[i]), op[i].dtype());
   return gradients;
+}
+
+// Where one operand is a single matrix, the other's rows join into one tall product, which is far
+// quicker than many small ones.
+batching::Result BatchProduct(batching::Rows op) {
+  const AttrMap& attrs = op.node.attrs();
+  const bool conjugates = op.node.op() != "MatMul";
+  const bool flips_a = attrs.Bool(conjugates ? "adj_x" : "transpose_a");
+  const bool flips_b = attrs.Bool(conjugates ? "adj_y" : "transpose_b");
+  const auto swapped = [](const Value& x) {
+    return Transpose(x, Joined(Sequence(0, x.rank() - 2), {x.rank() - 1, x.rank() - 2}));
+  };
+  const auto prepared = [&](const Value& x, bool flips) {
+    const Value converted = Cast(x, op.node.output().dtype());
+    return !flips ? converted : swapped(conjugates ? Conj(converted) : converted);
+  };
+  const auto tall = [](const Value& many, const Value& one) {
+    const Dims rows = Part(many.dims(), 0, -1);
+    return Reshape(MatMul(Reshape(many, {ElementCount(rows), many.dim(-1)}), one),
+                   Joined(rows, {one.dim(1)}));
+  };
+  const int rank = op.node.output().rank();
+  const Value a = prepared(op.Aligned(0, rank), flips_a);
+  const Value b = prepared(op.Aligned(1, rank), flips_b);
+  if (b.rank() == 2) return Values{tall(a, b)};
+  if (a.rank() == 2) return Values{swapped(tall(swapped(b), swapped(a)))};
+  return Values{MatMul(a, b)};
+}
+
+bool MultipliesRows(const Node& node) {
+  return node.op() == "MatMul" && batching::RowsAre(node, {0}) && !node.attrs().Bool("transpose_a");
 }
 
 // An equation with one label per axis. An ellipsis becomes negative labels, counted from its end.
@@ -184,6 +217,20 @@ Value LowerEinsum(Op op) {
   return Simplified(a, equation.output).Ordered(equation.output);
 }
 
+batching::Result BatchEinsum(batching::Rows op) {
+  const std::string& equation = op.node.attrs().String("equation");
+  const absl::string_view letters = "ZYXWVUTSRQPONMLKJIHGFEDCBAzyxwvutsrqponmlkjihgfedcba";
+  const size_t unused = letters.find_first_not_of(equation);
+  const std::vector<std::string> sides = absl::StrSplit(equation, "->");
+  if (unused == absl::string_view::npos || sides.size() != 2) return std::nullopt;
+  std::vector<std::string> terms = absl::StrSplit(sides[0], ',');
+  for (size_t i = 0; i < terms.size(); ++i) {
+    if (op.is_batched(i)) terms[i].insert(0, 1, letters[unused]);
+  }
+  return op.Again(op.values(),
+                  {{"equation", Cat(absl::StrJoin(terms, ","), "->", letters[unused], sides[1])}});
+}
+
 Value Cross(const Value& a, const Value& b) { return Call("Cross", {a, b}); }
 
 }  // namespace
@@ -194,7 +241,8 @@ void RegisterProductOps(OpLibrary& ops) {
                                    "false, transpose_b = false")
                                 .Shape(ProductShape)
                                 .Lower(LowerProduct)
-                                .Gradient(ProductGradient);
+                                .Gradient(ProductGradient)
+                                .Batch({BatchProduct, MultipliesRows});
   for (const char* name : {"BatchMatMul", "BatchMatMulV2"}) {
     ops.Define(name, "(x: T, y: T) -> output: T; T: number, adj_x = false, adj_y = false")
         .Like(product);
@@ -212,7 +260,8 @@ void RegisterProductOps(OpLibrary& ops) {
         return equation.output;
       })
       .Lower(LowerEinsum)
-      .Gradient(ByDecomposition);
+      .Gradient(ByDecomposition)
+      .Batch({BatchEinsum});
   ops.Define("Cross(a: T, b: T) -> product: T; T: real")
       .Shape([](Op op) {
         const Shape shape = CommonShape(op);
@@ -226,7 +275,8 @@ void RegisterProductOps(OpLibrary& ops) {
         };
         return turned(op[0], 1) * turned(op[1], 2) - turned(op[0], 2) * turned(op[1], 1);
       })
-      .Gradient([](Op op, Value, Value dy) { return Values{Cross(op[1], dy), Cross(dy, op[0])}; });
+      .Gradient([](Op op, Value, Value dy) { return Values{Cross(op[1], dy), Cross(dy, op[0])}; })
+      .Batch(batching::Leading(1));
 }
 
 }  // namespace tracefuse

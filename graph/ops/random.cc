@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 #include "graph/ops/seeding.h"
 
@@ -139,16 +140,27 @@ Value Multinomial(Op op) {
               {{"out_type", op.dtype()}});
 }
 
+// Every row gets numbers of its own.
+batching::Result BatchDraw(batching::Rows op) {
+  if (!op.WithRows({})) return std::nullopt;
+  Values inputs = op.values();
+  inputs[0] = op.InsteadOf(0, op.dims());
+  return op.Again(inputs);
+}
+
 // These have no decompositions: graph/ops/seeding.h turns them into the stateless ones.
 void DefineStateful(OpLibrary& ops) {
   const auto define = [&](const char* name, const char* signature) {
     return ops.Define(Cat(name, signature, ", seed = 0, seed2 = 0")).Stateful().NoGradient();
   };
   for (const char* name : {"RandomUniform", "RandomStandardNormal", "TruncatedNormal"})
-    define(name, "(static shape: T) -> output: dtype; dtype: floating").Shape(GivenShape);
+    define(name, "(static shape: T) -> output: dtype; dtype: floating")
+        .Shape(GivenShape)
+        .Batch({BatchDraw});
   define("RandomUniformInt",
          "(static shape: T, minval: Tout, maxval: Tout) -> output: Tout; Tout: integer")
-      .Shape(GivenShape);
+      .Shape(GivenShape)
+      .Batch({BatchDraw});
   define("Multinomial",
          "(logits: T, static num_samples: int32) -> output: output_dtype; output_dtype = int64")
       .Shape(SamplesShape);

@@ -1,6 +1,7 @@
 // Reductions, scans, softmax and losses.
 #include <algorithm>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -57,7 +58,8 @@ OpDefiner Reduction(OpLibrary& ops, const char* name, const std::string& dtypes,
       .Define(name, "(input: " + type + ", static reduction_indices: Tidx) -> output: " + type +
                         "; Tidx: index, keep_dims = false" + (type == "T" ? ", T: " + dtypes : ""))
       .Shape(ReducedShape)
-      .Lower([combiner](Op op) { return Reduced(op, op[0], combiner); });
+      .Lower([combiner](Op op) { return Reduced(op, op[0], combiner); })
+      .Batch(batching::AlongAxes(-1));
 }
 
 // `y`, which has the result's shape, with the reduced axes back at size 1.
@@ -121,7 +123,8 @@ void DefineReductions(OpLibrary& ops) {
       .Shape(ScalarShape)
       .InFloat32()
       .Lower([](Op op) { return Sum(Square(op[0])) * 0.5; })
-      .Gradient([](Op op, Value, Value dy) { return op[0] * dy; });
+      .Gradient([](Op op, Value, Value dy) { return op[0] * dy; })
+      .Batch(batching::Decomposed());
 
   for (const auto& [name, combiner] :
        {std::pair("ArgMax", Combiner::kMax), {"ArgMin", Combiner::kMin}}) {
@@ -147,7 +150,8 @@ void DefineReductions(OpLibrary& ops) {
           const Value positions =
               Positions(x.dims(), axis, x.dim(axis) > INT32_MAX ? DType::kInt64 : DType::kInt32);
           return Cast(Min(Select(best, positions, x.dim(axis)), axis), op.dtype());
-        });
+        })
+        .Batch(batching::AlongAxes(-1));
   }
 }
 
@@ -173,7 +177,8 @@ OpDefiner Scan(OpLibrary& ops, const char* name, const std::string& dtypes, Comb
         }
         return oriented(
             OnParts(x, [&](const Value& part) { return prim::Scan(part, combiner, axis); }));
-      });
+      })
+      .Batch(batching::AlongAxes(-1));
 }
 
 Value ScanBack(const char* name, Op op, const Value& x) {
@@ -232,7 +237,8 @@ void DefineSoftmax(OpLibrary& ops) {
         const Value weights = Exp(Shifted(op[0]));
         return weights * Reciprocal(Sum(weights, -1, true));
       })
-      .Gradient([](Op, Value y, Value dy) { return (dy - Sum(dy * y, -1, true)) * y; });
+      .Gradient([](Op, Value y, Value dy) { return (dy - Sum(dy * y, -1, true)) * y; })
+      .Batch(batching::Leading(1));
   ops.Define("LogSoftmax(logits: T) -> logsoftmax: T; T: floating")
       .Shape(RowsShape)
       .InFloat32()
@@ -240,7 +246,8 @@ void DefineSoftmax(OpLibrary& ops) {
         const Value shifted = Shifted(op[0]);
         return shifted - Log(Sum(Exp(shifted), -1, true));
       })
-      .Gradient([](Op, Value y, Value dy) { return dy - Sum(dy, -1, true) * Exp(y); });
+      .Gradient([](Op, Value y, Value dy) { return dy - Sum(dy, -1, true) * Exp(y); })
+      .Batch(batching::Leading(1));
   ops.Define(
          "SoftmaxCrossEntropyWithLogits(features: T, labels: T) -> loss: T, backprop: T; T: "
          "floating")
@@ -253,7 +260,8 @@ void DefineSoftmax(OpLibrary& ops) {
         const Value log_p = LogSoftmax(prim::Broadcast(op[0], op.types[1].shape.dims()));
         return Values{Sum(op[1] * -log_p, 1), Exp(log_p) - op[1]};
       })
-      .Gradient(LossGradient);
+      .Gradient(LossGradient)
+      .Batch(batching::Decomposed());
   ops.Define(
          "SparseSoftmaxCrossEntropyWithLogits(features: T, labels: Tlabels) -> loss: T, backprop: "
          "T; T: floating, Tlabels: index")
@@ -271,7 +279,8 @@ void DefineSoftmax(OpLibrary& ops) {
         return Values{Sum(Select(is_label, -log_p, 0), 1),
                       Exp(log_p) - Cast(is_label, log_p.dtype())};
       })
-      .Gradient(LossGradient);
+      .Gradient(LossGradient)
+      .Batch(batching::Folded({0, 1}));
 }
 
 }  // namespace

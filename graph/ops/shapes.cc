@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -165,6 +166,21 @@ Shape RangeShape(Op op) {
   return Dims{static_cast<int64_t>(std::ceil(steps))};
 }
 
+BatchingRule BatchRepetition(size_t position) {
+  return {[position](batching::Rows op) -> batching::Result {
+    if (!op.WithRows({position})) return std::nullopt;
+    return Values{BroadcastTo(op.Aligned(position, op.node.output().rank()), op.dims())};
+  }};
+}
+
+batching::Result BatchReshape(batching::Rows op) { return Values{Reshape(op.rows(0), op.dims())}; }
+
+bool KeepsRowSize(const Node& node) {
+  const int64_t size = ElementCount(Part(node.output().dims(), 1));
+  return batching::RowsAre(node, {0}) && ElementCount(Part(node.input(0).dims(), 1)) == size &&
+         size > 0;
+}
+
 void DefineMakers(OpLibrary& ops) {
   ops.Define("Fill(static dims: index_type, value: T) -> output: T; T: numeric, index_type: index")
       .Shape([](Op op) {
@@ -172,7 +188,8 @@ void DefineMakers(OpLibrary& ops) {
         return HeldShape(op[0]);
       })
       .Lower([](Op op) { return prim::Broadcast(prim::Reshape(op[1], {}), op.dims()); })
-      .Gradient([](Op, Value, Value dy) { return Values{{}, Sum(dy)}; });
+      .Gradient([](Op, Value, Value dy) { return Values{{}, Sum(dy)}; })
+      .Batch(BatchRepetition(1));
   const auto zeros = [](Op op) { return Full(op.dtype(), op.dims(), 0); };
   ops.Define("Empty(static shape: int32) -> output: dtype; dtype: numeric, init = false")
       .Shape(GivenShape)
@@ -210,7 +227,8 @@ void DefineMakers(OpLibrary& ops) {
         return Select(Equal(i, last), op[1],
                       op[0] + (op[1] - op[0]) / last * Cast(i, op[0].dtype()));
       })
-      .Gradient(ByDecomposition);
+      .Gradient(ByDecomposition)
+      .Batch(batching::Decomposed());
 }
 
 }  // namespace
@@ -222,7 +240,8 @@ void RegisterShapeOps(OpLibrary& ops) {
       ops.Define("Reshape(tensor: T, static shape: Tshape) -> output: T; Tshape: index")
           .Shape(ReshapeType)
           .Lower([](Op op) { return prim::Reshape(op[0], op.dims()); })
-          .Gradient([](Op op, Value, Value dy) { return ReshapeLike(dy, op[0]); });
+          .Gradient([](Op op, Value, Value dy) { return ReshapeLike(dy, op[0]); })
+          .Batch({BatchReshape, KeepsRowSize});
   ops.Define("Squeeze(input: T) -> output: T; squeeze_dims = []").Like(reshape).Shape(SqueezeType);
   ops.Define("ExpandDims(input: T, static dim: Tdim) -> output: T; Tdim: index")
       .Like(reshape)
@@ -241,7 +260,8 @@ void RegisterShapeOps(OpLibrary& ops) {
         return shape;
       })
       .Lower([](Op op) { return prim::Broadcast(op[0], op.dims()); })
-      .Gradient([](Op op, Value, Value dy) { return Unbroadcast(dy, op[0]); });
+      .Gradient([](Op op, Value, Value dy) { return Unbroadcast(dy, op[0]); })
+      .Batch(BatchRepetition(0));
 }
 
 }  // namespace tracefuse

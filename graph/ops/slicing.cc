@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -137,6 +138,35 @@ Value Strided(Op op, const Value& x) {
   return CallWithAttrs("StridedSlice", {x, op[1], op[2], op[3]}, op);
 }
 
+// The inputs in `data` take the rows. The one at `shape` holds the shape of the result.
+BatchingRule BatchStrided(InputPositions data, std::optional<size_t> shape = {}) {
+  const auto apply = [=](batching::Rows op) -> batching::Result {
+    batching::Result inputs = op.WithRows(data);
+    if (!inputs) return std::nullopt;
+    for (size_t i = 1; i <= 3; ++i) {
+      const int64_t entry = i == 3 ? 1 : 0;
+      const std::optional<Dims> known = op.ints(i);
+      (*inputs)[i] = known ? op.InsteadOf(i, Joined({entry}, *known))
+                           : Concat({op.InsteadOf(i, {entry}), op[i]}, 0);
+    }
+    if (shape) (*inputs)[*shape] = op.InsteadOf(*shape, op.dims());
+    AttrMap masks;
+    for (const char* name : {"ellipsis_mask", "new_axis_mask", "shrink_axis_mask"})
+      masks.Set(name, op.node.attrs().Int(name) << 1);
+    for (const char* name : {"begin_mask", "end_mask"})
+      masks.Set(name, op.node.attrs().Int(name) << 1 | 1);
+    return op.Again(*inputs, masks);
+  };
+  const auto is_batched = [=](const Node& node) {
+    const auto first_bit = [&](const char* mask) { return (node.attrs().Int(mask) & 1) != 0; };
+    const Tensor* strides = node.input(3).constant();
+    return !shape && batching::RowsAre(node, data) && first_bit("begin_mask") &&
+           first_bit("end_mask") && !first_bit("ellipsis_mask") && !first_bit("new_axis_mask") &&
+           !first_bit("shrink_axis_mask") && strides->size() > 0 && strides->IntAt(0) == 1;
+  };
+  return {apply, is_batched};
+}
+
 void DefineStridedSlices(OpLibrary& ops) {
   const auto define = [&](const char* head, const char* last) {
     OpDefiner op = ops.Define(
@@ -159,14 +189,16 @@ void DefineStridedSlices(OpLibrary& ops) {
       .Gradient([](Op op, Value, Value dy) {
         return CallWithAttrs("StridedSliceGrad",
                              {Cast(ShapeOf(op[0]), op[1].dtype()), op[1], op[2], op[3], dy}, op);
-      });
+      })
+      .Batch(BatchStrided({0}));
   define("StridedSliceGrad(static shape: Index", ", dy: T")
       .Shape([](Op op) {
         MergeShapes(ResolveCut(op, HeldShape(op[0])).result, op[4].shape());
         return HeldShape(op[0]);
       })
       .Lower([](Op op) { return PlaceCut(op, op.dims(), op[4]); })
-      .Gradient([](Op op, Value, Value dx) { return Values{{}, {}, {}, {}, Strided(op, dx)}; });
+      .Gradient([](Op op, Value, Value dx) { return Values{{}, {}, {}, {}, Strided(op, dx)}; })
+      .Batch(BatchStrided({4}, 0));
   define("TensorStridedSliceUpdate(input: T", ", value: T")
       .Shape(SameShape)
       .Lower([](Op op) {
@@ -179,7 +211,8 @@ void DefineStridedSlices(OpLibrary& ops) {
                       {},
                       {},
                       Unbroadcast(Strided(op, dy), op[4])};
-      });
+      })
+      .Batch(BatchStrided({0, 4}));
 }
 
 Type SliceType(Op op) {
@@ -232,6 +265,21 @@ Value SliceGradient(Op op, Value y, Value dy) {
               {Call("Pad", {dy, Stack({margin, margin}, 1)}), margin - op[1], op[0].dims()});
 }
 
+batching::Result BatchSlice(batching::Rows op) {
+  const Dims dims = op.node.output().dims();
+  if (op.is_batched(2)) return std::nullopt;
+  if (!op.is_batched(1)) {
+    return op.Again({op[0], Concat({op.InsteadOf(1, {0}), op[1]}, 0), op.InsteadOf(2, op.dims())});
+  }
+  // Each row has its own start, so this is one gather per axis.
+  Value x = op.rows(0);
+  for (int axis = 0; axis < dims.size(); ++axis) {
+    const Value steps = Call("Range", {Scalar(0, op[1].dtype()), dims[axis], 1});
+    x = Gather(x, Index(op[1], {kAll, Span(axis, axis + 1)}) + steps, axis + 1, 1);
+  }
+  return Values{x};
+}
+
 void DefineConcat(OpLibrary& ops, const char* signature, bool axis_first) {
   const auto parts = [=](Op op) {
     return Values(op.inputs.begin() + (axis_first ? 1 : 0), op.inputs.end() - (axis_first ? 0 : 1));
@@ -265,7 +313,8 @@ void DefineConcat(OpLibrary& ops, const char* signature, bool axis_first) {
             CallMulti("SplitV", {dy, Stack(sizes), axis}, {{"num_split", std::ssize(sizes)}});
         if (axis_first) gradients.insert(gradients.begin(), Value());
         return gradients;
-      });
+      })
+      .Batch(batching::AlongAxes(axis_first ? 0 : -1));
 }
 
 int64_t OutputCount(Op op, const char* attr) {
@@ -315,7 +364,8 @@ void DefineSplits(OpLibrary& ops) {
       .Shape([](Op op) { return SplitTypes(op, op[1], op[0], nullptr); })
       .Lower([](Op op) { return Pieces(op, op[1], Int(op[0])); })
       .Gradient(
-          [](Op op, const Values&, const Values& dys) { return Values{{}, Concat(dys, op[0])}; });
+          [](Op op, const Values&, const Values& dys) { return Values{{}, Concat(dys, op[0])}; })
+      .Batch(batching::AlongAxes(0));
   ops.Define(
          "SplitV(value: T, static size_splits: Tlen, static split_dim: int32) -> output: "
          "num_split*T; Tlen: integer")
@@ -323,7 +373,8 @@ void DefineSplits(OpLibrary& ops) {
       .Lower([](Op op) { return Pieces(op, op[0], Int(op[2])); })
       .Gradient([](Op op, const Values&, const Values& dys) {
         return Values{Concat(dys, op[2]), {}, {}};
-      });
+      })
+      .Batch(batching::AlongAxes(2, {0}));
   ops.Define("Unpack(value: T) -> output: num*T; axis = 0")
       .Shape([](Op op) {
         Types types(OutputCount(op, "num"));
@@ -340,7 +391,8 @@ void DefineSplits(OpLibrary& ops) {
       .Lower([](Op op) { return Pieces(op, op[0], op.attrs.Int("axis")); })
       .Gradient([](Op op, const Values&, const Values& dys) {
         return Values{Stack(dys, op.attrs.Int("axis"))};
-      });
+      })
+      .Batch(batching::AlongAttr());
 }
 
 // The known elements of a stack, which takes `run` of them from each part in turn.
@@ -362,6 +414,7 @@ void RegisterSlicingOps(OpLibrary& ops) {
       .Shape(SliceType)
       .Lower(LowerSlice)
       .Gradient(SliceGradient)
+      .Batch({BatchSlice})
       .def()
       .waives_static = [](Op op, int position) {
     const Elements& size = op[2].type().elements;
@@ -390,7 +443,8 @@ void RegisterSlicingOps(OpLibrary& ops) {
       .Gradient([](Op op, Value, Value dy) {
         return CallMulti("Unpack", {dy},
                          {{"num", std::ssize(op.inputs)}, {"axis", op.attrs.Int("axis")}});
-      });
+      })
+      .Batch(batching::AlongAttr());
 }
 
 }  // namespace tracefuse

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -61,7 +62,8 @@ void RegisterSortingOps(OpLibrary& ops) {
             return Values{prim::Reshape(GatherInRows(rows, order), op.dims()),
                           Cast(prim::Reshape(order, op.dims()), op.types[1].dtype)};
           })
-          .Gradient(ByDecomposition);
+          .Gradient(ByDecomposition)
+          .Batch(batching::Leading(1, {0}));
   ops.Define("TopK(input: T) -> values: T, indices: int32; T: real, k: int, sorted = true")
       .Like(top_k);
   const OpDefiner in_top_k =
@@ -77,7 +79,8 @@ void RegisterSortingOps(OpLibrary& ops) {
                 Sum(Cast(op[0] > Sum(Select(is_target, op[0], 0), 1, true), op[1].dtype()), 1);
             const Value within = op.inputs.size() > 2 ? better < op[2] : better < op.attrs.Int("k");
             return within & Any(is_target, 1) & All(IsFinite(op[0]), 1);
-          });
+          })
+          .Batch(batching::Folded({0, 1}));
   ops.Define("InTopK(predictions: float32, targets: T) -> precision: bool; T: index, k: int")
       .Like(in_top_k);
   for (const bool after : {false, true}) {
@@ -92,7 +95,8 @@ void RegisterSortingOps(OpLibrary& ops) {
         .Lower([after](Op op) {
           RequireFits(op[0].dim(1), op.dtype(), "the last place");
           return Cast(Search(op[0], op[1], after), op.dtype());
-        });
+        })
+        .Batch(batching::Folded({0, 1}));
   }
   ops.Define("Bucketize(input: T) -> output: int32; T: real, boundaries: floats")
       .Shape(SameShape)

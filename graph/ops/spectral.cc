@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -101,7 +102,8 @@ void DefineTransforms(OpLibrary& ops, int rank, const std::string& suffix) {
                "(input: Tcomplex) -> output: Tcomplex; Tcomplex: complex")
         .Shape([rank](Op op) { return HasRankAtLeast(op[0], rank) ? op[0].shape() : Shape(); })
         .Lower([=](Op op) { return leading_axes(Transform(op[0], -1, inverse), inverse); })
-        .Gradient([](Op op, Value, Value dy) { return Conj(Call(op.def.name, {Conj(dy)})); });
+        .Gradient([](Op op, Value, Value dy) { return Conj(Call(op.def.name, {Conj(dy)})); })
+        .Batch(batching::Leading(rank));
   }
   const auto shape = [rank](Op op) -> Shape {
     const Dims sizes = MergeShapes(HeldShape(op[1]), Shape::OfRank(rank)).dims();
@@ -119,7 +121,8 @@ void DefineTransforms(OpLibrary& ops, int rank, const std::string& suffix) {
                     [&](const Value& part) { return SliceAxis(part, -1, 0, op.dims().back()); }),
             false);
       })
-      .Gradient(ByDecomposition);
+      .Gradient(ByDecomposition)
+      .Batch(batching::Leading(rank, {0}));
   ops.Define("IRFFT" + suffix,
              "(input: Tcomplex, static fft_length: int32) -> output: Treal; Treal: float32|float64 "
              "= float32, Tcomplex: complex")
@@ -130,7 +133,8 @@ void DefineTransforms(OpLibrary& ops, int rank, const std::string& suffix) {
         const Value mirror = Conj(SliceAxis(half, -1, missing, missing, -1));
         return Real(Transform(Concat({half, mirror}, -1), -1, true));
       })
-      .Gradient(ByDecomposition);
+      .Gradient(ByDecomposition)
+      .Batch(batching::Leading(rank, {0}));
 }
 
 }  // namespace

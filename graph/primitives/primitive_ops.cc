@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "graph/ir/transform.h"
 
 namespace tracefuse::prim {
 namespace {
@@ -56,23 +57,8 @@ Value OrIdentity(const Value& result, bool is_vacuous, Combiner combiner) {
   return Broadcast(Constant(Tensor::Full(result.dtype(), {}, identity)), result.dims());
 }
 
-// A function's graph, whose last parameters stand for `captures`.
-struct Traced {
-  GraphPtr graph;
-  Values captures;
-};
-
-// Runs `function` in a builder of its own, on parameters like `arguments`.
-Traced Trace(const Values& arguments, absl::FunctionRef<Values(const Values&)> function) {
-  Builder& outer = Builder::Current();
-  Builder inner(Builder::Mode::kLower);
-  Values parameters;
-  for (const Value& x : arguments) parameters.push_back(inner.Parameter({x.dtype(), x.shape()}));
-  Values results;
-  inner.Guard([&] { results = function(parameters); });
-  absl::StatusOr<GraphPtr> graph = inner.Finish(results);
-  outer.Propagate(graph.status());
-  return {graph.value_or(nullptr), inner.captures()};
+NestedGraph Trace(const Values& arguments, absl::FunctionRef<Values(const Values&)> function) {
+  return BuildNested(Builder::Mode::kLower, arguments, function);
 }
 
 // The operands of a node with several functions: its own, and then all that they capture.
@@ -254,8 +240,8 @@ Values While(const Values& state, const std::function<Value(const Values&)>& con
              const std::function<Values(const Values&)>& body) {
   Builder& builder = Builder::Current();
   if (!builder.status().ok()) return Values(state.size());
-  const Traced test = Trace(state, [&](const Values& x) { return Values{cond(x)}; });
-  const Traced step = Trace(state, body);
+  const NestedGraph test = Trace(state, [&](const Values& x) { return Values{cond(x)}; });
+  const NestedGraph step = Trace(state, body);
   if (builder.status().ok() && step.graph->results.size() != state.size()) {
     Fail("the loop's body gives ", step.graph->results.size(), " values for ", state.size());
   }
@@ -273,7 +259,7 @@ Values While(const Values& state, const std::function<Value(const Values&)>& con
   for (const Values* values : {&std::as_const(invariant), &test.captures, &step.captures})
     operands.Share(*values);
 
-  const auto call = [&](const Traced& function, const Values& parameters) {
+  const auto call = [&](const NestedGraph& function, const Values& parameters) {
     Values arguments;
     for (size_t i = 0, next = 0; i < state.size(); ++i) {
       const bool changes = next < changing.size() && changing[next] == i;
@@ -305,7 +291,7 @@ Values Case(Value index, const std::vector<std::function<Values()>>& branches) {
       known != nullptr && known->size() == 1 && !branches.empty()) {
     return branches[std::min<uint64_t>(known->IntAt(0), branches.size() - 1)]();
   }
-  std::vector<Traced> traced;
+  std::vector<NestedGraph> traced;
   Operands operands({});
   for (const auto& branch : branches) {
     traced.push_back(Trace({}, [&](const Values&) { return branch(); }));
@@ -313,7 +299,7 @@ Values Case(Value index, const std::vector<std::function<Values()>>& branches) {
   }
   std::vector<FunctionAttr> functions;
   std::vector<DType> dtypes;
-  for (const Traced& branch : traced) {
+  for (const NestedGraph& branch : traced) {
     if (!Builder::Current().status().ok()) break;
     const auto call = [&](const Values& parameters) {
       Values arguments;

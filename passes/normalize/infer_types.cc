@@ -41,7 +41,7 @@ class Inferrer {
                      return Function(body, operands, IsWhile(node));
                    }).value_or(spec.attrs);
     }
-    NodeSpec checked = Rewriter::SpecOf(node, std::move(inputs));
+    NodeSpec checked = WithInputs(node, std::move(inputs));
     checked.attrs = spec.attrs;
     if (checker_.Infer(checked) && checked.types.size() == spec.types.size())
       spec.types = std::move(checked.types);

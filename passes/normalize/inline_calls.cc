@@ -65,7 +65,7 @@ Values Expand(Rewriter& rewriter, const Graph& graph, const Values& arguments,
     // Unlike the node, its inputs can die one by one.
     if (node.op() == "IdentityN" && !(keeps_gradients && HasCarriedGradient(node.attrs())))
       return inputs;
-    NodeSpec spec = Rewriter::SpecOf(node, inputs);
+    NodeSpec spec = WithInputs(node, inputs);
     spec.attrs.Erase(kForeignGradientAttr);
     if (!IsVariable(node)) spec.name.insert(0, prefix);
     if (!Bodies(spec.attrs).empty()) {

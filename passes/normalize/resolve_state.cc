@@ -92,7 +92,7 @@ class Resolver : public Rewriter {
     if (const auto view = views_.find(value); view != views_.end()) {
       const Value viewed = Dereference(view->second);
       if (viewed == value.node()->input(0)) return value;
-      NodeSpec spec = SpecOf(*value.node(), value.node()->inputs());
+      NodeSpec spec = WithInputs(*value.node(), value.node()->inputs());
       spec.inputs[0] = viewed;
       return Append(std::move(spec))[0];
     }
@@ -201,7 +201,7 @@ class Resolver : public Rewriter {
   }
 
   Values Draw(const Node& node, const Values& inputs) {
-    NodeSpec random = SpecOf(node, inputs);
+    NodeSpec random = WithInputs(node, inputs);
     Values numbers;
     Count(node, [&](const Value& count) {
       if (!HasSeed(random)) {
@@ -222,7 +222,7 @@ class Resolver : public Rewriter {
         return Cast(is_wanted, DType::kInt64);
       });
     }
-    absl::StatusOr<NodeSpec> print = AsFormattedPrint(SpecOf(node, inputs), is_wanted);
+    absl::StatusOr<NodeSpec> print = AsFormattedPrint(WithInputs(node, inputs), is_wanted);
     Propagate(WithContext(print.status(), node));
     if (!status().ok()) return {};
     Append(*std::move(print));

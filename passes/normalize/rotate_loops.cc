@@ -10,7 +10,7 @@ namespace {
 Values Inlined(Rewriter& rewriter, const Graph& graph, const Values& arguments,
                const std::string& copied = "") {
   return rewriter.Walk(graph, arguments, [&](const Node& node, const Values& inputs) {
-    NodeSpec spec = Rewriter::SpecOf(node, inputs);
+    NodeSpec spec = WithInputs(node, inputs);
     if (!copied.empty() && node.def()->is_stateful && !spec.attrs.Find(kCopyOfAttr)) {
       spec.attrs.Set(kCopyOfAttr, Cat(copied, "/", node.id()));
     }

@@ -114,23 +114,18 @@ Values ControlFlow(Rewriter& rewriter, const Node& node, Values inputs) {
   const bool is_loop = IsWhile(node);
   std::vector<GraphPtr> bodies = Branches(node);
   Types results = node.spec().types;
-  GraphOr cond = nullptr;
+  GraphPtr cond;
   if (is_loop) {
     bodies = {node.attrs().Get<FunctionAttr>("body").body};
     for (size_t i = 0; i < inputs.size(); ++i) {
       results[i] = bodies[0]->parameters[i].type();
       inputs[i] = Convert(inputs[i], node.input(i).type(), results[i]);
     }
-    cond = Densify(*node.attrs().Get<FunctionAttr>("cond").body, {});
-    rewriter.Propagate(cond.status());
+    cond = rewriter.Checked(Densify(*node.attrs().Get<FunctionAttr>("cond").body, {}));
   }
-  for (GraphPtr& body : bodies) {
-    GraphOr dense = Densify(*body, results);
-    rewriter.Propagate(dense.status());
-    body = std::move(dense).value_or(nullptr);
-  }
+  for (GraphPtr& body : bodies) body = rewriter.Checked(Densify(*body, results));
   if (!rewriter.status().ok()) return {};
-  return rewriter.Emit(is_loop ? WhileSpec(node, inputs, *cond, bodies[0])
+  return rewriter.Emit(is_loop ? WhileSpec(node, inputs, cond, bodies[0])
                                : BranchSpec(node, IsIf(node), inputs, bodies));
 }
 

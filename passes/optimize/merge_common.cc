@@ -31,10 +31,8 @@ GraphOr MergeCommonNodes(const GraphPtr& graph) {
   absl::flat_hash_map<size_t, absl::InlinedVector<const Node*, 1>> by_hash;
   const auto visit = [&](const Node& node, const Values& inputs) -> Values {
     if (!Bodies(node.attrs()).empty()) {
-      NodeSpec spec = Rewriter::SpecOf(node, inputs);
-      absl::StatusOr<AttrMap> attrs = MapBodies(spec.attrs, MergeCommonNodes);
-      rewriter.Propagate(attrs.status());
-      spec.attrs = std::move(attrs).value_or(AttrMap());
+      NodeSpec spec = WithInputs(node, inputs);
+      spec.attrs = rewriter.Checked(MapBodies(spec.attrs, MergeCommonNodes));
       return rewriter.Append(std::move(spec));
     }
     if (node.def()->is_stateful) return rewriter.Copy(node, inputs);

@@ -97,7 +97,7 @@ Value Permuted(Value x, Dims order) {
   while (x && x.rank() < order.size()) x = Folded(ExpandDims(x, 0));
   if (!x) return x;
   if (IsWeightFormula(x)) {
-    NodeSpec spec = Rewriter::SpecOf(*x.node(), x.node()->inputs());
+    NodeSpec spec = WithInputs(*x.node(), x.node()->inputs());
     for (Value& input : spec.inputs) input = Permuted(input, order);
     spec.name.clear();
     return Builder::Current().Emit(std::move(spec))[0];
@@ -295,7 +295,7 @@ class Sinker {
  public:
   std::optional<Values> Visit(Rewriter& rewriter, const Node& node, const Values& inputs) {
     if (!Bodies(node.attrs()).empty()) {
-      NodeSpec spec = Rewriter::SpecOf(node, inputs);
+      NodeSpec spec = WithInputs(node, inputs);
       absl::StatusOr<AttrMap> attrs = MapBodies(spec.attrs, SinkTransposes);
       rewriter.Propagate(attrs.status());
       spec.attrs = std::move(attrs).value_or(AttrMap());

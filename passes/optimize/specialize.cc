@@ -133,7 +133,7 @@ class Specializer : public Rewriter {
   }
 
   Values Compute(const Node& node, const Values& inputs, bool decides_shape) {
-    NodeSpec spec = SpecOf(node, inputs);
+    NodeSpec spec = WithInputs(node, inputs);
     if (!Infer(spec)) return {};
     if (spec.op == "Const") return Append(std::move(spec));
     if (spec.op == "EnsureShape" && inputs[0].shape().is_static()) return inputs;
@@ -166,7 +166,7 @@ class Specializer : public Rewriter {
   // A custom gradient needs types as the graph does, to be mapped or differentiated again.
   Values Carrier(const Node& node, const Values& inputs) {
     if (!context_.keeps_gradients) return inputs;
-    NodeSpec spec = SpecOf(node, inputs);
+    NodeSpec spec = WithInputs(node, inputs);
     const std::optional<CarriedGradient> carried = CarriedGradient::Of(node.attrs());
     if (!carried ||
         carried->rule->parameters.size() + carried->rule->results.size() != inputs.size())
@@ -175,12 +175,10 @@ class Specializer : public Rewriter {
     for (size_t i = 0; i < carried->outputs; ++i)
       arguments.push_back({{inputs[i].dtype(), inputs[i].shape()}});
     for (const Value& other : carried->Others(inputs)) arguments.push_back({other.type()});
-    absl::StatusOr<AttrMap> attrs = MapBodies(spec.attrs, [&](const GraphPtr& rule) {
+    spec.attrs = Checked(MapBodies(spec.attrs, [&](const GraphPtr& rule) {
       Specializer inner(context_);
       return inner.Finish(inner.Enter(*rule, arguments, true));
-    });
-    Propagate(attrs.status());
-    spec.attrs = std::move(attrs).value_or(AttrMap());
+    }));
     return Emit(std::move(spec));
   }
 

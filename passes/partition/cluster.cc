@@ -12,7 +12,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
 #include "graph/ir/clustered_graph.h"
-#include "passes/partition/rowwise.h"
+#include "graph/ops/batching.h"
 
 namespace tracefuse {
 namespace {
@@ -161,7 +161,7 @@ class Clusterer {
   }
 
   absl::Status AddHostNode(const Node& node) {
-    NodeSpec spec = Rewriter::SpecOf(node, Translate(node.inputs()));
+    NodeSpec spec = WithInputs(node, Translate(node.inputs()));
     TRACEFUSE_ASSIGN_OR_RETURN(spec.attrs, MapBodies(spec.attrs, [&](const GraphPtr& body) {
                                  return Cluster(body, min_size_);
                                }));

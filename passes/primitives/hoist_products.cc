@@ -36,8 +36,8 @@ class Loop {
 
  private:
   struct Hoisted {
-    Value products;  // Outside the loop.
-    Value position;  // In the old body.
+    Value products;      // Outside the loop.
+    const Node* gather;  // In the old body.
   };
 
   size_t PositionOf(Value x) const {
@@ -84,7 +84,7 @@ class Loop {
     const Value slices = prim::Reshape(Outside(gather.input(0)), {dims[0] * dims[1], left.dim(1)});
     const Value all = Builder::Current().Emit(
         {.op = dot.op(), .inputs = {slices, Outside(dot.input(1))}, .origin = dot.origin()})[0];
-    hoisted_[&dot] = {prim::Reshape(all, dims), gather.input(1)};
+    hoisted_[&dot] = {prim::Reshape(all, dims), &gather};
   }
 
   Values Arguments(Values state) const {
@@ -93,25 +93,19 @@ class Loop {
   }
 
   Values Body(const Values& arguments) const {
-    absl::flat_hash_map<Value, Value> copies;
-    const auto copies_of = [&](Values values) {
-      for (Value& value : values) value = copies.at(value);
-      return values;
-    };
-    for (size_t i = 0; i < arguments.size(); ++i) copies[body_.parameters[i]] = arguments[i];
-    for (const Node* node : body_.nodes()) {
-      if (node->primitive() == Primitive::kParameter) continue;
-      NodeSpec spec = Rewriter::SpecOf(*node, copies_of(node->inputs()));
-      if (const auto found = hoisted_.find(node); found != hoisted_.end()) {
+    // The new value of each gather's position, which precedes the product that reads the gather.
+    absl::flat_hash_map<const Node*, Value> positions;
+    return Transform(body_, arguments, [&](const Node& node, const Values& inputs) {
+      NodeSpec spec = WithInputs(node, inputs);
+      if (node.primitive() == Primitive::kGather) positions[&node] = inputs[1];
+      if (const auto found = hoisted_.find(&node); found != hoisted_.end()) {
         spec.op = Cat("prim.", prim::Name(Primitive::kGather));
         spec.inputs = {found->second.products,
-                       prim::Reshape(copies.at(found->second.position), {})};
+                       prim::Reshape(positions.at(found->second.gather), {})};
         spec.attrs = {{"axis", int64_t{0}}};
       }
-      const Values outputs = Builder::Current().Emit(std::move(spec));
-      for (int i = 0; i < node->output_count(); ++i) copies[node->output(i)] = outputs[i];
-    }
-    return copies_of(body_.results);
+      return IfSound(Builder::Current().Emit(std::move(spec)));
+    });
   }
 
   const Node& node_;

@@ -120,7 +120,7 @@ Value Compute(Rewriter& rewriter, const Node& node, const Part& part, const Valu
     case Primitive::kReshape:
       return prim::Reshape(operands[0], dims);
     default:
-      NodeSpec spec = Rewriter::SpecOf(node, operands);
+      NodeSpec spec = WithInputs(node, operands);
       spec.types[0].shape = dims;
       if (node.primitive() == Primitive::kConvolution) {
         Dims strides = node.attrs().Ints("strides");

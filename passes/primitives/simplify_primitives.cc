@@ -84,8 +84,7 @@ class Simplifier : public Rewriter {
       return Constant(inputs[0].constant()->Reshaped(dims));
     }
     if (!fold_ || node.primitive() == kBroadcast) return {};
-    if (node.primitive() == kConvert && WidensNarrowWeights(Rewriter::SpecOf(node, inputs)))
-      return {};
+    if (node.primitive() == kConvert && WidensNarrowWeights(WithInputs(node, inputs))) return {};
     // An elementwise op on broadcast constants is folded before it is broadcast.
     const bool is_elementwise = IsElementwise(node.primitive());
     std::vector<Tensor> tensors;
@@ -129,11 +128,9 @@ class Simplifier : public Rewriter {
   NodeSpec SinkConstants(const Node& node, const Values& inputs, size_t skipped,
                          size_t first_sunk) {
     const Values operands(inputs.begin() + static_cast<ptrdiff_t>(skipped), inputs.end());
-    absl::StatusOr<AttrMap> attrs = MapBodies(
-        node.attrs(), [&](const GraphPtr& body) { return Sink(*body, operands, first_sunk); });
-    Propagate(attrs.status());
-    NodeSpec spec = SpecOf(node, {});
-    spec.attrs = std::move(attrs).value_or(node.attrs());
+    NodeSpec spec = WithInputs(node, {});
+    spec.attrs = Checked(MapBodies(
+        node.attrs(), [&](const GraphPtr& body) { return Sink(*body, operands, first_sunk); }));
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (i < skipped + first_sunk || inputs[i].constant() == nullptr)
         spec.inputs.push_back(inputs[i]);
@@ -199,7 +196,7 @@ class Simplifier : public Rewriter {
     }
     if (hoisted.empty()) return;
 
-    absl::StatusOr<AttrMap> attrs = MapBodies(loop.attrs, [&](const GraphPtr& old) {
+    loop.attrs = Checked(MapBodies(loop.attrs, [&](const GraphPtr& old) {
       Rewriter inner;
       const Values parameters = inner.CopyParameters(*old);
       std::vector<Value> passed(body->nodes().size());
@@ -209,9 +206,7 @@ class Simplifier : public Rewriter {
         return old == body && passed[node.id()] ? Values{passed[node.id()]}
                                                 : inner.Copy(node, inputs);
       }));
-    });
-    Propagate(attrs.status());
-    loop.attrs = std::move(attrs).value_or(AttrMap());
+    }));
   }
 
   bool fold_;

@@ -37,43 +37,23 @@ bool HasDeadNode(const Graph& graph) {
 
 }  // namespace
 
-NodeSpec Rewriter::SpecOf(const Node& node, Values inputs) {
-  const NodeSpec& old = node.spec();
-  return {old.name,  old.op,    old.def,    std::move(inputs), {},
-          old.attrs, old.types, old.origin, old.location};
-}
-
 Values Rewriter::Walk(const Graph& old, const Values& arguments, Rule rule) {
-  Values results(old.results.size());
   if (arguments.size() != old.parameters.size()) {
     Propagate(InvalidArgument(current_ ? Cat(*current_, ": ") : "", "the function takes ",
                               old.parameters.size(), " arguments, but gets ", arguments.size()));
   }
-  if (!status().ok()) return results;
-  std::vector<Values> outputs(old.nodes().size());
-  for (size_t i = 0; i < arguments.size(); ++i)
-    outputs[old.parameters[i].node()->id()] = {arguments[i]};
-  const auto translate = [&](const Value& value) {
-    return outputs[value.node()->id()][value.index()];
-  };
-
+  if (!status().ok()) return Values(old.results.size());
   const Node* const enclosing = current_;
-  Values inputs;
-  for (const Node* node : old.nodes()) {
-    Values& made = outputs[node->id()];
-    if (!made.empty()) continue;
-    inputs.clear();
-    for (const Value& input : node->inputs()) inputs.push_back(translate(input));
-    current_ = node;
-    made = rule(*node, inputs);
-    if (status().ok() && made.size() < node->output_count()) {
-      Propagate(InvalidArgument(*node, ": it has ", made.size(), " outputs, but its attrs say ",
-                                node->output_count()));
+  Values results = Transform(old, arguments, [&](const Node& node, const Values& inputs) {
+    current_ = &node;
+    Values made = rule(node, inputs);
+    if (status().ok() && made.size() < node.output_count()) {
+      Propagate(InvalidArgument(node, ": it has ", made.size(), " outputs, but its attrs say ",
+                                node.output_count()));
     }
-    if (!status().ok()) break;
-  }
+    return status().ok() ? std::optional(std::move(made)) : std::nullopt;
+  });
   current_ = enclosing;
-  if (status().ok()) std::ranges::transform(old.results, results.begin(), translate);
   return results;
 }
 
@@ -126,12 +106,10 @@ GraphOr RewriteNodes(const GraphPtr& graph, LocalRule rule) {
   Rewriter rewriter;
   const auto visit = [&](const Node& node, const Values& inputs) -> Values {
     if (std::optional<Values> outputs = rule(rewriter, node, inputs)) return *std::move(outputs);
-    NodeSpec spec = Rewriter::SpecOf(node, inputs);
+    NodeSpec spec = WithInputs(node, inputs);
     if (!Bodies(spec.attrs).empty()) {
-      auto attrs =
-          MapBodies(spec.attrs, [&](const GraphPtr& body) { return RewriteNodes(body, rule); });
-      rewriter.Propagate(attrs.status());
-      spec.attrs = std::move(attrs).value_or(AttrMap());
+      spec.attrs = rewriter.Checked(
+          MapBodies(spec.attrs, [&](const GraphPtr& body) { return RewriteNodes(body, rule); }));
     }
     return rewriter.Append(std::move(spec));
   };

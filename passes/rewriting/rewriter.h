@@ -7,6 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "graph/ir/builder.h"
 #include "graph/ir/op_def.h"
+#include "graph/ir/transform.h"
 #include "graph/ir/walk.h"
 
 namespace tracefuse {
@@ -27,7 +28,7 @@ class Rewriter : public Builder {
   // Adds a node as it is, without checks.
   Values Append(NodeSpec spec) { return graph().Add(std::move(spec))->outputs(); }
   // Adds the same op on inputs of the same types.
-  Values Copy(const Node& node, const Values& inputs) { return Append(SpecOf(node, inputs)); }
+  Values Copy(const Node& node, const Values& inputs) { return Append(WithInputs(node, inputs)); }
   // Checks the node, infers its types and adds it. Op functions call this.
   Values Emit(NodeSpec spec) override;
 
@@ -37,7 +38,12 @@ class Rewriter : public Builder {
   // The graph, without the nodes that no result or effect needs.
   GraphOr Finish(const Values& results);
 
-  static NodeSpec SpecOf(const Node& node, Values inputs);
+  // The value or, having kept the error, a default one.
+  template <typename T>
+  T Checked(absl::StatusOr<T> result) {
+    Propagate(result.status());
+    return std::move(result).value_or(T());
+  }
 
   using Builder::Infer;
   using Builder::TakeStatus;

@@ -55,7 +55,7 @@ absl::Status VerifyTypes(const Graph& graph) {
   return CheckNodes(graph, [&](const Node& node, bool is_parameter, bool is_effect) {
     if (HasEffect(node) && !is_effect) return absl::InternalError("its effect is not listed");
     if (is_parameter) return absl::OkStatus();
-    NodeSpec spec = Rewriter::SpecOf(node, node.inputs());
+    NodeSpec spec = WithInputs(node, node.inputs());
     if (!checker.Infer(spec)) return checker.TakeStatus();
     const auto agree = [](const Type& a, const Type& b) {
       return a.dtype == b.dtype && Refine(a.shape, b.shape);

@@ -395,7 +395,7 @@ class Region {
     for (Value& input : inputs) input = Translate(input);
     Node* added = nullptr;
     if (group == nullptr) {
-      NodeSpec spec = Rewriter::SpecOf(node, std::move(inputs));
+      NodeSpec spec = WithInputs(node, std::move(inputs));
       absl::StatusOr<AttrMap> attrs = MapBodies(spec.attrs, Functionalize);
       error_.Update(attrs.status());
       spec.attrs = std::move(attrs).value_or(AttrMap());

@@ -138,7 +138,7 @@ TEST(Pipeline, WalksADeepChainWithoutRecursion) {
 TEST(Verify, NoticesAWrongShapeAndAForeignInput) {
   Rewriter rewriter;
   const Value x = rewriter.Parameter({DType::kFloat32, Dims{2}});
-  NodeSpec spec = Rewriter::SpecOf(*Apply("Neg", {x}).node(), {x});
+  NodeSpec spec = WithInputs(*Apply("Neg", {x}).node(), {x});
   EXPECT_TRUE(VerifyTypes(rewriter.graph()).ok());
   spec.types[0].shape = Dims{3};
   rewriter.Append(spec);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "graph/base/recent_cache.h"
 #include "tools/python/binding.h"
 #include "tracing/eager/handles.h"
 
@@ -136,9 +137,7 @@ class Dispatcher {
  public:
   void Remember(nb::handle arguments, nb::handle keywords, nb::handle results,
                 const TracedFunctionPtr& function) {
-    traces_.insert(traces_.begin(), std::make_shared<Trace>(Pattern(arguments), Pattern(keywords),
-                                                            Pattern(results), function));
-    if (traces_.size() > kMostTraces) traces_.pop_back();
+    traces_.Add({Pattern(arguments), Pattern(keywords), Pattern(results), function});
   }
 
   // Nothing if no trace fits, or if the ops are to be recorded instead.
@@ -147,23 +146,19 @@ class Dispatcher {
     if (context == nullptr || context->is_taping()) return {};
     Values arrays;
     arrays.reserve(Py_SIZE(arguments.ptr()));
-    for (size_t i = 0; i < traces_.size(); ++i, arrays.clear()) {
-      // Matching can run Python code, and so let another thread change the list.
-      const std::shared_ptr<const Trace> trace = traces_[i];
-      if (trace->device != context->replicas().device ||
-          !trace->arguments.Match(arguments, arrays) || !trace->keywords.Match(keywords, arrays))
-        continue;
-      if (const auto found = std::ranges::find(traces_, trace); found != traces_.end())
-        std::rotate(traces_.begin(), found, found + 1);
-      Values results = Checked(Unlocked([&] { return trace->function->Call(arrays); }));
-      auto next = results.begin();
-      return trace->results.Fill(next);
-    }
-    return {};
+    const auto trace = traces_.Find([&](const Trace& each) {
+      arrays.clear();
+      return each.device == context->replicas().device && each.arguments.Match(arguments, arrays) &&
+             each.keywords.Match(keywords, arrays);
+    });
+    if (trace == nullptr) return {};
+    Values results = Checked(Unlocked([&] { return trace->function->Call(arrays); }));
+    auto next = results.begin();
+    return trace->results.Fill(next);
   }
 
  private:
-  std::vector<std::shared_ptr<const Trace>> traces_;  // The most recently used comes first.
+  RecentCache<Trace, kMostTraces> traces_;
 };
 
 // As a slot, a call that finds its trace runs no Python code at all.

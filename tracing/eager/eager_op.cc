@@ -3,10 +3,10 @@
 #include "tracing/eager/eager_op.h"
 
 #include <algorithm>
-#include <list>
 #include <mutex>
 
 #include "absl/container/flat_hash_map.h"
+#include "graph/base/recent_cache.h"
 #include "graph/ir/op_def.h"
 #include "graph/ir/walk.h"
 #include "graph/primitives/evaluator.h"
@@ -59,25 +59,18 @@ absl::StatusOr<std::shared_ptr<JitGraph>> SharedJitGraph(const NodeSpec& checked
     std::shared_ptr<JitGraph> jit;
   };
   static std::mutex mutex;
-  static auto* const cache = new std::list<Entry>;
+  static auto* const cache = new RecentCache<Entry, kMaxPrograms>;
   const std::lock_guard lock(mutex);
-  const auto found = std::ranges::find_if(*cache, [&](const Entry& entry) {
-    return entry.op == checked.op && entry.attrs == checked.attrs;
-  });
-  if (found != cache->end()) {
-    cache->splice(cache->begin(), *cache, found);
-    return found->jit;
-  }
+  const auto found = cache->Find(
+      [&](const Entry& entry) { return entry.op == checked.op && entry.attrs == checked.attrs; });
+  if (found != nullptr) return found->jit;
   Builder builder;
   Values parameters;
   for (const Value& input : checked.inputs)
     parameters.push_back(builder.Parameter({.dtype = input.dtype()}));
   TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr graph,
                              builder.Finish(ApplyMulti(checked.op, parameters, checked.attrs)));
-  const auto jit = std::make_shared<JitGraph>(std::move(graph));
-  if (cache->size() == kMaxPrograms) cache->pop_back();
-  cache->push_front({checked.op, checked.attrs, jit});
-  return jit;
+  return cache->Add({checked.op, checked.attrs, std::make_shared<JitGraph>(std::move(graph))})->jit;
 }
 
 bool IsLarge(const NodeSpec& checked) {
@@ -140,20 +133,11 @@ absl::StatusOr<Plan> MakePlan(const NodeSpec& spec, Tensors inputs) {
 }
 
 absl::StatusOr<std::shared_ptr<const Plan>> FindPlan(const NodeSpec& spec, Tensors inputs) {
-  using Plans = std::vector<std::shared_ptr<const Plan>>;  // The most recently used comes first.
-  thread_local absl::flat_hash_map<std::string, Plans> cache;
-  if (const auto known = cache.find(spec.op); known != cache.end()) {
-    Plans& plans = known->second;
-    for (auto plan = plans.begin(); plan != plans.end(); ++plan) {
-      if (!(*plan)->Fits(spec.attrs, inputs)) continue;
-      std::rotate(plans.begin(), plan, plan + 1);
-      return plans.front();
-    }
-  }
+  thread_local absl::flat_hash_map<std::string, RecentCache<Plan, kMaxPlansPerOp>> cache;
+  const auto fits = [&](const Plan& plan) { return plan.Fits(spec.attrs, inputs); };
+  if (auto known = cache[spec.op].Find(fits)) return known;
   TRACEFUSE_ASSIGN_OR_RETURN(Plan plan, MakePlan(spec, inputs));
-  Plans& plans = cache[spec.op];
-  if (plans.size() == kMaxPlansPerOp) plans.pop_back();
-  return *plans.insert(plans.begin(), std::make_shared<Plan>(std::move(plan)));
+  return cache[spec.op].Add(std::move(plan));
 }
 
 Reach OwnReach(const OpDef* def) {

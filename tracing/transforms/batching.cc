@@ -1,4 +1,4 @@
-// The walk over a graph, and what it does with control flow. batching_rules.cc has the other ops.
+// The walk over a graph, and what it does with control flow. Any other op has its own rule.
 #include "tracing/transforms/batching.h"
 
 #include <algorithm>
@@ -56,7 +56,7 @@ bool Anywhere(const Node& node, bool (*test)(const Node&)) {
 }
 
 // Whether the node may give each row something else, though its inputs are the same for all.
-bool Varies(const Node& node) {
+bool DiffersByRow(const Node& node) {
   return node.op() != "IdentityN" &&
          Anywhere(node, [](const Node& each) { return each.def()->is_stateful; });
 }
@@ -82,7 +82,7 @@ Flags BatchedResults(const Graph& graph, const Flags& arguments) {
     of_node[graph.parameters[i].node()->id()] = arguments[i];
   const auto is_batched = [&](const Value& value) -> bool { return of_node[value.node()->id()]; };
   for (const Node* node : graph.nodes()) {
-    if (Varies(*node) || std::ranges::any_of(node->inputs(), is_batched))
+    if (DiffersByRow(*node) || std::ranges::any_of(node->inputs(), is_batched))
       of_node[node->id()] = true;
   }
   Flags results;
@@ -216,7 +216,7 @@ MappedValues LoopOverRows(const BatchedOp& op) {
     for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
       if (op.is_batched(i)) inputs[i] = rows[next++];
     }
-    return Builder::Current().Emit(Rewriter::SpecOf(op.node, inputs));
+    return Builder::Current().Emit(WithInputs(op.node, inputs));
   };
   const Values results = Scan(one, {}, xs, op.size);
   Builder::Current().Propagate(FirstFailure(results));
@@ -226,8 +226,8 @@ MappedValues LoopOverRows(const BatchedOp& op) {
 
 MappedValues BatchNode(const BatchedOp& op) {
   const Node& node = op.node;
-  if (!Varies(node) && std::ranges::none_of(op.inputs, &Mapped::is_batched))
-    return Marked(Builder::Current().Emit(Rewriter::SpecOf(node, op.values())), false);
+  if (!DiffersByRow(node) && std::ranges::none_of(op.inputs, &Mapped::is_batched))
+    return Marked(Builder::Current().Emit(WithInputs(node, op.values())), false);
   if (IsCall(node)) return Batch(*node.attrs().Get<FunctionAttr>("f").body, op.inputs, op.size);
   if (const std::optional<CarriedGradient> carried = CarriedGradient::Of(node.attrs()))
     return BatchCarrier(op, *carried);
@@ -244,44 +244,21 @@ MappedValues BatchNode(const BatchedOp& op) {
   std::optional<MappedValues> results;
   if (IsIf(node)) results = BatchBranches(op);
   if (IsWhile(node)) results = BatchLoop(op);
-  if (const BatchingRule* rule = FindBatchingRule(node)) {
-    if (const std::optional<Values> outputs = (*rule)(op)) results = Marked(*outputs, true);
+  if (const BatchingRule& rule = BatchingRuleOf(*node.def()); rule.apply) {
+    if (const std::optional<Values> outputs = rule.apply(op)) results = Marked(*outputs, true);
   }
   return results ? *std::move(results) : LoopOverRows(op);
 }
 
 }  // namespace
 
-Value AllRows(const Mapped& x, int64_t size) {
-  if (x.is_batched) return x.value;
-  if (IsStatic(x.value)) return BroadcastTo(x.value, Joined({size}, x.value.dims()));
-  return BroadcastTo(x.value, Concat({Input({size}).As(), ShapeOf(x.value)}, 0));
-}
-
-std::optional<Dims> BatchedOp::ints(size_t index) const {
-  return is_batched(index) ? std::nullopt : KnownInts(node.inputs()[index]);
-}
-
-Dims BatchedOp::dims(int output) const { return Joined({size}, node.output(output).dims()); }
-Values BatchedOp::values() const { return Unmarked(inputs); }
-
 MappedValues Batch(const Graph& graph, const MappedValues& arguments, int64_t size) {
-  std::vector<MappedValues> outputs(graph.nodes().size());
-  for (size_t i = 0; i < arguments.size(); ++i)
-    outputs[graph.parameters[i].node()->id()] = {arguments[i]};
-  const auto translate = [&](const Values& values) {
-    MappedValues mapped;
-    for (const Value& value : values) mapped.push_back(outputs[value.node()->id()][value.index()]);
-    return mapped;
-  };
-  for (const Node* node : graph.nodes()) {
-    if (!outputs[node->id()].empty()) continue;
-    const auto rule = [&] {
-      outputs[node->id()] = BatchNode({*node, translate(node->inputs()), size});
-    };
-    if (!Builder::Current().Guard(rule, &node->spec())) return MappedValues(graph.results.size());
-  }
-  return translate(graph.results);
+  return Transform(graph, arguments, [&](const Node& node, const MappedValues& inputs) {
+    MappedValues outputs;
+    Builder::Current().Guard([&] { outputs = BatchNode({node, inputs, size, Batch}); },
+                             &node.spec());
+    return IfSound(std::move(outputs));
+  });
 }
 
 }  // namespace tracefuse::internal

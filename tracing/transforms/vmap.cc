@@ -26,7 +26,7 @@ absl::StatusOr<int> CheckAxis(int axis, const Value& x, const char* what, size_t
 
 // The arguments that have an axis, with that axis first, and their positions.
 struct Rows {
-  internal::MappedValues values;
+  MappedValues values;
   std::vector<size_t> positions;
   std::vector<Type> types;
   int64_t size = kUnknownDim;
@@ -79,7 +79,7 @@ Values CallBatched(const Function& function, const VmapAxes& axes, const Values&
   if (!status.ok()) return Failures(count, status);
 
   for (const Value& shared : OperandsOf(parts, {})) rows->values.push_back({shared});
-  const internal::MappedValues mapped = Batch(*parts.graph, rows->values, rows->size);
+  const MappedValues mapped = internal::Batch(*parts.graph, rows->values, rows->size);
   if (!Builder::Current().status().ok()) return Failures(count);
   Values results;
   for (size_t i = 0; i < count; ++i) {

@@ -9,12 +9,12 @@ tracefuse.load("saved_model")({"image": image})
 """
 
 from tracefuse import nn, numpy, parallel, raw
+from tracefuse._arguments import TracedValueError
 from tracefuse._array import Array
 from tracefuse._control_flow import cond, scan, while_loop
 from tracefuse._core import Error, __version__
 from tracefuse._function import Function, function
 from tracefuse._model import Model, Type, load
-from tracefuse._ops import TracedValueError
 from tracefuse._transforms import grad, stop_gradient, value_and_grad, vmap
 from tracefuse._tree import tree_map
 from tracefuse._variable import Variable, restore_variables, save_variables

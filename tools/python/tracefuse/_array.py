@@ -12,7 +12,7 @@ import numpy as np
 
 import tracefuse
 from tracefuse import _core, _tree
-from tracefuse._ops import (
+from tracefuse._arguments import (
     ArrayLike,
     Axes,
     DTypeLike,

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tracefuse import _core, _tree
+from tracefuse._arguments import ArrayLike
 from tracefuse._array import Array
-from tracefuse._ops import ArrayLike, cast, kind_of, resolve
+from tracefuse._ops import cast, kind_of, resolve
 from tracefuse.numpy import flip, stack
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tracefuse import _command, _core
+from tracefuse._arguments import ArrayLike, DTypeLike, numpy_dtype
 from tracefuse._array import Array
-from tracefuse._ops import ArrayLike, DTypeLike, numpy_dtype
 
 Path = str | os.PathLike[str]
 

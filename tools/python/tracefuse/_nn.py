@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 import tracefuse.numpy as tnp
+from tracefuse._arguments import ArrayLike, Axes, DTypeLike
 from tracefuse._array import Array
 from tracefuse._core import to_array
-from tracefuse._ops import ArrayLike, Axes, DTypeLike, cast, inexact, ints, op, promote
+from tracefuse._ops import cast, inexact, ints, op, promote
 
 __all__ = [
     "attention",

@@ -4,28 +4,16 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tracefuse import _core, _tree
-
-if TYPE_CHECKING:
-    from tracefuse._array import Array
-
-# An Array, a Variable, a number, a nested list, or anything that NumPy or DLPack can read.
-ArrayLike = Any
-DTypeLike = Any
-Axes = int | Sequence[int] | None
-ShapeLike = int | Sequence[int]
+from tracefuse import _core
+from tracefuse._arguments import ArrayLike, Axes, DTypeLike
+from tracefuse._array import Array
 
 _PYTHON_TYPE = {"i": int, "f": float, "c": complex}
-
-
-class TracedValueError(TypeError):
-    """Python asked for the elements of an array that is being traced or differentiated."""
 
 
 def op(name: str, *inputs: ArrayLike, **attrs: Any) -> Array:
@@ -40,24 +28,6 @@ def ints(values: Any) -> np.ndarray:
         raise TypeError(f"expected integers, but got {values}")
     narrow = wide.astype(np.int32)
     return narrow if (narrow == wide).all() else wide
-
-
-def _hides_elements(x: Any) -> bool:
-    # The first two tests spare most programs the import of numpy.ma.
-    return isinstance(x, np.ndarray) and type(x) is not np.ndarray and np.ma.is_masked(x)
-
-
-def for_numpy(x: ArrayLike) -> ArrayLike:
-    """`x` in a form that `numpy.asarray` reads, which does not try DLPack itself."""
-    if any(map(_hides_elements, _tree.leaves(x))):
-        raise TypeError("a masked array would lose its mask: call its `filled` or `compressed`")
-    return np.from_dlpack(x) if hasattr(x, "__dlpack__") and not hasattr(x, "__array__") else x
-
-
-def numpy_dtype(name: DTypeLike) -> np.dtype:
-    if isinstance(name, str) and name == "bfloat16":
-        import ml_dtypes  # noqa: F401  (It gives NumPy that dtype.)
-    return np.dtype(name)
 
 
 def _check_fits(x: Array, dtype: np.dtype) -> None:
@@ -139,14 +109,3 @@ def axes_of(axis: Axes, rank: int) -> tuple[int, ...]:
 
 def axis_of(axis: int, rank: int) -> int:
     return axes_of(operator.index(axis), rank)[0]
-
-
-def shape_of(shape: ShapeLike) -> tuple[int, ...]:
-    is_one = not isinstance(shape, Iterable) or getattr(shape, "ndim", 1) == 0
-    sizes: Any = [shape] if is_one else shape
-    if any(size is None for size in sizes):
-        raise TracedValueError(
-            f"this needs the whole shape, but {sizes} has a size that is not known until it runs. "
-            "Trace with that size, write -1 for it, or use tracefuse.numpy.where instead of a mask."
-        )
-    return tuple(map(operator.index, sizes))

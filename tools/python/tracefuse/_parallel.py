@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tracefuse import _core, _tree
+from tracefuse._arguments import ArrayLike
 from tracefuse._array import Array
-from tracefuse._ops import ArrayLike
 
 __all__ = [
     "Device",

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from tracefuse import _core, _tree
+from tracefuse._arguments import ArrayLike, DTypeLike
 from tracefuse._array import Array, ArrayMethods
-from tracefuse._ops import ArrayLike, DTypeLike, cast, kind_of, operand, resolve
+from tracefuse._ops import cast, kind_of, operand, resolve
 from tracefuse.numpy import asarray
 
 

@@ -5,20 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tracefuse._arguments import ArrayLike, DTypeLike, ShapeLike, for_numpy, shape_of
 from tracefuse._array import Array, ArrayMethods, holds_arrays
 from tracefuse._core import to_array
-from tracefuse._ops import (
-    ArrayLike,
-    DTypeLike,
-    ShapeLike,
-    cast,
-    for_numpy,
-    inexact,
-    ints,
-    op,
-    promote,
-    shape_of,
-)
+from tracefuse._ops import cast, inexact, ints, op, promote
 
 __all__ = [
     "arange",

@@ -24,7 +24,8 @@ from numpy import (
     uint64,
 )
 
-from tracefuse._ops import DTypeLike, kind_of, operand, resolve
+from tracefuse._arguments import DTypeLike
+from tracefuse._ops import kind_of, operand, resolve
 
 __all__ = [
     "__array_namespace_info__",

@@ -7,19 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tracefuse._arguments import ArrayLike
 from tracefuse._array import Array
 from tracefuse._core import owned, to_array
-from tracefuse._ops import (
-    ArrayLike,
-    cast,
-    inexact,
-    is_float,
-    is_number,
-    kind_of,
-    op,
-    operand,
-    promote,
-)
+from tracefuse._ops import cast, inexact, is_float, is_number, kind_of, op, operand, promote
 
 __all__ = [
     "abs",

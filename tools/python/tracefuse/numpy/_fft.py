@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.fft import fftfreq, rfftfreq
 
+from tracefuse._arguments import ArrayLike, Axes
 from tracefuse._array import Array
 from tracefuse._core import owned, to_array
-from tracefuse._ops import ArrayLike, Axes, axes_of, cast, inexact, ints, op
+from tracefuse._ops import axes_of, cast, inexact, ints, op
 from tracefuse.numpy._shapes import moveaxis, pad, roll
 
 __all__ = [

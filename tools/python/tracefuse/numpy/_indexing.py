@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tracefuse._arguments import ArrayLike, shape_of
 from tracefuse._array import Array
 from tracefuse._core import owned, to_array
-from tracefuse._ops import ArrayLike, axis_of, cast, ints, op, shape_of
+from tracefuse._ops import axis_of, cast, ints, op
 from tracefuse.numpy._elementwise import clip, where
 from tracefuse.numpy._shapes import broadcast_arrays, broadcast_to, expand_dims, moveaxis, stack
 

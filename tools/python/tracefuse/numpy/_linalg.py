@@ -5,9 +5,10 @@ import math
 
 import numpy as np
 
+from tracefuse._arguments import ArrayLike, Axes, DTypeLike
 from tracefuse._array import Array
 from tracefuse._core import owned, to_array
-from tracefuse._ops import ArrayLike, Axes, DTypeLike, axes_of, cast, inexact, op, promote
+from tracefuse._ops import axes_of, cast, inexact, op, promote
 from tracefuse.numpy._creation import eye, full
 from tracefuse.numpy._elementwise import sqrt, square
 from tracefuse.numpy._products import cross, matmul, outer, tensordot, vecdot

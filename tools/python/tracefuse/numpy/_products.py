@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tracefuse._arguments import ArrayLike, DTypeLike, ShapeLike
 from tracefuse._array import Array
 from tracefuse._core import owned
-from tracefuse._ops import ArrayLike, DTypeLike, ShapeLike, axes_of, cast, op, promote
+from tracefuse._ops import axes_of, cast, op, promote
 from tracefuse.numpy._elementwise import conj
 from tracefuse.numpy._reductions import sum
 from tracefuse.numpy._shapes import diagonal, expand_dims, moveaxis, ravel, squeeze

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tracefuse._arguments import ArrayLike, Axes, DTypeLike
 from tracefuse._array import Array
 from tracefuse._core import owned, to_array
-from tracefuse._ops import ArrayLike, Axes, DTypeLike, axes_of, axis_of, cast, inexact, ints, op
+from tracefuse._ops import axes_of, axis_of, cast, inexact, ints, op
 from tracefuse.numpy._elementwise import isclose, isnan, sqrt, square, where
 from tracefuse.numpy._shapes import broadcast_to, concat, expand_dims, pad, reshape
 

@@ -9,20 +9,10 @@ import numpy as np
 from numpy import broadcast_shapes
 
 from tracefuse import _core
+from tracefuse._arguments import ArrayLike, Axes, ShapeLike, shape_of
 from tracefuse._array import Array
 from tracefuse._core import owned, to_array
-from tracefuse._ops import (
-    ArrayLike,
-    Axes,
-    ShapeLike,
-    axes_of,
-    axis_of,
-    cast,
-    ints,
-    op,
-    promote,
-    shape_of,
-)
+from tracefuse._ops import axes_of, axis_of, cast, ints, op, promote
 from tracefuse.numpy._creation import asarray
 
 __all__ = [

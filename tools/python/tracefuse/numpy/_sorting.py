@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tracefuse import _core
+from tracefuse._arguments import ArrayLike
 from tracefuse._array import Array
 from tracefuse._core import to_array
-from tracefuse._ops import ArrayLike, cast, ints, op, promote
+from tracefuse._ops import cast, ints, op, promote
 from tracefuse.numpy._creation import arange
 from tracefuse.numpy._elementwise import isnan, where
 from tracefuse.numpy._indexing import take
