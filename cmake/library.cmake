@@ -39,7 +39,7 @@ endfunction()
 # Installs the licences of the code that our binaries hold, as Debian's packages state them.
 function(tracefuse_install_notices destination component)
   foreach(package liblld-22-dev llvm-22-dev libmlir-22-dev libabsl-dev libprotobuf-dev libcli11-dev
-                  nlohmann-json3-dev)
+                  nlohmann-json3-dev libflatbuffers-dev)
     install(FILES /usr/share/doc/${package}/copyright RENAME ${package}
       DESTINATION ${destination} COMPONENT ${component} OPTIONAL)
   endforeach()

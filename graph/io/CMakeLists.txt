@@ -15,3 +15,6 @@ set_source_files_properties(${table_sources} PROPERTIES COMPILE_OPTIONS $<$<CONF
 # LevelDB is built without RTTI, so a class derived from one of its own must be too.
 set_source_files_properties(tensorflow/checkpoint.cc PROPERTIES
   COMPILE_OPTIONS -fno-rtti SKIP_PRECOMPILE_HEADERS ON)
+# With this, FlexBuffers needs only its headers. It concerns numbers in strings, which are not read.
+set_source_files_properties(tflite/options.cc PROPERTIES
+  COMPILE_DEFINITIONS FLATBUFFERS_LOCALE_INDEPENDENT=0)

@@ -20,6 +20,8 @@ struct Importer {
   bool (*recognizes)(absl::string_view bytes);
   // Builds a graph of public ops.
   absl::StatusOr<Model> (*import)(const ModelSource& source);
+  // For a format with ops of its own: those that it translates.
+  FormatOps (*ops)() = nullptr;
 };
 
 }  // namespace tracefuse

@@ -9,6 +9,7 @@
 #include "graph/io/file.h"
 #include "graph/io/onnx/importer.h"
 #include "graph/io/tensorflow/importer.h"
+#include "graph/io/tflite/importer.h"
 
 namespace tracefuse {
 namespace {
@@ -31,7 +32,6 @@ constexpr Impostor kImpostors[] = {
     {0, "PK\x03\x04",
      "this is a zip archive; unpack it or, if it is a Keras model, load it in Keras and call "
      "model.export(folder)"},
-    {4, "TFL3", "this is a TensorFlow Lite model; use the SavedModel that it was converted from"},
     {4, "ORTM", "this is in ONNX Runtime's own format; use the .onnx file that it was made from"},
     {0, "\x1f\x8b", "this is a gzip archive; unpack it first"},
     {0, "\x93NUMPY", "this is a NumPy array, not a model"},
@@ -50,15 +50,27 @@ absl::Status RefuseImpostors(absl::string_view bytes) {
   return absl::OkStatus();
 }
 
+// TensorFlow's takes whatever is left.
+std::vector<Importer> Importers() {
+  return {OnnxImporter(), TfLiteImporter(), TensorFlowImporter()};
+}
+
 absl::StatusOr<Model> Import(const ModelSource& source) {
-  // TensorFlow's takes whatever is left.
-  const Importer importers[] = {OnnxImporter(), TensorFlowImporter()};
+  const std::vector<Importer> importers = Importers();
   TRACEFUSE_RETURN_IF_ERROR(RefuseImpostors(absl::StripPrefix(source.bytes, "\xef\xbb\xbf")));
   const auto recognizes = [&](const Importer& each) { return each.recognizes(source.bytes); };
   return std::ranges::find_if(importers, recognizes)->import(source);
 }
 
 }  // namespace
+
+std::vector<FormatOps> ForeignOps() {
+  std::vector<FormatOps> formats;
+  for (const Importer& importer : Importers()) {
+    if (importer.ops != nullptr) formats.push_back(importer.ops());
+  }
+  return formats;
+}
 
 absl::StatusOr<Model> LoadModel(const std::string& path) {
   TRACEFUSE_ASSIGN_OR_RETURN(const std::string found, FindModelFile(path));

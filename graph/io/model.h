@@ -55,6 +55,14 @@ struct Model {
   std::function<absl::StatusOr<Tensor>(const Node& variable)> read_variable;
 };
 
+struct FormatOps {
+  std::string format;
+  std::vector<std::string> ops;  // In order.
+};
+
+// The supported ops of each format whose ops are not TensorFlow's.
+std::vector<FormatOps> ForeignOps();
+
 // The content decides the format. `path` may also be a SavedModel's folder or that folder's parent.
 absl::StatusOr<Model> LoadModel(const std::string& path);
 

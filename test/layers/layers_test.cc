@@ -35,6 +35,7 @@ const std::vector<std::set<std::string>> kRooms = {
     {"graph/io/tensorflow"},
     {"graph/io/foreign"},
     {"graph/io/onnx", "graph/io/onnx/ops"},
+    {"graph/io/tflite", "graph/io/tflite/ops"},
 
     {"runtime/core"},
     {"runtime"},

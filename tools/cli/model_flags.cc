@@ -89,7 +89,7 @@ PipelineOptions ModelFlags::pipeline_options() const {
 
 ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
   auto& flags = command.Keep<ModelFlags>();
-  command.Option("MODEL", flags.path, "", "A GraphDef, MetaGraphDef or SavedModel");
+  command.Option("MODEL", flags.path, "", "A TensorFlow, ONNX or TFLite model");
   if (path_is_required) command.Required();
   command.Option("--signature", flags.signature, "KEY", "Default: serving_default, or the only one")
       .Option("--inputs", flags.inputs_file, "FILE.npz",

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "graph/base/status.h"
+#include "graph/io/model.h"
 #include "graph/ir/op_def.h"
 #include "tools/cli/json.h"
 #include "tools/cli/subcommands.h"
@@ -19,7 +20,11 @@ struct OpsFlags {
 
 constexpr char kManualIntroduction[] = R"(# Supported ops
 
-`tracefuse ops --markdown` writes this page from the registry.
+`tracefuse ops --markdown` writes this page from the registry and the importers' tables.
+
+## TensorFlow
+
+These are also the public ops, which the other formats' ops are made of.
 
 - **compiled**: it decomposes into primitives, which fuse.
 - **host**: its result's shape depends on data, so it runs between compiled clusters. A tensor list
@@ -46,6 +51,20 @@ std::vector<std::string> ShapeDecidingInputs(const OpDef& op) {
   return names;
 }
 
+// The names with commas between them, in lines that fit the page.
+std::string Wrapped(const std::vector<std::string>& names) {
+  constexpr size_t kWidth = 100;
+  std::string text;
+  size_t line_start = 0;
+  for (const std::string& name : names) {
+    const bool fits = text.size() - line_start + name.size() + 3 <= kWidth;
+    if (!text.empty()) text += fits ? ", " : ",\n";
+    if (!fits) line_start = text.size();
+    text += name;
+  }
+  return text + "\n";
+}
+
 void ListOps(const OpsFlags& flags) {
   Table table({"op", "runs", "shape-deciding inputs"});
   Json list = Json::Array();
@@ -57,12 +76,15 @@ void ListOps(const OpsFlags& flags) {
         {{"name", op->name}, {"runs", HowItRuns(*op)}, {"shape_deciding_inputs", inputs}}));
     page += Cat("| ", op->name, " | ", HowItRuns(*op), " | ", absl::StrJoin(inputs, ", "), " |\n");
   }
+  for (const auto& [format, ops] : ForeignOps()) page += Cat("\n## ", format, "\n\n", Wrapped(ops));
   if (flags.json) {
     list.Print();
   } else if (flags.markdown) {
     std::cout << page;
   } else {
     table.Print();
+    for (const auto& [format, ops] : ForeignOps())
+      std::cout << '\n' << Heading(format) << '\n' << Wrapped(ops);
   }
 }
 

@@ -16,6 +16,9 @@ class ImportBuilder : public Builder {
   // A builder for a loop's or a branch's body goes on with the file's node that `outer` is at.
   explicit ImportBuilder(const Builder* outer = Innermost());
 
+  // The innermost builder, which must be one of these.
+  static ImportBuilder& Current() { return dynamic_cast<ImportBuilder&>(Builder::Current()); }
+
   Values Emit(NodeSpec spec) override;
 
   // Runs `rule` for one node of the file. A failure is returned, and leaves the builder sound.
@@ -46,6 +49,13 @@ class ImportBuilder : public Builder {
 
   const NodeSpec* subject_ = nullptr;
 };
+
+// The value of `result`, whose failure is a fault of the node being translated.
+template <typename T>
+T OrFail(absl::StatusOr<T> result) {
+  Require(result.ok(), result.status().message());
+  return *std::move(result);
+}
 
 // The value of `result`. Otherwise fails the current builder with its status, which names its node
 // already, and leaves the rule.

@@ -53,6 +53,11 @@ Value Unpacked(const Value& bytes, int64_t bits, bool is_signed) {
   return is_signed ? (numbers ^ sign) - sign : numbers;
 }
 
+Value UnpackedTensor(const Value& bytes, int bits, DType dtype, const Dims& dims) {
+  const Value numbers = Sliced(Unpacked(bytes, bits, IsSigned(dtype)), 0, 0, ElementCount(dims));
+  return Cast(Reshape(numbers, dims), dtype);
+}
+
 Value PerBlock(const Value& numbers, int64_t axis, int64_t size, const Value& length) {
   if (!numbers) return numbers;
   Require(size > 0, "a block's size must be positive, but is ", size);

@@ -39,6 +39,8 @@ Value Quantized(const Value& x, const Quantization& by, const Levels& levels,
 
 // The int32 numbers of 2, 4 or 8 bits in uint8 `bytes`, lowest bits first. The last axis grows.
 Value Unpacked(const Value& bytes, int64_t bits, bool is_signed = false);
+// A tensor of such numbers from a vector of all its bytes, as int8 or uint8.
+Value UnpackedTensor(const Value& bytes, int bits, DType dtype, const Dims& dims);
 // One number for each block of `size` along `axis`, as one for each of the `length` elements.
 Value PerBlock(const Value& numbers, int64_t axis, int64_t size, const Value& length);
 

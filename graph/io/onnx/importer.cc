@@ -190,15 +190,15 @@ absl::StatusOr<Model> Import(const ModelSource& source) {
   return model;
 }
 
+FormatOps Ops() {
+  FormatOps format{"ONNX"};
+  for (const auto& [name, translation] : OpTable::Get().all()) format.ops.push_back(name);
+  return format;
+}
+
 }  // namespace
 }  // namespace onnx
 
-Importer OnnxImporter() { return {onnx::Recognizes, onnx::Import}; }
-
-std::vector<std::string> OnnxOps() {
-  std::vector<std::string> names;
-  for (const auto& [name, translation] : onnx::OpTable::Get().all()) names.push_back(name);
-  return names;
-}
+Importer OnnxImporter() { return {onnx::Recognizes, onnx::Import, onnx::Ops}; }
 
 }  // namespace tracefuse

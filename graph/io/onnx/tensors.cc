@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "graph/base/limits.h"
 #include "graph/base/status.h"
+#include "graph/io/foreign/constants.h"
 
 namespace tracefuse::onnx {
 namespace {
@@ -16,30 +17,8 @@ using enum DType;
 
 absl::StatusOr<Dims> ReadDims(const google::protobuf::RepeatedField<int64_t>& field) {
   const Dims dims(field.begin(), field.end());
-  Dims nonzero = dims;
-  std::ranges::replace(nonzero, 0, 1);
-  if (dims.size() > kMaxRankInFile || std::ranges::any_of(dims, [](int64_t n) { return n < 0; }) ||
-      ElementCount(nonzero) > kMaxTensorBytes) {
-    return InvalidArgument(
-        "its dims are negative, or exceed the limits on a tensor's rank and size");
-  }
+  TRACEFUSE_RETURN_IF_ERROR(CheckStoredDims(dims));
   return dims;
-}
-
-absl::StatusOr<Tensor> FromBytes(DType dtype, const Dims& dims, absl::string_view bytes,
-                                 const std::shared_ptr<const void>& owner) {
-  const int64_t needed = ElementCount(dims) * SizeOf(dtype);
-  if (bytes.size() != needed)
-    return InvalidArgument("it needs ", needed, " bytes of data, but has ", bytes.size());
-  const bool is_aligned = reinterpret_cast<uintptr_t>(bytes.data()) % SizeOf(dtype) == 0;
-  if (is_aligned && dtype != kBool && needed > 0)
-    return Tensor::Wrap(dtype, dims,
-                        {std::const_pointer_cast<void>(owner), const_cast<char*>(bytes.data())});
-  TRACEFUSE_ASSIGN_OR_RETURN(Tensor copy, Tensor::Allocate(dtype, dims));
-  std::ranges::transform(bytes, copy.mutable_data(), [&](char byte) {
-    return static_cast<std::byte>(dtype == kBool ? byte != 0 : byte);
-  });
-  return copy;
 }
 
 // A number in a wider field holds its element in its lowest bytes.
@@ -145,7 +124,7 @@ absl::StatusOr<StoredTensor> TensorReader::Read(const schema::Tensor& tensor) {
     const auto listed = std::make_shared<std::string>(ListedBytes(tensor, dtype));
     bytes = {*listed, listed};
   }
-  TRACEFUSE_ASSIGN_OR_RETURN(stored.data, FromBytes(dtype, dims, bytes.first, bytes.second));
+  TRACEFUSE_ASSIGN_OR_RETURN(stored.data, TensorOfBytes(dtype, dims, bytes.first, bytes.second));
   return stored;
 }
 
@@ -155,16 +134,14 @@ absl::StatusOr<StoredTensor> TensorReader::Read(const schema::SparseTensor& tens
   TRACEFUSE_ASSIGN_OR_RETURN(stored.dims, ReadDims(tensor.dims()));
   const Tensor values = stored.data;
   const int64_t size = SizeOf(values.dtype());
-  const int64_t bytes = ElementCount(stored.dims) * size;
-  if (bytes > kMaxConstantBytes || (densified_bytes_ += bytes) > kMaxAllConstantBytes)
-    return InvalidArgument("written out, it exceeds the limit on the size of constants");
   // An index is a row of coordinates, or one number that counts through all elements.
   const Dims extents = places.dims.size() == 2 ? stored.dims : Dims{ElementCount(stored.dims)};
   if (stored.type.bits > 0 || places.data.dtype() != kInt64 ||
       places.data.size() != values.size() * std::ssize(extents)) {
     return InvalidArgument("its indices do not suit its values");
   }
-  TRACEFUSE_ASSIGN_OR_RETURN(stored.data, Tensor::Allocate(values.dtype(), stored.dims));
+  TRACEFUSE_ASSIGN_OR_RETURN(stored.data,
+                             RoomForSparse(values.dtype(), stored.dims, densified_bytes_));
   for (int64_t i = 0, next = 0; i < values.size(); ++i) {
     int64_t place = 0;
     for (const int64_t extent : extents) {

@@ -22,15 +22,6 @@ constexpr int64_t kFirstWholeOpset = 7;
 constexpr absl::string_view kChangedOps[] = {
     "BatchNormalization", "Dropout", "GRU", "LSTM", "PRelu", "RNN", "Selu", "Upsample"};
 
-ImportBuilder& CurrentBuilder() { return dynamic_cast<ImportBuilder&>(Builder::Current()); }
-
-// The value of `result`, whose failure is a fault of the node being translated.
-template <typename T>
-T OrFail(absl::StatusOr<T> result) {
-  Require(result.ok(), result.status().message());
-  return *std::move(result);
-}
-
 // The oldest files do not state an attribute's type.
 Attr PlainValue(const schema::Attribute& attr) {
   enum Kind : uint8_t { kFloat = 1, kInt = 2, kString = 3, kFloats = 6, kInts = 7, kStrings = 8 };
@@ -83,13 +74,11 @@ AttrMap PlainAttrs(const schema::Node& node) {
 }
 
 Operand ConstantOperand(const std::string& name, const StoredTensor& stored) {
-  const Value data =
-      name.empty() ? Constant(stored.data) : CurrentBuilder().NamedConstant(name, stored.data);
+  const Value data = name.empty() ? Constant(stored.data)
+                                  : ImportBuilder::Current().NamedConstant(name, stored.data);
   const auto& [type_name, dtype, bits] = stored.type;
-  if (bits == 0) return {data};
-  const Value numbers =
-      Sliced(Unpacked(data, bits, IsSigned(dtype)), 0, 0, ElementCount(stored.dims));
-  return {Cast(Reshape(numbers, stored.dims), dtype), bits, data};
+  return bits == 0 ? Operand{data}
+                   : Operand{UnpackedTensor(data, bits, dtype, stored.dims), bits, data};
 }
 
 // A node with its inputs and attributes looked up.
@@ -240,7 +229,7 @@ absl::StatusOr<std::vector<Operand>> Translator::Translate(const schema::Node& n
   };
   TRACEFUSE_ASSIGN_OR_RETURN(
       const Values own,
-      CurrentBuilder().Translate(scope.frame.prefix + NameOf(node), OpOf(node), rule));
+      ImportBuilder::Current().Translate(scope.frame.prefix + NameOf(node), OpOf(node), rule));
   for (size_t i = 0; i < own.size(); ++i) results[i].value = own[i];
   return results;
 }
