@@ -23,14 +23,19 @@ Value Visible(const Value& mask, const Value& scores) {
          (keys >= Along(Sliced(bounds, 0, batch, batch * 2), 0, 4));
 }
 
-// A masked key only has a large number taken from its score.
+// A masked key only has a large number taken from its score. The first query is at the place of
+// the first key that is not from the `past`, but the last query sees every key.
 Value Attended(const Operator& op, const Value& queries, const Value& keys, const Value& values,
-               const Value& mask, const Value& bias) {
+               const Value& mask, const Value& bias, const Value& past) {
   Value scores = PlusAny(Scores(queries, keys, op.Float("scale", 0)), bias);
   if (mask)
     scores = Select(Visible(mask, scores), scores, scores + op.Float("mask_filter_value", -10000));
-  if (op.Flag("unidirectional"))
-    scores = Select(Leads(scores, Dim(keys, 2) - Dim(queries, 2)) <= 0, scores, -kInfinity);
+  if (op.Flag("unidirectional")) {
+    const Value count = Dim(queries, 2);
+    const Value is_last = ExpandDims(Equal(Count(count, kInt64), count - 1), 1);
+    scores = Select((Leads(scores, past ? Dim(past, -2) : AsSize(0)) <= 0) | is_last, scores,
+                    -kInfinity);
+  }
   return JoinHeads(Mixed(Softmax(scores), values));
 }
 
@@ -46,7 +51,7 @@ Values SelfAttention(const Operator& op, const Value& projected, const Value& ma
   for (Value& part : parts) part = SplitHeads(part, op.Int("num_heads"));
   for (int64_t i = 0; i < 2 && past; ++i)
     parts[i + 1] = Concat({Index(past, {i}), parts[i + 1]}, 2);
-  const Value y = Attended(op, parts[0], parts[1], parts[2], mask, bias);
+  const Value y = Attended(op, parts[0], parts[1], parts[2], mask, bias, past);
   return op.Wants(1) ? Values{y, Stack({parts[1], parts[2]})} : Values{y};
 }
 
@@ -67,7 +72,7 @@ Values MultiHeadAttention(Operator& op) {
     parts[i] = parts[i] + Reshaped(bias, {heads, 1, Dim(parts[i], 3)});
   }
   for (int i = 1; i < 3 && op[6]; ++i) parts[i] = Concat({op[5 + i], parts[i]}, 2);
-  return {Attended(op, parts[0], parts[1], parts[2], op[4], op[5]), parts[1], parts[2]};
+  return {Attended(op, parts[0], parts[1], parts[2], op[4], op[5], op[6]), parts[1], parts[2]};
 }
 
 // `x` is [batch, heads, length, width], and the positions are [batch or 1, length].

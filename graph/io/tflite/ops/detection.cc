@@ -60,18 +60,46 @@ Value Overlaps(const Value& chosen, const Value& boxes) {
   return Select(shared > 0, shared / (area(a[1] - a[0]) + area(b[1] - b[0]) - shared), 0);
 }
 
-// For each row of `scores`, takes the best box that is left `count` times. Gives their scores and
-// their indices as [rows, count], with a score of -infinity once none is left. Every shape is
-// fixed, so this compiles ahead of time.
-Values Suppressed(const Operator& op, const Value& boxes, const Value& scores, int64_t count) {
-  const Value first = Select(scores >= op.Float("nms_score_threshold"), scores, -kInfinity);
-  const Values last = Repeat(AsSize(count), {}, {first}, [&](const Value&, const Values& left) {
+// For each row of `scores`, takes the best box that is left `count` times, and then `lower`s the
+// others' scores by how they overlap it. Gives the scores and the indices as [rows, count], with a
+// score of -infinity once none is left. Every shape is fixed, so this compiles ahead of time.
+Values Picked(const Value& boxes, const Value& scores, const Value& count,
+              const std::function<Value(const Value& scores, const Value& overlaps)>& lower) {
+  const Values last = Repeat(count, {}, {scores}, [&](const Value&, const Values& left) {
     const Value best = ArgMax(left[0], 1);
-    const Value goes = Equal(ExpandDims(best, 1), Count(Dim(boxes, 0))) |
-                       (Overlaps(Gather(boxes, best), boxes) > op.Float("nms_iou_threshold"));
-    return Trip{{Select(goes, -kInfinity, left[0])}, {Max(left[0], 1), best}};
+    const Value lowered = lower(left[0], Overlaps(Gather(boxes, best), boxes));
+    return Trip{{Select(Equal(ExpandDims(best, 1), Count(Dim(boxes, 0))), -kInfinity, lowered)},
+                {Max(left[0], 1), best}};
   });
   return {Moved(Stacked(last[1]), 0, 1), Moved(Stacked(last[2]), 0, 1)};
+}
+
+// Unlike TensorFlow's, it drops a box whose overlap equals the threshold, and does so even where
+// suppression is soft.
+Values NonMaxSuppression(Operator& op) {
+  const Values corners = Parts(OfRank(op[0], 2), 1, 2);
+  const Value boxes = Concat({Minimum(corners[0], corners[1]), Maximum(corners[0], corners[1])}, 1);
+  const auto sifted = [&](const Value& scores) {
+    return Select(scores > op[4], scores, -kInfinity);
+  };
+  const auto lower = [&](const Value& scores, const Value& overlaps) {
+    const Value soft =
+        op[5] ? scores * Exp(Select(op[5] > 0, -0.5 / op[5], 0) * Square(overlaps)) : scores;
+    return Select(overlaps >= op[3], -kInfinity, sifted(soft));
+  };
+  const Values picks = Picked(boxes, sifted(ExpandDims(op[1], 0)), AsSize(op[2]), lower);
+  const Value is_found = Squeezed(picks[0], 0) > -kInfinity;
+  const auto listed = [&](const Value& x) { return Select(is_found, Squeezed(x, 0), 0); };
+  const Value indices = Cast(listed(picks[1]), kInt32);
+  const Value count = Sum(Cast(is_found, kInt32), 0);
+  return op[5] ? Values{indices, listed(picks[0]), count} : Values{indices, count};
+}
+
+Values Suppressed(const Operator& op, const Value& boxes, const Value& scores, int64_t count) {
+  const Value first = Select(scores >= op.Float("nms_score_threshold"), scores, -kInfinity);
+  return Picked(boxes, first, AsSize(count), [&](const Value& left, const Value& overlaps) {
+    return Select(overlaps > op.Float("nms_iou_threshold"), -kInfinity, left);
+  });
 }
 
 // Gives the boxes, classes and scores, with zeros after the last, and then their number.
@@ -111,13 +139,11 @@ Values DetectionPostProcess(Operator& op) {
           Sum(Cast(Index(is_found, {kAll, 0}), kFloat32), 0, true)};
 }
 
-AttrMap PaddedToTheLimit(Operator&) { return {{"pad_to_max_output_size", true}}; }
-
 }  // namespace
 
 void AddDetectionOps(OpTable& ops) {
-  ops.AddSame("NON_MAX_SUPPRESSION_V4", 5, "NonMaxSuppressionV4", PaddedToTheLimit);
-  ops.AddSame("NON_MAX_SUPPRESSION_V5", 6, "NonMaxSuppressionV5", PaddedToTheLimit);
+  ops.Add("NON_MAX_SUPPRESSION_V4", 5, NonMaxSuppression);
+  ops.Add("NON_MAX_SUPPRESSION_V5", 6, NonMaxSuppression);
   ops.Add("custom.TFLite_Detection_PostProcess", 3, DetectionPostProcess);
 }
 
