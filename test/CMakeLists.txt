@@ -26,6 +26,7 @@ set_target_properties(cuda_stand_in PROPERTIES
 tracefuse_test(codegen/cuda tracefuse_codegen cuda_stand_in)
 
 tracefuse_test(graph/io tracefuse_io ${LEVELDB_LIBRARY})
+tracefuse_test(importers tracefuse_driver tracefuse_proto)
 tracefuse_test(passes tracefuse_driver)
 tracefuse_test(runtime tracefuse_driver)
 

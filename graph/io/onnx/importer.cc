@@ -36,7 +36,9 @@ class MainGraph {
     for (const schema::ValueInfo& input : graph_.input()) {
       if (scope_.names.contains(input.name())) continue;
       const DeclaredType type(input.type());
-      scope_.names[input.name()] = {AddInput(input.name(), type)};
+      const Value fed = builder_.NamedInput(input.name(), {type.dtype, type.shape});
+      model.tensors[input.name()] = fed;
+      scope_.names[input.name()] = {AsRead(fed, type)};
       signature.inputs.push_back(Described(input));
     }
     TRACEFUSE_ASSIGN_OR_RETURN(const auto nodes, InOrder(graph_.node()));
@@ -49,7 +51,7 @@ class MainGraph {
                                   PlainAttrs(*node)});
     }
     for (const auto& [name, operand] : scope_.names) {
-      if (operand.value) model.tensors[name] = operand.value;
+      if (operand.value) model.tensors.emplace(name, operand.value);
     }
     for (const schema::ValueInfo& output : graph_.output()) {
       if (!model.tensors.contains(output.name()))
@@ -73,10 +75,11 @@ class MainGraph {
     return {type.dtype, type.shape};
   }
 
-  Value AddInput(const std::string& name, const DeclaredType& type) {
-    if (type.dtype != DType::kInvalid) return builder_.NamedInput(name, {type.dtype, type.shape});
+  // The fault comes after the input, since feeding that cuts off the input's own node.
+  Value AsRead(const Value& input, const DeclaredType& type) {
+    if (type.dtype != DType::kInvalid) return input;
     const absl::Status fault = InvalidArgument("it is ", type.kind, ", which is not supported");
-    return builder_.Faulty(name, "input", fault, {}, {Type()})[0];
+    return builder_.Faulty(input.name(), "input", fault, {input}, {Type()})[0];
   }
 
   absl::Status AddInitializer(const std::string& name, const absl::StatusOr<StoredTensor>& stored) {

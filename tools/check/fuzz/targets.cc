@@ -85,10 +85,13 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
     if (argument == "--target=arrays") target = FuzzArrays;
     if (argument == "--target=checkpoint") target = FuzzCheckpoint;
     if (argument == "--target=import") target = FuzzImport;
-    if (argument == "--target=inlining") target = FuzzInlining;
+    // These differ in their seeds.
+    for (const char* name : {"inlining", "onnx", "tflite"}) {
+      if (argument == Cat("--target=", name)) target = FuzzInlining;
+    }
   }
   if (target != nullptr) return 0;
-  std::cerr << "give --target=arrays, checkpoint, import or inlining\n";
+  std::cerr << "give --target=arrays, checkpoint, import, inlining, onnx or tflite\n";
   std::exit(2);
 }
 

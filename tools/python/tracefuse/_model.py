@@ -161,11 +161,11 @@ def load(
     outputs: Sequence[str] | None = None,
     **options: Any,
 ) -> Model:
-    """Loads a GraphDef, a MetaGraphDef or a SavedModel.
+    """Loads a GraphDef, a MetaGraphDef, a SavedModel, or an ONNX or TensorFlow Lite file.
 
-    A name is "node", "node:port" or a key of the signature. By default the outputs are the
-    signature's, or the graph's evident ones. `inputs` may name any tensors, to be fed instead of
-    computed. The options are those of `function`.
+    A name is a key of the signature, or the file's own for a tensor, such as "node:port". By
+    default the outputs are the signature's, or the graph's evident ones. `inputs` may name any
+    tensors, to be fed instead of computed. The options are those of `function`.
     """
     jit = make_options(options)
     return Model(_core.load(os.fspath(path), signature or "", _names(inputs), _names(outputs), jit))
