@@ -13,6 +13,7 @@
 #include "passes/optimize/fold_batch_norm.h"
 #include "passes/optimize/fold_padding.h"
 #include "passes/optimize/merge_common.h"
+#include "passes/optimize/share_heads.h"
 #include "passes/optimize/simplify_algebra.h"
 #include "passes/optimize/sink_transposes.h"
 #include "passes/optimize/specialize.h"
@@ -104,6 +105,8 @@ constexpr Pass kSimplifying[] = {
     {{"dilate-convolutions", "Turn SpaceToBatchND round a convolution into dilation", kOptional},
      Plain<DilateConvolutions>},
     {{"fold-padding", "Fold zero padding into convolutions", kOptional}, Plain<FoldPadding>},
+    {{"share-heads", "Multiply by repeated matrices without copying them", kOptional},
+     Plain<ShareHeads>},
     // Before merging, which would give a convolution a second reader.
     {{"fold-batch-norm", "Fold constant scales into weights", kOptional}, Plain<FoldBatchNorm>},
     {{"merge-common", "Compute equal nodes once", kOptional}, Plain<MergeCommonNodes>},
