@@ -194,9 +194,9 @@ Value PlusAny(const Value& x, const Value& y) { return y ? x + y : x; }
 
 Value Gelu(const Value& x, bool by_tanh) {
   using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
-  const Value curve =
-      by_tanh ? Tanh((x + x * x * x * 0.044715) * (sqrt2 * inv_sqrtpi)) : Erf(x * (1 / sqrt2));
-  return x * 0.5 * (curve + 1);
+  // The usual 1 + erf and 1 + tanh would lose most of their digits where x is below -3.
+  if (by_tanh) return x * Sigmoid((x + x * x * x * 0.044715) * (2 * sqrt2 * inv_sqrtpi));
+  return x * 0.5 * Erfc(x * (-1 / sqrt2));
 }
 
 Value HardSwish(const Value& x) { return x * Clip(x * (1.0 / 6) + 0.5, 0, 1); }
