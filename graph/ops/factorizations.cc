@@ -1,7 +1,7 @@
 // Factorising and solving: loops over the columns of a batch of matrices, [batch, n, columns].
 #include "graph/ops/batching.h"
 #include "graph/ops/cofactors.h"
-#include "graph/ops/rules.h"
+#include "graph/ops/matrices.h"
 
 namespace tracefuse {
 namespace {
@@ -11,14 +11,6 @@ Value Batched(const Value& x) {
 }
 Value Line(const Value& x, const Value& k, int axis) {
   return prim::Gather(x, Reshape(k, {1}), axis);
-}
-Value Triangle(const Value& x, bool lower) {
-  return Call("MatrixBandPart", {x, lower ? -1 : 0, lower ? 0 : -1});
-}
-
-Value Adjoint(const Value& x) {
-  const int rank = NeedRank(x);
-  return Conj(Transpose(x, Joined(Sequence(0, rank - 2), {rank - 1, rank - 2})));
 }
 
 Value MaybeAdjoint(Op op) { return op.attrs.Bool("adjoint") ? Adjoint(op[0]) : op[0]; }
@@ -141,12 +133,6 @@ Value LowerTriangularSolve(Op op) {
             Select(Equal(i, k), row, Select(lower ? i > k : i < k, s[0] - column * row, s[0]))};
       });
   return prim::Reshape(last[0], op.dims());
-}
-
-Shape SquareShape(Op op) {
-  if (!HasRankAtLeast(op[0], 2)) return {};
-  return Joined(Part(op[0].dims(), 0, -2), Dims(2, MergeDims(op[0].dim(-2), op[0].dim(-1),
-                                                             "the numbers of rows and columns")));
 }
 
 Shape SolutionShape(Op op) {

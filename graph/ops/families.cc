@@ -22,6 +22,8 @@ void RegisterSortingOps(OpLibrary& ops);
 void RegisterImageOps(OpLibrary& ops);
 void RegisterDiagonalOps(OpLibrary& ops);
 void RegisterFactorizationOps(OpLibrary& ops);
+void RegisterEliminationOps(OpLibrary& ops);
+void RegisterOrthogonalOps(OpLibrary& ops);
 void RegisterSpectralOps(OpLibrary& ops);
 void RegisterRandomOps(OpLibrary& ops);
 void RegisterQuantizationOps(OpLibrary& ops);
@@ -33,6 +35,19 @@ void RegisterVariableOps(OpLibrary& ops);
 void RegisterOptimizerOps(OpLibrary& ops);
 void RegisterPrintingOps(OpLibrary& ops);
 void RegisterCollectiveOps(OpLibrary& ops);
+void RegisterSparseOps(OpLibrary& ops);
+void RegisterSegmentGradients(OpLibrary& ops);
+void RegisterRaggedOps(OpLibrary& ops);
+void RegisterCtcOps(OpLibrary& ops);
+void RegisterDetectionOps(OpLibrary& ops);
+void RegisterWarpOps(OpLibrary& ops);
+void RegisterColourOps(OpLibrary& ops);
+void RegisterAudioOps(OpLibrary& ops);
+void RegisterRecurrentOps(OpLibrary& ops);
+void RegisterTableOps(OpLibrary& ops);
+void RegisterGeneratorOps(OpLibrary& ops);
+void RegisterGeneralConvolution(OpLibrary& ops);
+void RegisterOptionalOps(OpLibrary& ops);
 void RegisterInertAttrs(OpLibrary& ops);
 
 void RegisterBuiltinOps(OpLibrary& ops) {
@@ -55,6 +70,8 @@ void RegisterBuiltinOps(OpLibrary& ops) {
   RegisterImageOps(ops);
   RegisterDiagonalOps(ops);
   RegisterFactorizationOps(ops);
+  RegisterEliminationOps(ops);
+  RegisterOrthogonalOps(ops);
   RegisterSpectralOps(ops);
   RegisterRandomOps(ops);
   RegisterQuantizationOps(ops);
@@ -66,6 +83,19 @@ void RegisterBuiltinOps(OpLibrary& ops) {
   RegisterOptimizerOps(ops);
   RegisterPrintingOps(ops);
   RegisterCollectiveOps(ops);
+  RegisterSparseOps(ops);
+  RegisterSegmentGradients(ops);
+  RegisterRaggedOps(ops);
+  RegisterCtcOps(ops);
+  RegisterDetectionOps(ops);
+  RegisterWarpOps(ops);
+  RegisterColourOps(ops);
+  RegisterAudioOps(ops);
+  RegisterRecurrentOps(ops);
+  RegisterTableOps(ops);
+  RegisterGeneratorOps(ops);
+  RegisterGeneralConvolution(ops);
+  RegisterOptionalOps(ops);
   RegisterInertAttrs(ops);
 }
 

@@ -31,10 +31,12 @@ constexpr Inert kInert[] = {
     {"grad_x grad_y", "BatchMatMul*"},
     {"sparse_gradient", "SparseSegment*"},
     // What the inputs and the functions imply.
-    {"output_shapes", "Case If StatelessCase StatelessIf StatelessWhile While"},
+    {"output_shapes", "Case If OptionalGetValue StatelessCase StatelessIf StatelessWhile While"},
     {"identical_element_shapes", "TensorArrayV3"},
     {"Nordering_token", "Collective*"},
     {"Tshape", "TensorListGetItem"},
+    // Dropout, which alone would draw from them, is refused.
+    {"seed seed2", "CudnnRNN*"},
     // An element may always be read twice, and indices are always checked.
     {"clear_after_read", "TensorArrayV3"},
     {"validate_indices", "ResourceGather"},

@@ -108,6 +108,7 @@ struct List {
   DType dtype = DType::kInvalid;
   Shape declared;
   std::vector<Tensor> items;  // One that is not set has an invalid dtype, and reads as zeros.
+  int depth = 0;  // Of the lists among the items, which the gradient of nested loops keeps.
 };
 
 using Inputs = absl::Span<const Tensor>;
@@ -150,11 +151,14 @@ absl::Status Put(List& list, int64_t index, Tensor item, bool may_grow) {
   if (index < 0 || index >= (may_grow ? kMaxListLength : std::ssize(list.items))) {
     return OutOfRange(list, index);
   }
-  if (!IsNumeric(item.dtype()) || item.dtype() != list.dtype ||
+  if (item.dtype() == DType::kString || item.dtype() != list.dtype ||
       !Refine(list.declared, item.dims())) {
     return InvalidArgument("a list of ", Type{list.dtype, list.declared}, " cannot hold a ",
                            Type{item.dtype(), item.dims()});
   }
+  if (item.dtype() == DType::kVariant) list.depth = std::max(list.depth, Unbox(item).depth + 1);
+  if (list.depth > kMaxNesting)
+    return InvalidArgument("lists nest deeper than the limit of ", kMaxNesting);
   if (index >= list.items.size()) list.items.resize(index + 1);
   list.items[index] = std::move(item);
   return absl::OkStatus();
@@ -175,6 +179,8 @@ Outputs Scatter(List list, const Tensor& tensor, const Dims& indices) {
     return InvalidArgument(indices.size(), " indices cannot place the rows of ",
                            Shape(tensor.dims()));
   }
+  if (!IsNumeric(tensor.dtype()))
+    return InvalidArgument("a tensor of ", tensor.dtype(), " has no rows to copy");
   const Dims row(tensor.dims().begin() + 1, tensor.dims().end());
   for (int64_t i = 0; i < indices.size(); ++i) {
     TRACEFUSE_RETURN_IF_ERROR(Put(list, indices[i], CopyRows(tensor, i, row), true));
@@ -189,6 +195,8 @@ Dims Count(int64_t count) {
 }
 
 Outputs Gather(const List& list, const Dims& indices, const Tensor& stated) {
+  if (!IsNumeric(list.dtype))
+    return InvalidArgument("a list of ", list.dtype, " cannot be stacked");
   std::optional<Shape> element = Refine(list.declared, StatedShape(stated));
   for (int64_t index : indices) {
     if (index < 0 || index >= list.items.size()) return OutOfRange(list, index);
@@ -224,6 +232,7 @@ Outputs GetItem(const List& list, int64_t index, const Tensor& stated) {
 // others have.
 Outputs Concatenate(const AttrMap&, Inputs inputs) {
   const List& list = Unbox(inputs[0]);
+  if (!IsNumeric(list.dtype)) return InvalidArgument("a list of ", list.dtype, " cannot be joined");
   const Shape stated = StatedShape(inputs[1]);
   const auto row_of = [](const Shape& shape) { return shape.rank() > 0 ? RowOf(shape) : Shape(); };
   std::optional<Shape> row = Refine(row_of(list.declared), row_of(stated));
@@ -266,7 +275,9 @@ Outputs Split(const AttrMap& attrs, Inputs inputs) {
   };
   int64_t first = 0;
   for (int64_t length : inputs[2].ToInts()) {
-    if (tensor.rank() == 0 || length < 0 || length > tensor.dims()[0] - first) return misfit();
+    if (!IsNumeric(tensor.dtype()) || tensor.rank() == 0 || length < 0 ||
+        length > tensor.dims()[0] - first)
+      return misfit();
     Dims dims = tensor.dims();
     dims[0] = length;
     TRACEFUSE_RETURN_IF_ERROR(
@@ -419,7 +430,9 @@ void RegisterReaders(OpLibrary& ops) {
          "TensorListElementShape(input_handle: variant) -> element_shape: shape_type; shape_type: "
          "index")
       .Shape([](Op op) {
-        const Shape declared = Input(op).declared;
+        // A pass that only needs some shape for the elements may have all that is known.
+        const Shape declared =
+            op.attrs.Bool("_stored") ? Input(op).element_shape() : Input(op).declared;
         if (!declared.is_static()) return Type();
         return Type{.shape = Dims{declared.rank()},
                     .elements = {declared.dims().begin(), declared.dims().end()}};

@@ -21,10 +21,26 @@ constexpr Forms kForms[] = {{"RandomUniform", "StatelessRandomUniform"},
                             {"RandomStandardNormal", "StatelessRandomNormal"},
                             {"TruncatedNormal", "StatelessTruncatedNormal"},
                             {"RandomUniformInt", "StatelessRandomUniformInt"},
+                            {"RandomShuffle", "StatelessShuffle"},
                             {"Multinomial", "StatelessMultinomial", 2, "output_dtype"}};
 
 const Forms* FormsOf(absl::string_view op) {
   return std::ranges::find(kForms, op, &Forms::stateful);
+}
+
+constexpr int32_t kPhilox = 1;
+
+bool Shuffles(const NodeSpec& random) { return random.op == "RandomShuffle"; }
+
+// It has no form that takes a seed.
+NodeSpec StatelessShuffle(NodeSpec random, const Value& key, const Value& counter) {
+  random.op = "StatelessShuffle";
+  random.def = FindOp(random.op);
+  random.inputs.insert(random.inputs.end(),
+                       {Cast(key, DType::kUInt64), Cast(counter, DType::kUInt64),
+                        Constant(Tensor::Scalar(kPhilox))});
+  random.attrs = {};
+  return random;
 }
 
 }  // namespace
@@ -42,6 +58,7 @@ bool DrawsRandomNumbers(const Graph& graph) {
 }
 
 NodeSpec Seeded(NodeSpec random, Value seed) {
+  if (Shuffles(random)) return StatelessShuffle(std::move(random), Index(seed, {Span(0, 1)}), seed);
   const Forms& forms = *FormsOf(random.op);
   random.op = forms.stateless;
   random.def = FindOp(random.op);
@@ -67,15 +84,23 @@ NodeSpec Resumed(NodeSpec random, const Value& drawn) {
     const Value seed = constant(DType::kInt64, OwnSeed(random)) + drawn;
     return Seeded(std::move(random), seed);
   }
-  constexpr int32_t kPhilox = 1;
   const Value key = constant(DType::kUInt64, {random.attrs.Int("seed")});
   const Value stream = Constant(Tensor::Scalar(random.attrs.Int("seed2")));
+  if (Shuffles(random)) return StatelessShuffle(std::move(random), key, Stack({drawn, stream}));
   const Value counter = Cast(Stack({drawn * kRandomStreamSkip, stream}), DType::kUInt64);
   NodeSpec spec = Seeded(std::move(random), key);
   spec.op += "V2";
   spec.def = FindOp(spec.op);
   spec.inputs.insert(spec.inputs.begin() + 2, {counter, Constant(Tensor::Scalar(kPhilox))});
   return spec;
+}
+
+Value NumbersDrawn(const NodeSpec& random, const Value& result) {
+  const AttrMap wide = {{"out_type", DType::kInt64}};
+  if (!Shuffles(random)) return Call("Size", {result}, wide);
+  // A shuffle takes one word for each slice but the last, in blocks of four.
+  const Value slices = Prod(Index(Call("Shape", {result}, wide), {Span(0, 1)}));
+  return Call("FloorDiv", {slices + 2, Scalar(4, DType::kInt64)});
 }
 
 int64_t SystemSeed() {

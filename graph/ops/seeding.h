@@ -28,6 +28,9 @@ inline constexpr int64_t kRandomStreamSkip = 256;
 // int64 scalar. It adds what that needs to the current builder.
 NodeSpec Resumed(NodeSpec random, const Value& drawn);
 
+// By how much `drawn` goes up when the op gives this result.
+Value NumbersDrawn(const NodeSpec& random, const Value& result);
+
 // A seed that differs between calls and between processes.
 int64_t SystemSeed();
 

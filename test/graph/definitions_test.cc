@@ -80,8 +80,10 @@ TEST(Updates, MatchTensorFlowOnResourcesAndOnReferences) {
     }
   }
   for (const OpDef* def : AllOps()) {
-    EXPECT_TRUE(!def->update || def->name.starts_with("Assign") || covered.contains(def->name))
-        << def->name;
+    // Models that TensorFlow wrote cover those of tables and generators, in test/importers.
+    const bool has_model =
+        ::testing::Value(def->name, ::testing::ContainsRegex("^(Assign|Rng|Stateful)|Table"));
+    EXPECT_TRUE(!def->update || has_model || covered.contains(def->name)) << def->name;
   }
 }
 

@@ -43,6 +43,7 @@ Attr ParseAttr(const std::string& kind, const std::string& text) {
   if (kind == "float") return std::stof(text);
   if (kind == "type") return DTypeFromName(text).value_or(DType::kInvalid);
   if (kind == "str") return text;
+  if (kind == "strs") return Words(text, ",");
   const std::vector<double> reals = Reals(text);
   return std::vector<float>(reals.begin(), reals.end());
 }

@@ -35,6 +35,9 @@ TEST(Ops, EveryOpHasARow) {
   // TensorFlow cannot run these eagerly. A test below covers them.
   std::set<std::string> covered = {"AccumulateNV2", "BatchNormWithGlobalNormalization",
                                    "RefIdentity", "TopK"};
+  // It runs these only on a GPU. test/importers holds them against Keras's own layers.
+  covered.insert({"CudnnRNN", "CudnnRNNV2", "CudnnRNNV3", "CudnnRNNCanonicalToParams",
+                  "CudnnRNNCanonicalToParamsV2"});
   for (const OpRow& row : OpRows()) covered.insert(row.op);
   for (const OpDef* def : AllOps())
     EXPECT_TRUE(!IsPlain(*def) || covered.contains(def->name)) << def->name;
@@ -172,9 +175,12 @@ bool HasStandInGradient(const std::string& op) {
 }
 
 TEST(Ops, GradientsMatchFiniteDifferences) {
-  for (const OpRow& row : OpRows()) {
+  for (OpRow row : OpRows()) {
     if (FindOp(row.op)->stops_gradient || HasStandInGradient(row.op)) continue;
     SCOPED_TRACE(row.op);
+    // The records leave out vectors, whose signs are free. Ours keep theirs over a small step.
+    if ((row.op == "Svd" || row.op == "SelfAdjointEigV2") && IsFloat(row.inputs[0].dtype()))
+      row.expected = *RunOp(row.op, row.inputs, row.attrs);
     Tensors inputs = row.inputs;
     for (Tensor& x : inputs) {
       if (IsDifferentiable(x.dtype()))
@@ -190,9 +196,11 @@ TEST(Ops, GradientsMatchFiniteDifferences) {
     EXPECT_EQ(analytic.status(), absl::OkStatus());
     for (size_t i = 0; analytic.ok() && i < inputs.size(); ++i) {
       if (!IsDifferentiable(inputs[i].dtype())) continue;
+      if (row.op.starts_with("ScaleAndTranslate") && i > 1) continue;  // They must be constants.
       const std::vector<double> gradient = Numbers(analytic->at(i + 1));
-      // Cholesky's input is symmetric, so only the diagonal can move alone.
-      const size_t stride = row.op == "Cholesky" ? 4 : gradient.size() / 6 + 1;
+      // Where the input is symmetric, only the diagonal can move alone.
+      const bool is_symmetric = row.op == "Cholesky" || row.op == "SelfAdjointEigV2";
+      const size_t stride = is_symmetric ? 4 : gradient.size() / 6 + 1;
       for (size_t j = 0; j < gradient.size(); j += stride) {
         const auto moved = [&](double by) {
           std::vector<double> numbers = Numbers(inputs[i]);

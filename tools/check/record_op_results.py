@@ -280,6 +280,116 @@ def random() -> Iterator[Row]:
     yield from each("StatelessMultinomial", logits, 8, i(3, 4))
 
 
+def factorizations() -> Iterator[Row]:
+    square = x(3, 3) / 4 + np.diag(np.array([3, 1, 2], np.float32))
+    yield from each("Qr Svd", x(3, 2))
+    yield from each("Qr Svd", z(2, 3))
+    yield from each("SelfAdjointEigV2", square + square.T)
+    yield from each("Eig", z(3, 3), Tout=tf.complex64)
+    yield from each("LogMatrixDeterminant Lu", square[::-1])
+    yield from each("MatrixSolveLs", square[:, :2], x(3, 2), np.float64(0.5))
+    yield from each("MatrixSolveLs", square[:2], x(2, 2), np.float64(0.2))
+    yield from each("TridiagonalSolve", x(3, 4), x(4, 2))
+    yield from each("TridiagonalMatMul", x(1, 3), x(1, 3), x(1, 3), x(3, 2))
+
+
+def long(*values: Any) -> Any:
+    return np.array(values, np.int64)
+
+
+def sparse() -> Iterator[Row]:
+    at, other, dims = long([0, 1], [0, 2], [2, 0]), long([0, 2], [1, 1]), long(3, 3)
+    a, b = [at, x(3), dims], [other, x(2), dims]
+    yield from each("SparseTensorDenseMatMul", *a, x(2, 3), adjoint_a=True, adjoint_b=True)
+    yield from each("SparseTensorDenseAdd", *a, x(3, 3))
+    yield from each("SparseDenseCwiseAdd SparseDenseCwiseDiv SparseDenseCwiseMul", *a, x(1, 3))
+    yield from each("SparseReduceMax SparseReduceSum", *a, i(-1))
+    yield from each("SparseSoftmax", *a)
+    yield from each("SparseReorder", at[::-1], x(3), dims)
+    yield from each("SparseReshape", at, dims, long(-1, 1, 3))
+    yield from each("SparseFillEmptyRows", *a, np.float32(9))
+    yield from each("SparseFillEmptyRowsGrad RaggedFillEmptyRowsGrad", long(0, 1, 3), x(4))
+    yield from each("SparseAdd", *a, *b, np.float32(0))
+    yield from each("SparseAddGrad", x(4), at, other, long([0, 1], [0, 2], [1, 1], [2, 0]))
+    yield from each("SparseSparseMaximum SparseSparseMinimum", *a, *b)
+    yield from each("SparseConcat", *map(list, zip(a, b, strict=True)), concat_dim=1)
+    yield from each("SparseSlice", *a, long(0, 1), long(5, 2))
+    yield from each("SparseSliceGrad", x(2), at, long(0, 1), long([0, 0], [0, 1]))
+    yield from each("SparseSplit", np.int64(1), *a, num_split=2)
+    yield from each("SparseBincount", at, i(1, 1, 0), dims, 2, x(3))
+    for kind in ["Sum", "Mean", "SqrtN"]:
+        names = f"SparseSegment{kind}Grad SparseSegment{kind}GradV2"
+        yield from each(names, x(3, 2), i(3, 0, 3), i(0, 0, 2), 4)
+    splits, rows = long(0, 2, 2, 3), long(0, 0, 2)
+    for kind, parts in [
+        (["ROW_SPLITS"], [splits]),
+        (["FIRST_DIM_SIZE", "VALUE_ROWIDS"], [np.int64(3), rows]),
+    ]:
+        for size in [long(-1, -1), long(4, 1)]:
+            yield from each(
+                "RaggedTensorToTensor", size, x(3), np.float32(9), parts, row_partition_types=kind
+            )
+    yield from each("RaggedTensorToSparse", [long(0, 1, 3), splits], x(3))
+    yield from each("RaggedRange", i(0, 5, 2), i(3, 1, 2), i(2, -3, 1))
+    yield from each("RaggedGather", [splits], x(3), i(2, 0, 1, 0), OUTPUT_RAGGED_RANK=1)
+    yield from each("RaggedBincount", splits, i(1, 1, 0), 2, x(3))
+    yield from each("RaggedFillEmptyRows", rows, x(3), np.int64(4), np.float32(9))
+
+
+def pictures() -> Iterator[Row]:
+    image = x(1, 3, 4, 1)
+    turn = np.array([[2, 1, -1.6, -1, 2, 0.4, 0.005, 0]], np.float32)  # It keeps between pixels.
+    yield from each("ImageProjectiveTransformV2", image, turn, i(3, 3), interpolation="NEAREST")
+    for mode in ["CONSTANT", "REFLECT", "WRAP", "NEAREST"]:
+        settings = {"interpolation": "BILINEAR", "fill_mode": mode}
+        yield from each(
+            "ImageProjectiveTransformV3", image, turn, i(3, 3), np.float32(9), **settings
+        )
+    scale, shift = np.array([[1.4, 0.55], [0.3, -0.1]], np.float32)
+    for kernel in "lanczos1 lanczos3 gaussian box triangle keyscubic mitchellcubic".split():
+        yield from each("ScaleAndTranslate", image, i(4, 2), scale, shift, kernel_type=kernel)
+    yield from each("ScaleAndTranslateGrad", x(1, 4, 2, 1), image, scale, shift, antialias=False)
+    box = np.array([[0.1, 0.2, 0.8, 0.9]], np.float32)
+    yield from each("CropAndResizeGradBoxes", x(1, 2, 2, 1), image, box, i(0))
+    yield from each("CropAndResizeGradImage", x(1, 2, 2, 1), box, i(0), i(1, 3, 4, 1), T=tf.float32)
+    yield from each(
+        "AdjustContrastv2 AdjustHue AdjustSaturation", positive(2, 2, 3), np.float32(0.7)
+    )
+    boxes = np.array([[[[0, 0, 1, 1]], [[0, 0, 1, 0.9]], [[0.5, 0.5, 3, 3]]]], np.float32)
+    for pads in [False, True]:
+        limits = [2, 5, np.float32(0.5), np.float32(0.2)]
+        yield from each(
+            "CombinedNonMaxSuppression", boxes, positive(1, 3, 2), *limits, pad_per_class=pads
+        )
+    yield from each(
+        "Conv", x(2, 1, 2, 4, 2), x(1, 2, 2, 2), strides=[1, 1, 2, 1], padding="SAME", batch_dims=2
+    )
+
+
+def sequences() -> Iterator[Row]:
+    logits, lengths = x(5, 2, 3), i(5, 3)
+    for merges in [False, True]:
+        yield from each("CTCGreedyDecoder", logits, lengths, merge_repeated=merges)
+        yield from each(
+            "CTCBeamSearchDecoder",
+            logits,
+            lengths,
+            beam_width=3,
+            top_paths=2,
+            merge_repeated=merges,
+        )
+    cell = [x(1, 2), x(1, 2), x(3, 8), x(2), x(2), x(2), x(8)]
+    yield from each("LSTMBlockCell", x(1, 1), *cell, use_peephole=True, cell_clip=1.0)
+    yield from each("BlockLSTM BlockLSTMV2", np.int64(3), x(3, 1, 1), *cell, use_peephole=True)
+    yield from each("GRUBlockCell", x(1, 1), x(1, 2), x(3, 4), x(3, 2), x(4), x(2))
+    yield from each("AudioSpectrogram", x(12, 2), window_size=6, stride=3)
+    yield from each(
+        "Mfcc", positive(1, 2, 17), 8000, filterbank_channel_count=5, dct_coefficient_count=3
+    )
+    state = [np.array([12345], np.uint64), np.array([6, 7], np.uint64), 1]
+    yield from each("StatelessShuffle", x(9), *state)
+
+
 def updates() -> Iterator[Row]:
     """Each op on resource variables, with each of its options on and off."""
     given = {"indices": i(2, 0), "global_step": np.int64(3), "lr_power": np.float32(-0.4)}
@@ -349,6 +459,7 @@ def main() -> None:
     of_updates = sys.argv[1:] == ["--updates"]
     wanted = [] if of_updates else sys.argv[1:]
     plain = [elementwise, reductions, algebra, windows, images, arrays, random]
+    plain += [factorizations, sparse, pictures, sequences]
     if not wanted:
         print("# Recorded from TensorFlow", tf.__version__, "by tools/check/record_op_results.py.")
     for family in [updates] if of_updates else plain:
@@ -358,6 +469,8 @@ def main() -> None:
             outputs = flattened((update if of_updates else call)(name, inputs, attrs))
             if name.startswith("FusedBatchNorm"):  # The others are scratch space.
                 outputs = outputs[: 3 if attrs["is_training"] or "Grad" in name else 1]
+            if name in ("Eig", "SelfAdjointEigV2", "Svd"):  # A vector may have either sign.
+                outputs = outputs[:1]
             settings = [f"{key}={attr_text(value)}" for key, value in attrs.items()]
             print(
                 name,

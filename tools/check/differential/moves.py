@@ -23,7 +23,10 @@ BINARY = """AddV2 AddV2 AddV2 Mul Mul Mul Sub Sub Atan2 BitwiseAnd BitwiseOr Bit
     Maximum Minimum MulNoNan NotEqual Pow RealDiv RightShift SquaredDifference TruncateDiv
     TruncateMod Xdivy Xlogy""".split()
 # Their inputs must fit each other, or be well conditioned, so only the recorded ones are used.
-FUSSY = re.compile("Cholesky|Matrix(Det|Inv|Sol|Tri)|IRFFT|MaxPool.*Grad|NonMax|Crop|Quant|HSV|Bit")
+FUSSY = re.compile(
+    "Cholesky|Matrix(Det|Inv|Sol|Tri)|IRFFT|MaxPool.*Grad|NonMax|Crop|Quant|HSV|Bit|Adjust|Combined"
+    "|CTC|Eig|ImageProj|LogMatrix|Lu|Mfcc|Qr|ScaleAnd|SelfAdjoint|SparseAdd|Svd|TridiagonalSolve"
+)
 
 
 def unary(g: Generator, x: Value) -> None:
@@ -209,6 +212,8 @@ def _tensor(text: str) -> np.ndarray:
 
 
 def _attr(kind: str, text: str) -> Any:
+    if kind == "strs":
+        return text.split(",")
     if kind in ("ints", "shape", "floats"):
         return [(float if kind == "floats" else int)(word) for word in text.split(",")]
     return int(text) if kind in ("int", "bool") else float(text) if kind == "float" else text

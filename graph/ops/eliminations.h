@@ -1,0 +1,17 @@
+// Gaussian elimination with row pivoting.
+#pragma once
+
+#include "graph/ops/matrices.h"
+
+namespace tracefuse {
+
+struct LuFactors {
+  Value packed;     // U, with L below its diagonal. L's own diagonal is ones.
+  Value exchanges;  // The row that step k exchanged with row k.
+  Value rows;       // The matrix's row that each row of L U is.
+};
+
+// The matrices may have any shape, and may be singular.
+LuFactors FactorLu(const Value& a);
+
+}  // namespace tracefuse
