@@ -25,6 +25,7 @@
 #include "passes/registry.h"
 #include "passes/rewriting/verify.h"
 #include "passes/tensorflow/convert_arrays.h"
+#include "passes/tensorflow/flatten_variants.h"
 #include "passes/tensorflow/functionalize.h"
 
 namespace tracefuse {
@@ -67,6 +68,8 @@ constexpr Pass kNormalizing[] = {
      [](const GraphPtr& graph, Job& job) {
        return InlineCalls(graph, job.options.keep_gradients);
      }},
+    {{"flatten-variants", "Turn the optionals of stored gradients into tensors", kRequired},
+     Plain<FlattenVariants>},
     {{"share-loops", "Run a differentiated loop forwards only once", kOptional}, Plain<ShareLoops>},
     {{"trim-control-flow", "Drop the unread results of loops and branches", kOptional},
      Plain<TrimControlFlow>},

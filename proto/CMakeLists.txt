@@ -11,7 +11,7 @@ foreach(schema graph onnx saved_model)
 endforeach()
 
 find_program(FLATC flatc REQUIRED)
-foreach(schema tflite)
+foreach(schema jax_export tflite)
   set(header ${CMAKE_CURRENT_BINARY_DIR}/${schema}_generated.h)
   add_custom_command(
     OUTPUT ${header}

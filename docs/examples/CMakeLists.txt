@@ -22,6 +22,11 @@ foreach(source
   add_test(NAME example_${name} COMMAND example_${name})
 endforeach()
 
+add_executable(example_jax_gradient jax_gradient.c)
+target_link_libraries(example_jax_gradient PRIVATE tracefuse::tracefuse)
+add_dependencies(examples example_jax_gradient)
+add_test(NAME example_jax_gradient COMMAND example_jax_gradient ${CMAKE_CURRENT_SOURCE_DIR}/energy.jax)
+
 add_test(NAME example_data_parallel_1x4 COMMAND example_data_parallel 4 example_1x4.npz)
 
 # The same program as 2 and 4 processes, and as 2 with 2 threads each.

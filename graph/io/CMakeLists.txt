@@ -10,7 +10,7 @@ tracefuse_library(io
 tracefuse_precompile(tracefuse_io)
 
 # Like the op library, the formats' tables are much code that runs once per node.
-file(GLOB table_sources CONFIGURE_DEPENDS foreign/*.cc */ops/*.cc)
+file(GLOB table_sources CONFIGURE_DEPENDS foreign/*.cc stablehlo/*.cc */ops/*.cc)
 set_source_files_properties(${table_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Oz>)
 # LevelDB is built without RTTI, so a class derived from one of its own must be too.
 set_source_files_properties(tensorflow/checkpoint.cc PROPERTIES

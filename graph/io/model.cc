@@ -8,8 +8,10 @@
 #include "graph/base/status.h"
 #include "graph/io/file.h"
 #include "graph/io/onnx/importer.h"
+#include "graph/io/stablehlo/importer.h"
 #include "graph/io/tensorflow/importer.h"
 #include "graph/io/tflite/importer.h"
+#include "graph/io/unexported.h"
 
 namespace tracefuse {
 namespace {
@@ -28,10 +30,9 @@ constexpr Impostor kImpostors[] = {
      "this is a Git LFS pointer; fetch the model with `git lfs pull`"},
     {0, "<!doctype", kWebPage},
     {0, "<html", kWebPage},
-    {0, "\x89HDF", "this is a Keras model in HDF5; load it in Keras and call model.export(folder)"},
-    {0, "PK\x03\x04",
-     "this is a zip archive; unpack it or, if it is a Keras model, load it in Keras and call "
-     "model.export(folder)"},
+    {0, "PK\x03\x04", "this is a zip archive; unpack it first"},
+    {0, "module @",
+     "this is MLIR as text; write it with stablehlo.serialize_portable_artifact_str"},
     {4, "ORTM", "this is in ONNX Runtime's own format; use the .onnx file that it was made from"},
     {0, "\x1f\x8b", "this is a gzip archive; unpack it first"},
     {0, "\x93NUMPY", "this is a NumPy array, not a model"},
@@ -52,11 +53,13 @@ absl::Status RefuseImpostors(absl::string_view bytes) {
 
 // TensorFlow's takes whatever is left.
 std::vector<Importer> Importers() {
-  return {OnnxImporter(), TfLiteImporter(), TensorFlowImporter()};
+  return {StableHloImporter(), JaxExportImporter(), OnnxImporter(), TfLiteImporter(),
+          TensorFlowImporter()};
 }
 
 absl::StatusOr<Model> Import(const ModelSource& source) {
   const std::vector<Importer> importers = Importers();
+  TRACEFUSE_RETURN_IF_ERROR(RefuseUnexported(source));
   TRACEFUSE_RETURN_IF_ERROR(RefuseImpostors(absl::StripPrefix(source.bytes, "\xef\xbb\xbf")));
   const auto recognizes = [&](const Importer& each) { return each.recognizes(source.bytes); };
   return std::ranges::find_if(importers, recognizes)->import(source);

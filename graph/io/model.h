@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,7 @@ struct SignatureTensor {
   Type type;
   // The file's names for the unknown dims, by axis. Empty where it gives none.
   std::vector<std::string> dim_names;
+  std::optional<Tensor> default_value;  // Of an input that may be left out.
 };
 
 struct Signature {

@@ -274,6 +274,8 @@ Values Builder::Emit(NodeSpec spec) {
 
   if (spec.location.empty()) spec.location = user_node->location;
   if (mode() == Mode::kRecord) {
+    // What an importer builds for one of its format's ops is known by that op's name.
+    if (spec.name.empty() && user_node->def == nullptr) spec.name = spec.origin = user_node->name;
     std::erase_if(spec.control_inputs, [&](Node* node) { return &node->graph() != &graph(); });
     return Add(std::move(spec));
   }

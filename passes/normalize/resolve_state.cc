@@ -8,6 +8,7 @@
 #include "graph/ops/functions.h"
 #include "graph/ops/printing.h"
 #include "graph/ops/seeding.h"
+#include "graph/ops/tables.h"
 #include "passes/normalize/variables.h"
 
 namespace tracefuse {
@@ -145,6 +146,13 @@ class Resolver : public Rewriter {
       return {Constant(Tensor::Scalar(true))};
     }
     if (op == "ReadVariableOp") return {value};
+    if (ReadsTable(node)) {
+      Values operands = inputs;
+      operands[0] = Make("Identity", {value}, value.dtype());
+      Values found;
+      Guard([&] { found = {ReadTable(node, operands)}; }, &node.spec());
+      return found;
+    }
     if (op == "ResourceGatherNd") return {Make("GatherNd", {value, inputs[1]}, value.dtype())};
     if (op == "VariableShape") return {Make("Shape", {value}, node.output().dtype(), node.attrs())};
     if (op == "ResourceGather") {
@@ -165,7 +173,14 @@ class Resolver : public Rewriter {
 
   Values Update(const Node& node, const Values& given) {
     const AttrMap attrs = CompleteAttrs(node);
-    const bool overwrites = node.op() == "Assign" || node.op() == "AssignVariableOp";
+    if (!status().ok()) return {};
+    const bool assigns = node.op() == "Assign" || node.op() == "AssignVariableOp";
+    const bool overwrites = assigns || FillsTable(node);
+    // Keras on JAX assigns each variable what it has read from it, which does not make it state.
+    if (const auto now = values_.find(HandleOf(given[0]));
+        assigns && now != values_.end() && SkipIdentities(given[1]) == now->second) {
+      return {given[0]};
+    }
     Values operands;
     for (const Value& input : given) {
       const int id = HandleOf(input);
@@ -180,6 +195,13 @@ class Resolver : public Rewriter {
     }
     Values next;
     Guard([&] { next = node.def()->update({*node.def(), operands, attrs, {}}); }, &node.spec());
+    // An op that takes a handle has the rule's last value for its output, if it has one.
+    Value output = given[0];
+    if (node.def()->inputs[0].dtype == DType::kResource && node.output_count() > 0 &&
+        !next.empty()) {
+      output = next.back();
+      next.pop_back();
+    }
     for (size_t i = 0; i < next.size(); ++i) {
       const int id = HandleOf(given[i]);
       if (id < 0) return FailUnknownVariable(node);
@@ -190,7 +212,7 @@ class Resolver : public Rewriter {
       }
       values_[id] = next[i];
     }
-    return {given[0]};
+    return {output};
   }
 
   // The value of the node's counter, which then moves on by the int64 that `step` makes of it.
@@ -209,7 +231,7 @@ class Resolver : public Rewriter {
         return Scalar(1, DType::kInt64);
       }
       numbers = Append(Resumed(random, count));
-      return Call("Size", {numbers[0]}, {{"out_type", DType::kInt64}});
+      return NumbersDrawn(random, numbers[0]);
     });
     return numbers;
   }

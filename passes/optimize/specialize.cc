@@ -8,6 +8,7 @@
 #include "graph/ir/list_type.h"
 #include "graph/primitives/evaluator.h"
 #include "passes/optimize/narrow_weights.h"
+#include "passes/tensorflow/flatten_variants.h"
 
 namespace tracefuse {
 namespace {
@@ -216,6 +217,7 @@ class Specializer : public Rewriter {
       Specializer inner(context_);
       attempts.push_back(inner.Finish(inner.Enter(*branch, arguments, true)));
     }
+    MatchStandIns(old, attempts);
     const auto sound =
         std::ranges::find_if(attempts, [](const GraphOr& each) { return each.ok(); });
     std::vector<GraphPtr> branches;

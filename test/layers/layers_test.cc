@@ -32,6 +32,7 @@ const std::vector<std::set<std::string>> kRooms = {
     {"graph/ops", "graph/autodiff"},  // An op's gradient may differentiate its decomposition.
     {"graph/io"},
     {"graph/io/numpy"},
+    {"graph/io/stablehlo", "graph/io/stablehlo/ops"},
     {"graph/io/tensorflow"},
     {"graph/io/foreign"},
     {"graph/io/onnx", "graph/io/onnx/ops"},

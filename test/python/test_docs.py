@@ -106,7 +106,9 @@ def test_the_examples_run(page, files, prefix, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(prefix / "bin"), prepend=os.pathsep)
     monkeypatch.setenv("CMAKE_PREFIX_PATH", str(prefix))
     monkeypatch.setenv("CMAKE_GENERATOR", "Ninja")
-    programs = [path.read_text() for path in (ROOT / "docs/examples").glob("*.*")]
+    programs = [
+        path.read_text() for path in (ROOT / "docs/examples").glob("*.*") if path.suffix != ".jax"
+    ]
     programs += [text for each in PAGES for _, text in blocks(each) if file_name(text)]
 
     names, unbuilt = {}, None

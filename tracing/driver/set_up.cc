@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/strip.h"
 #include "graph/ir/op_def.h"
+#include "graph/ops/tables.h"
 #include "passes/normalize/prune.h"
 #include "passes/rewriting/edge_copier.h"
 #include "runtime/reference_compiler.h"
@@ -87,10 +88,8 @@ class WriteFinder {
   absl::flat_hash_map<const Graph*, Variables> of_bodies_;
 };
 
-bool FillsTable(const Node& node) {
-  const std::string& op = node.op();
-  return op.starts_with("InitializeTable") || op.starts_with("LookupTableImport") ||
-         op.starts_with("LookupTableInsert");
+bool FillsUnsupportedTable(const Node& node) {
+  return node.def() == nullptr && (FillsTable(node) || node.op().starts_with("LookupTableInsert"));
 }
 
 class SetUp {
@@ -173,7 +172,7 @@ class SetUp {
                              .op = "NoOp",
                              .def = FindOp("NoOp"),
                              .control_inputs = node->control_inputs()};
-      const bool is_skipped = FillsTable(*node) && node->uses().empty();
+      const bool is_skipped = FillsUnsupportedTable(*node) && node->uses().empty();
       copies[node->id()] = copier.Add(*node, is_skipped ? nothing : node->spec());
     }
     std::vector<Node*> after;

@@ -12,8 +12,10 @@
 #include "graph/base/limits.h"
 #include "graph/base/status.h"
 #include "graph/io/tensorflow/proto_values.h"
+#include "graph/io/tensorflow/xla_call.h"
 #include "graph/ir/op_def.h"
 #include "graph/ir/walk.h"
+#include "graph/ops/tables.h"
 
 namespace tracefuse {
 namespace {
@@ -23,6 +25,7 @@ using NodeDefs = google::protobuf::RepeatedPtrField<proto::NodeDef>;
 // Before this producer version, a placeholder's empty shape meant an unknown one.
 constexpr int kFirstProducerWithScalarPlaceholders = 22;
 constexpr int kControlPort = -1;
+constexpr char kXlaCall[] = "XlaCallModule";
 
 // The dtypes that one result of an op's signature stands for. Past the limit, one more than that.
 std::vector<DType> ResultDTypes(const ArgDef& result, const NodeSpec& spec) {
@@ -162,7 +165,8 @@ class Importer {
       }
       pending_.push_back({.spec = ReadNode(node),
                           .is_back_edge_source = absl::EndsWith(node.op(), "NextIteration")});
-      pending_.back().is_call_by_name = pending_.back().spec.op != node.op();
+      pending_.back().is_call_by_name =
+          pending_.back().spec.op == "PartitionedCall" && library_.Has(node.op());
       if (pending_.back().spec.types.size() > kMaxOutputsPerNode) {
         return InvalidArgument("node '", node.name(), "' (", node.op(),
                                "): its outputs exceed the limit of ", kMaxOutputsPerNode);
@@ -198,6 +202,8 @@ class Importer {
         spec.attrs.Set(kFaultAttr, Cat("attr '", entry.key(), "': ", attr.status().message()));
       }
     }
+    if (spec.op == kXlaCall) MakeXlaCall(spec);
+    AdoptTableOp(spec);
     if (spec.def == nullptr && library_.Has(spec.op)) MakeCall(spec);
     if (spec.op == "Placeholder" && library_.producer() < kFirstProducerWithScalarPlaceholders &&
         spec.attrs.Get<Shape>("shape") == Shape::Scalar()) {
@@ -234,6 +240,20 @@ class Importer {
     spec.def = FindOp(spec.op);
     spec.attrs.Set("f", std::move(function));
     spec.attrs.Set("Tout", std::move(results));
+  }
+
+  static void MakeXlaCall(NodeSpec& spec) {
+    AttrMap attrs = {{"Tout", spec.attrs.Get<std::vector<DType>>("Tout")}};
+    if (const Attr* fault = spec.attrs.Find(kFaultAttr)) attrs.Set(kFaultAttr, *fault);
+    const absl::StatusOr<GraphPtr> body = ImportXlaCall(std::move(spec.attrs));
+    if (body.ok()) {
+      attrs.Set("f", FunctionAttr{kXlaCall, *body});
+    } else if (attrs.Find(kFaultAttr) == nullptr) {
+      attrs.Set(kFaultAttr, std::string(body.status().message()));
+    }
+    spec.op = "PartitionedCall";
+    spec.def = FindOp(spec.op);
+    spec.attrs = std::move(attrs);
   }
 
   static void DeclareTypes(NodeSpec& spec) {

@@ -8,6 +8,8 @@
 #include "graph/io/tensorflow/model_file.h"
 #include "graph/io/tensorflow/proto_values.h"
 #include "graph/io/tensorflow/restore.h"
+#include "graph/ir/walk.h"
+#include "graph/ops/tables.h"
 
 namespace tracefuse {
 namespace {
@@ -31,6 +33,30 @@ absl::Status FindSetUp(const proto::MetaGraphDef& meta, Model& model) {
   for (const std::string& name : SetUpNames(meta)) {
     if (model.set_up.emplace_back(NodeOfTensor(*model.graph, name)) == nullptr)
       return InvalidArgument("the model's set-up op '", name, "' does not exist");
+  }
+  return absl::OkStatus();
+}
+
+// Other files have no set-up op: whoever loads them runs the initializers of their tables.
+void FindTableInitializers(Model& model) {
+  for (const Node* node : model.graph->nodes()) {
+    const auto is_restored = [](const Value& input) {
+      return SkipIdentities(input).node()->op() == "RestoreV2";
+    };
+    if (FillsTable(*node) && node->def() != nullptr &&
+        std::ranges::none_of(node->inputs(), is_restored))
+      model.set_up.push_back(node);
+  }
+}
+
+absl::Status ReadDefaults(proto::SignatureDef& definition, Signature& signature) {
+  for (auto& entry : *definition.mutable_defaults()) {
+    const auto input = std::ranges::find(signature.inputs, entry.key(), &SignatureTensor::key);
+    if (input == signature.inputs.end()) continue;
+    absl::StatusOr<Tensor> value = TakeTensor(*entry.mutable_value());
+    TRACEFUSE_RETURN_IF_ERROR(
+        WithContext(value.status(), "the default of input '", input->key, "'"));
+    input->default_value = *std::move(value);
   }
   return absl::OkStatus();
 }
@@ -61,15 +87,17 @@ absl::StatusOr<Model> Import(const ModelSource& source) {
               .version = producer};
   TRACEFUSE_ASSIGN_OR_RETURN(model.graph, ImportGraph(*meta.mutable_graph_def()));
   TRACEFUSE_RETURN_IF_ERROR(RefuseAmbiguousKeys(meta.signature_def(), "signature"));
-  for (const auto& entry : meta.signature_def()) {
+  for (auto& entry : *meta.mutable_signature_def()) {
     if (absl::StartsWith(entry.key(), "__saved_model_")) continue;  // Set-up ops.
     TRACEFUSE_RETURN_IF_ERROR(RefuseAmbiguousKeys(entry.value().inputs(), "signature's input"));
     TRACEFUSE_RETURN_IF_ERROR(RefuseAmbiguousKeys(entry.value().outputs(), "signature's output"));
     model.signatures.push_back(
         {entry.key(), ReadTensors(entry.value().inputs()), ReadTensors(entry.value().outputs())});
+    TRACEFUSE_RETURN_IF_ERROR(ReadDefaults(*entry.mutable_value(), model.signatures.back()));
   }
   std::ranges::sort(model.signatures, {}, &Signature::key);
   if (file.format == ModelFormat::kSavedModel) TRACEFUSE_RETURN_IF_ERROR(FindSetUp(meta, model));
+  if (file.format != ModelFormat::kSavedModel) FindTableInitializers(model);
   model.read_variable = CheckpointReader(file, *model.graph);
   return model;
 }

@@ -10,6 +10,7 @@
 #include "graph/io/tensorflow/checkpoint.h"
 #include "graph/io/tensorflow/import.h"
 #include "graph/ir/walk.h"
+#include "graph/ops/tables.h"
 
 namespace tracefuse {
 namespace {
@@ -19,6 +20,7 @@ struct Source {
   std::string name;
   std::string slice;
   bool is_reshaped = false;  // To the variable's shape, as by Saver(reshape=True).
+  std::string keys;          // Of a table, whose values `name` then is.
 };
 
 // By VariableKey. A variable whose saver computes its value, and does not only read it, has none.
@@ -55,6 +57,11 @@ void FindAssignments(const std::vector<const Node*>& nodes,
     if ((node->op() == "Assign" || node->op() == "AssignVariableOp") &&
         node->inputs().size() == 2) {
       sources[VariableKey(*outermost(node->input(0)).node())] = SourceOf(outermost(node->input(1)));
+    } else if (FillsTable(*node) && node->inputs().size() == 3) {
+      const std::optional<Source> keys = SourceOf(outermost(node->input(1)));
+      std::optional<Source>& table = sources[VariableKey(*outermost(node->input(0)).node())];
+      table = keys ? SourceOf(outermost(node->input(2))) : std::nullopt;
+      if (table) table->keys = keys->name;
     } else if (IsCall(*node) && body && body->parameters.size() == node->inputs().size() &&
                seen.insert(body.get()).second) {
       absl::flat_hash_map<Value, Value> arguments;
@@ -65,10 +72,25 @@ void FindAssignments(const std::vector<const Node*>& nodes,
   }
 }
 
+// tf.saved_model.save wraps each of a Keras 3 model's variables in a new one, which starts with its
+// value. Only the new one is in the checkpoint, but the model's functions read the old.
+void AddWrappedVariables(const Graph& graph, Sources& sources) {
+  for (const Node* node : graph.nodes()) {
+    if (node->op() != "AssignVariableOp" || node->inputs().size() != 2) continue;
+    const Node& read = *node->input(1).node();
+    const auto wrapper = sources.find(VariableKey(*node->input(0).node()));
+    if (read.op() == "ReadVariableOp" && read.name().ends_with("/Initializer/ReadVariableOp") &&
+        read.inputs().size() == 1 && wrapper != sources.end()) {
+      sources.emplace(VariableKey(*read.input(0).node()), std::optional(wrapper->second));
+    }
+  }
+}
+
 Sources SourcesOfSaver(const Node& restore_op) {
   Sources sources;
   absl::flat_hash_set<const Graph*> seen;
   FindAssignments(Ancestry({&restore_op}), {}, seen, sources);
+  AddWrappedVariables(restore_op.graph(), sources);
   return sources;
 }
 
@@ -124,6 +146,10 @@ absl::StatusOr<Tensor> ReadVariable(const Checkpoint& checkpoint, const Sources&
         "freeze the graph in TensorFlow");
   }
   TRACEFUSE_ASSIGN_OR_RETURN(const Tensor value, checkpoint.Read(source->name, source->slice));
+  if (!source->keys.empty()) {
+    TRACEFUSE_ASSIGN_OR_RETURN(const Tensor keys, checkpoint.Read(source->keys, ""));
+    return TableOf(keys, value);
+  }
   const Type declared{variable.attrs().Get<DType>("dtype"), variable.attrs().Get<Shape>("shape")};
   const bool can_reshape =
       declared.shape.is_static() && ElementCount(declared.shape.dims()) == value.size();

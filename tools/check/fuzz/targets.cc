@@ -86,12 +86,12 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
     if (argument == "--target=checkpoint") target = FuzzCheckpoint;
     if (argument == "--target=import") target = FuzzImport;
     // These differ in their seeds.
-    for (const char* name : {"inlining", "onnx", "tflite"}) {
+    for (const char* name : {"inlining", "onnx", "stablehlo", "tflite"}) {
       if (argument == Cat("--target=", name)) target = FuzzInlining;
     }
   }
   if (target != nullptr) return 0;
-  std::cerr << "give --target=arrays, checkpoint, import, inlining, onnx or tflite\n";
+  std::cerr << "give --target=arrays, checkpoint, import, inlining, onnx, stablehlo or tflite\n";
   std::exit(2);
 }
 
