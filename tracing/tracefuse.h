@@ -15,6 +15,7 @@
 #include "tracing/functions/tracing_context.h"  // IWYU pragma: export
 #include "tracing/parallel/collectives.h"       // IWYU pragma: export
 #include "tracing/parallel/device.h"            // IWYU pragma: export
+#include "tracing/transforms/derivatives.h"     // IWYU pragma: export
 #include "tracing/transforms/tape.h"            // IWYU pragma: export
 
 namespace tracefuse::internal {

@@ -13,6 +13,8 @@ struct RecordedOp {
   NodeSpec spec;
   Values outputs;
   GradientRule gradient;  // Takes the place of the op's own, if it is set.
+  // With that: from the inputs' tangents, of which a default Value is zero, to the outputs'.
+  GradientRule tangent;
 };
 
 inline bool IsDifferentiable(DType dtype) { return IsFloat(RealDType(dtype)); }

@@ -41,7 +41,9 @@ void RequireRepeatable(const OpCall& op) {
 Values Backwards(const Graph& function, const Values& all) {
   const auto middle = all.begin() + std::ssize(function.parameters);
   const Values arguments(all.begin(), middle);
-  return Filled(GraphGradient(function, arguments, {middle, all.end()}), arguments);
+  // Its effects have happened when the op itself ran.
+  const GraphPtr pure = Extract(function, function.results, {}, function.parameters);
+  return Filled(GraphGradient(*pure, arguments, {middle, all.end()}), arguments);
 }
 
 Values Loop(const Values& state, int64_t limit, absl::FunctionRef<Values(const Values&)> cond,
@@ -199,7 +201,9 @@ Values LoopGradient(const OpCall& op, const Values& ys, const Values& dys) {
   const std::optional<int64_t> bound = op.attrs.Find(kMaxIterationsAttr) != nullptr
                                            ? op.attrs.Int(kMaxIterationsAttr)
                                            : CountedIterations(op, cond, body);
-  Require(bound.has_value(), "a loop only has a gradient if its iterations are bounded");
+  Require(bound.has_value(),
+          "a loop only has a gradient if its iterations are bounded: give it max_iterations, use a "
+          "scan, or differentiate it in forward mode");
   const int64_t limit = std::max<int64_t>(bound.value_or(0), 1);
   const int n = static_cast<int>(op.inputs.size());
   const Values seeds = Filled(dys, ys);

@@ -39,6 +39,20 @@ Values CallCompiled(const Function& function, TraceCache& cache, const EagerCont
   return (earlier != nullptr ? earlier : failed)->Call({ToValue(error)});
 }
 
+// These traces are kept apart from the others: only one that is made under the tape can tell that
+// the function captures a value which the tape follows. Such a one serves no later call.
+Values CallUnderTape(const Function& function, TraceCache& cache, const Values& arguments) {
+  absl::InlinedVector<Argument, 8> signature;
+  for (const Type& type : internal::TypesOf(arguments)) signature.push_back({type});
+  const TraceCache::Result traced = cache.GetOrMake(signature, [&]() -> TraceCache::Result {
+    TracedFunctionPtr made = function.Trace(internal::TypesOf(arguments));
+    if (made->status().ok() && made->parts().captures.empty()) return made;
+    return absl::FailedPreconditionError("it runs op by op");
+  });
+  return traced.ok() && (*traced)->StaysCompiledUnderTape(arguments) ? (*traced)->Call(arguments)
+                                                                     : function.Call(arguments);
+}
+
 }  // namespace
 
 struct Function::Settings {
@@ -97,9 +111,11 @@ Function Jit(const Function& function) { return Jit(function, function.options()
 
 Function Jit(const Function& given, JitOptions options) {
   const Function function = given.WithOptions(std::move(options));
-  const auto call = [function, cache = std::make_shared<TraceCache>()](const Values& arguments) {
+  const auto call = [function, cache = std::make_shared<TraceCache>(),
+                     taped = std::make_shared<TraceCache>()](const Values& arguments) {
     const EagerContext* context = internal::CurrentEagerContext();
-    if (context == nullptr || context->is_taping()) return function.Call(arguments);
+    if (context == nullptr) return function.Call(arguments);
+    if (context->is_taping()) return CallUnderTape(function, *taped, arguments);
     return CallCompiled(function, *cache, *context, arguments);
   };
   return Function(call)

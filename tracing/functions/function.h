@@ -96,8 +96,8 @@ class Function {
   std::shared_ptr<const Settings> settings_;
 };
 
-// Traces once per signature and runs compiled, keeping the most recent signatures. Inside a trace,
-// or under a tape, it just calls `function`.
+// Traces once per signature and runs compiled, keeping the most recent signatures. Inside a trace
+// it just calls `function`. Under an eager tape its derivatives are compiled too.
 Function Jit(const Function& function);
 Function Jit(const Function& function, JitOptions options);
 

@@ -9,6 +9,7 @@
 #include "tracing/eager/jit_graph.h"
 #include "tracing/eager/variable_store.h"
 #include "tracing/functions/traced_parts.h"
+#include "tracing/transforms/taped_calls.h"
 
 namespace tracefuse {
 namespace {
@@ -20,16 +21,6 @@ std::mutex defaults_mutex;
 JitOptions& Defaults() {
   static auto* const defaults = new JitOptions;
   return *defaults;
-}
-
-// Gradients and batching need types inside loops and branches too, and tensors instead of lists.
-GraphOr CheckedGraph(const TracedParts& function, const Values& operands) {
-  if (function.is_checked) return function.graph;
-  std::vector<Argument> arguments;
-  for (Type& type : internal::TypesOf(operands)) arguments.push_back({std::move(type)});
-  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr specialized,
-                             SpecializeForGradients(*function.graph, arguments));
-  return DensifyLists(specialized);
 }
 
 std::vector<Variable> WrittenBy(const TracedParts& function) {
@@ -55,6 +46,7 @@ struct TracedFunction::Compiled {
   std::once_flag made;
   std::optional<internal::JitGraph> jit;
   internal::Reach reach = internal::Reach::kInputs;
+  internal::TapedCalls taped;
 };
 
 TracedFunction::TracedFunction(TracedParts parts)
@@ -79,6 +71,15 @@ TracedFunction::Compiled& TracedFunction::compiled() const {
   return *compiled_;
 }
 
+// Its derivatives run it again, so it must give the same results and change nothing.
+bool TracedFunction::StaysCompiledUnderTape(const Values& arguments) const {
+  const TracedParts& function = *parts_;
+  return CheckArguments(function, arguments).ok() && function.written.empty() &&
+         function.captures.empty() && Context::Current()->replicas().device == 0 &&
+         compiled().reach == internal::Reach::kInputs &&
+         compiled().taped.Find(function, OperandsOf(function, arguments)) != nullptr;
+}
+
 Values TracedFunction::Call(const Values& arguments) const {
   const TracedParts& function = *parts_;
   const size_t count = function.output_names.size();
@@ -95,10 +96,13 @@ Values TracedFunction::Call(const Values& arguments) const {
   if (context == nullptr) return ApplyOps(function, arguments);
   const std::vector<Variable> written = WrittenBy(function);
   const internal::WriteTurn turn(written);
-  if (context->is_taping()) return ApplyOps(function, arguments);
-
   Values operands;
-  if (!function.variables.empty() || !function.captures.empty()) {
+  std::shared_ptr<internal::TapedCalls::Derivatives> derivatives;
+  if (context->is_taping()) {
+    if (!StaysCompiledUnderTape(arguments)) return ApplyOps(function, arguments);
+    operands = OperandsOf(function, arguments);
+    derivatives = compiled().taped.Find(function, operands);
+  } else if (!function.variables.empty() || !function.captures.empty()) {
     operands = internal::Both(internal::Both(arguments, internal::StoredValues(function.variables)),
                               function.captures);
   }
@@ -115,10 +119,20 @@ Values TracedFunction::Call(const Values& arguments) const {
   if (!written.empty())
     internal::StoreValues(written, internal::Some(*results, count, results->size()));
   results->resize(count);
+  if (derivatives != nullptr) internal::TapedCalls::Record(derivatives, operands, *results);
   return *std::move(results);
 }
 
 namespace internal {
+
+GraphOr CheckedGraph(const TracedParts& function, const Values& operands) {
+  if (function.is_checked) return function.graph;
+  std::vector<Argument> arguments;
+  for (Type& type : TypesOf(operands)) arguments.push_back({std::move(type)});
+  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr specialized,
+                             SpecializeForGradients(*function.graph, arguments));
+  return DensifyLists(specialized);
+}
 
 TracedFunctionPtr FailedFunction(absl::Status error) {
   return std::make_shared<TracedFunction>(TracedParts{.status = std::move(error)});

@@ -74,6 +74,9 @@ class TracedFunction {
 
   const internal::TracedParts& parts() const { return *parts_; }  // Internal.
 
+  // Internal: whether a call under an eager tape is one compiled step, and not a step for each op.
+  bool StaysCompiledUnderTape(const Values& arguments) const;
+
  private:
   struct Compiled;
   Compiled& compiled() const;

@@ -30,6 +30,9 @@ Values OperandsOf(const TracedParts& function, const Values& arguments);
 // Assigns the variables that the function writes, from its graph's results, and gives the others.
 Values TakeOutputs(const TracedParts& function, Values results);
 
+// Gradients and batching need types inside loops and branches too, and tensors instead of lists.
+absl::StatusOr<GraphPtr> CheckedGraph(const TracedParts& function, const Values& operands);
+
 // Calls the function op by op, in the current context.
 Values ApplyOps(const TracedParts& function, const Values& arguments);
 

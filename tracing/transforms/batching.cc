@@ -57,8 +57,9 @@ bool Anywhere(const Node& node, bool (*test)(const Node&)) {
 
 // Whether the node may give each row something else, though its inputs are the same for all.
 bool DiffersByRow(const Node& node) {
-  return node.op() != "IdentityN" &&
-         Anywhere(node, [](const Node& each) { return each.def()->is_stateful; });
+  return node.op() != "IdentityN" && Anywhere(node, [](const Node& each) {
+           return each.def()->is_stateful && each.op() != "PrintV2";
+         });
 }
 
 // Whether running the node for a row that would not have reached it could fail, or never end.
@@ -226,7 +227,9 @@ MappedValues LoopOverRows(const BatchedOp& op) {
 
 MappedValues BatchNode(const BatchedOp& op) {
   const Node& node = op.node;
-  if (!DiffersByRow(node) && std::ranges::none_of(op.inputs, &Mapped::is_batched))
+  // Text shows all the rows at once.
+  if ((!DiffersByRow(node) && std::ranges::none_of(op.inputs, &Mapped::is_batched)) ||
+      node.op() == "StringFormat")
     return Marked(Builder::Current().Emit(WithInputs(node, op.values())), false);
   if (IsCall(node)) return Batch(*node.attrs().Get<FunctionAttr>("f").body, op.inputs, op.size);
   if (const std::optional<CarriedGradient> carried = CarriedGradient::Of(node.attrs()))

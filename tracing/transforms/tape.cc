@@ -42,6 +42,25 @@ Values TraceCustomGradient(const Values& inputs, const Values& outputs,
   return CarryGradient(outputs, inputs, internal::OperandsOf(parts, {}), parts.graph);
 }
 
+// It runs the user's function, so unlike an op's rule it needs a context and a tape.
+Values TransposeCustomGradient(const std::function<Values(const Values&)>& gradient,
+                               const Values& outputs, const Values& tangents) {
+  GradientTape tape;
+  Values dys, targets, seeds;
+  for (const Value& y : outputs) tape.Watch(dys.emplace_back(OnesLike(y)));
+  const Values dxs = gradient(dys);
+  for (size_t i = 0; i < std::min(dxs.size(), tangents.size()); ++i) {
+    if (!dxs[i] || !tangents[i]) continue;
+    targets.push_back(dxs[i]);
+    seeds.push_back(tangents[i]);
+  }
+  const Values results = tape.Gradient(targets, dys, seeds);
+  for (const Value& result : results) {
+    if (result) Builder::Current().Propagate(internal::FirstFailure({result}));
+  }
+  return results;
+}
+
 }  // namespace
 
 struct GradientTape::State {
@@ -73,6 +92,12 @@ void GradientTape::Record(const RecordedOp& step) {
   state_->watched.insert(step.outputs.begin(), step.outputs.end());
   state_->steps.push_back(step);
 }
+
+void GradientTape::RecordEverywhere(const RecordedOp& step) {
+  for (GradientTape* tape : Context::Current()->Tapes()) tape->Record(step);
+}
+
+std::vector<RecordedOp> GradientTape::TakeSteps() { return std::move(state_->steps); }
 
 Values GradientTape::Gradient(const Values& targets, const Values& sources, const Values& seeds) {
   Builder& builder = Builder::Current();
@@ -111,14 +136,21 @@ Values GradientTape::Gradient(const Values& targets, const Values& sources, cons
 
 Values CustomGradient(const Values& inputs, const Values& outputs,
                       const std::function<Values(const Values&)>& gradient) {
-  EagerContext* context = internal::CurrentEagerContext();
-  if (context == nullptr) return TraceCustomGradient(inputs, outputs, gradient);
+  if (internal::CurrentEagerContext() == nullptr)
+    return TraceCustomGradient(inputs, outputs, gradient);
   RecordedOp step{.spec = {.op = "IdentityN", .def = FindOp("IdentityN"), .inputs = inputs}};
   for (const Value& output : outputs) step.outputs.push_back(StopGradient(output));
   step.gradient = [gradient](const OpCall&, const Values&, const Values& dys) {
-    return gradient(dys);
+    const Values dxs = gradient(dys);
+    for (const Value& dx : dxs) {
+      if (dx) Builder::Current().Propagate(internal::FirstFailure({dx}));
+    }
+    return dxs;
   };
-  for (GradientTape* tape : GradientTape::TapesOf(*context)) tape->Record(step);
+  step.tangent = [gradient](const OpCall&, const Values& ys, const Values& tangents) {
+    return TransposeCustomGradient(gradient, ys, tangents);
+  };
+  GradientTape::RecordEverywhere(step);
   return step.outputs;
 }
 

@@ -29,15 +29,17 @@ class GradientTape {
   // that no target depends on gets zeros.
   Values Gradient(const Values& targets, const Values& sources, const Values& seeds = {});
 
+  // Internal: offers a step to each tape that records the current context's ops.
+  static void RecordEverywhere(const RecordedOp& step);
+
  private:
   friend class Context;
-  friend Values CustomGradient(const Values&, const Values&,
-                               const std::function<Values(const Values&)>&);
+  friend class Linearization;
   struct State;
 
   bool Sees(const Value& value) const;
   void Record(const RecordedOp& step);
-  static std::vector<GradientTape*> TapesOf(const Context& context) { return context.Tapes(); }
+  std::vector<RecordedOp> TakeSteps();
 
   Context* context_;
   std::unique_ptr<State> state_;
