@@ -6,9 +6,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind REQUIRED CONFIG)
 
 nanobind_add_module(tracefuse_python NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP
-  arrays.cc dispatcher.cc functions.cc interpreter.cc parallel.cc)
+  arrays.cc derivatives.cc dispatcher.cc functions.cc interpreter.cc parallel.cc)
 tracefuse_target_options(tracefuse_python)
-set_source_files_properties(functions.cc parallel.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(derivatives.cc functions.cc parallel.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(interpreter.cc PROPERTIES
   COMPILE_DEFINITIONS TRACEFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tracefuse_python PRIVATE tracefuse_tracing)
@@ -22,7 +22,7 @@ set_target_properties(tracefuse_python PROPERTIES
 add_dependencies(tracefuse_python tracefuse_cli)
 file(MAKE_DIRECTORY ${package})
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tracefuse tracefuse/*.py)
-foreach(entry ${entries} numpy)
+foreach(entry ${entries} numpy scipy)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tracefuse/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)

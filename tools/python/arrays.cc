@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "graph/ir/walk.h"
 #include "tools/python/binding.h"
 #include "tracing/eager/handles.h"
 
@@ -206,6 +207,19 @@ const Dims& DimsOf(const Array& array) {
   return array.value.dims();
 }
 
+// "file:line" of the first op that made this traced array's dtype out of `narrow`, or nothing.
+std::string PromotedAt(const Array& array, nb::handle narrow) {
+  if (array.value.node() == nullptr) return "";
+  const DType from = ToDType(narrow);
+  std::string location;
+  for (const Node* node : Ancestry({array.value.node()})) {
+    if (node->op() == "Cast" && node->input(0).dtype() == from &&
+        node->output().dtype() == array.value.dtype() && location.empty())
+      location = node->spec().location;
+  }
+  return location;
+}
+
 }  // namespace
 
 const Array* AsArray(nb::handle object) {
@@ -364,6 +378,7 @@ void BindArrays(nb::module_& module) {
                strings.append(nb::bytes(text.data(), text.size()));
              return strings;
            })
+      .def("_promoted_at", PromotedAt)
       .def("_viewed_as", ViewAs)
       .def("_exported", Export<nb::ro>)
       .def("_exported_to_write", Export<>);

@@ -103,6 +103,9 @@ void BindInterpreter(nb::module_& module);
 
 void BindFunctions(nb::module_& module);
 
+// derivatives.cc
+void BindDerivatives(nb::module_& module);
+
 // parallel.cc
 void BindParallel(nb::module_& module);
 

@@ -144,6 +144,7 @@ NB_MODULE(_core, module) {
   BindInterpreter(module);
   BindArrays(module);
   BindFunctions(module);
+  BindDerivatives(module);
   BindDispatcher(module);
   BindParallel(module);
 }

@@ -8,16 +8,32 @@ tracefuse.grad(loss)(w, x, y)
 tracefuse.load("saved_model")({"image": image})
 """
 
-from tracefuse import nn, numpy, parallel, raw
+from tracefuse import debug, lax, nn, numpy, parallel, random, raw, scipy, tree, tree_util
 from tracefuse._arguments import TracedValueError
 from tracefuse._array import Array
-from tracefuse._control_flow import cond, scan, while_loop
+from tracefuse._control_flow import associative_scan, cond, fori_loop, scan, switch, while_loop
 from tracefuse._core import Error, __version__
+from tracefuse._derivatives import (
+    checkpoint,
+    custom_jvp,
+    custom_vjp,
+    hessian,
+    jacfwd,
+    jacrev,
+    jvp,
+    linearize,
+    vjp,
+)
 from tracefuse._function import Function, function
 from tracefuse._model import Model, Type, load
+from tracefuse._ops import use_32_bits
+from tracefuse._slicing import dynamic_slice, dynamic_update_slice
+from tracefuse._structure import tree_flatten, tree_leaves, tree_unflatten
 from tracefuse._transforms import grad, stop_gradient, value_and_grad, vmap
 from tracefuse._tree import tree_map
 from tracefuse._variable import Variable, restore_variables, save_variables
+
+jit, remat = function, checkpoint  # Their names in JAX.
 
 __all__ = [
     "Array",
@@ -28,20 +44,46 @@ __all__ = [
     "Type",
     "Variable",
     "__version__",
+    "associative_scan",
+    "checkpoint",
     "cond",
+    "custom_jvp",
+    "custom_vjp",
+    "debug",
+    "dynamic_slice",
+    "dynamic_update_slice",
+    "fori_loop",
     "function",
     "grad",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jit",
+    "jvp",
+    "lax",
+    "linearize",
     "load",
     "nn",
     "numpy",
     "parallel",
+    "random",
     "raw",
+    "remat",
     "restore_variables",
     "save_variables",
     "scan",
+    "scipy",
     "stop_gradient",
+    "switch",
+    "tree",
+    "tree_flatten",
+    "tree_leaves",
     "tree_map",
+    "tree_unflatten",
+    "tree_util",
+    "use_32_bits",
     "value_and_grad",
+    "vjp",
     "vmap",
     "while_loop",
 ]

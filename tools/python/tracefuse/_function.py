@@ -13,10 +13,13 @@ from typing import Any, overload
 import numpy as np
 
 from tracefuse import _core, _tree
+from tracefuse._arguments import TracedValueError
 from tracefuse._array import Array
 from tracefuse._model import Model, Type, make_options
+from tracefuse._ops import narrowed
 
 _TRACES_BEFORE_WARNING = 5
+_tree.LEAF_CLASSES.add(Type)
 
 
 def _is_fixed(leaf: Any) -> bool:
@@ -52,6 +55,16 @@ class _Placeholder:
         return (
             f"a Python {self.example.item().__class__.__name__}" if self.is_weak else str(self.type)
         )
+
+
+class _Whole:
+    """A static argument's instance of a registered class, which is not looked into."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return repr(self.value)
 
 
 def _node_names(paths: Iterable[_tree.Path], taken: Iterable[str] = ()) -> list[str]:
@@ -116,24 +129,32 @@ class Function(_core.Dispatcher):
             is_rest = each.kind == each.VAR_POSITIONAL
             paths += [(name, i) for i in range(len(args))] if is_rest else [(name,)]
         return (
-            tuple(map(functools.partial(_tree.map_with_path, self._classify), paths, args)),
-            {key: _tree.map_with_path(self._classify, (key,), x) for key, x in kwargs.items()},
+            tuple(map(self._analyse_one, paths, args)),
+            {key: self._analyse_one((key,), x) for key, x in kwargs.items()},
         )
 
+    def _analyse_one(self, path: _tree.Path, tree: _tree.Tree) -> _tree.Tree:
+        if path == ("self",) or path[0] in self._static:
+            return _tree.map_with_path(self._keep, path, tree, is_leaf=_tree.is_registered)
+        return _tree.map_with_path(self._classify, path, tree)
+
+    def _keep(self, path: _tree.Path, leaf: Any) -> Any:
+        if path != ("self",) and not _is_fixed(leaf) and not isinstance(leaf, Hashable):
+            raise TypeError(
+                f"the static argument {_tree.spell(path)} must be hashable, but is a "
+                f"{type(leaf).__name__}"
+            )
+        return _Whole(leaf) if _tree.is_registered(leaf) else leaf
+
     def _classify(self, path: _tree.Path, leaf: Any) -> Any:
-        if path == ("self",) or _is_fixed(leaf):
-            return leaf
-        if path[0] in self._static:
-            if not isinstance(leaf, Hashable):
-                raise TypeError(
-                    f"the static argument {_tree.spell(path)} must be hashable, but is a "
-                    f"{type(leaf).__name__}"
-                )
+        if _is_fixed(leaf):
             return leaf
         try:
             return _Placeholder(path, leaf)
         except TypeError as error:
-            advice = f"If it is no array, write static_argnames={[path[0]]}."
+            advice = (
+                f"If it is no array, write static_argnames={[path[0]]}. {_tree.advice_on(leaf)}"
+            )
             raise TypeError(f"the argument {_tree.spell(path)}: {error}. {advice}") from None
 
     def _trace(self, arguments: _tree.Tree) -> tuple[_core.Trace, _tree.Tree]:
@@ -145,7 +166,9 @@ class Function(_core.Dispatcher):
         def run(parameters: list[Array]) -> tuple[list[Array], list[str]]:
             nonlocal results
             traced = dict(zip(placeholders, parameters, strict=True))
-            args, kwargs = _substitute(arguments, lambda x: traced[x]._with_weak(x.is_weak))
+            args, kwargs = _substitute(
+                arguments, lambda x: narrowed(traced[x]._with_weak(x.is_weak))
+            )
             outputs, paths = list[Array](), list[_tree.Path]()
 
             def collect(path: _tree.Path, leaf: Any) -> Any:
@@ -153,7 +176,7 @@ class Function(_core.Dispatcher):
                     if _holds_traced_array(leaf):
                         raise TypeError(
                             f"{_tree.spell(path)} is a {type(leaf).__name__} that holds a traced "
-                            "array: return its arrays in a tuple, named tuple, list or dict"
+                            "array: return its arrays in a tuple, list, dict or dataclass"
                         )
                     return leaf
                 is_named = len(path) > 1 and isinstance(path[1], str)
@@ -171,12 +194,22 @@ class Function(_core.Dispatcher):
         """The base class calls this if it has no trace for the arguments."""
         arguments = self._analyse(args, kwargs)
         args, kwargs = _substitute(arguments, lambda x: _core.to_array(x.example))
-        if not _core.runs_compiled():  # An enclosing trace or gradient wants the ops.
+        if not _core.is_eager():  # An enclosing trace wants the ops.
             return self._body(*args, **kwargs)
-        trace, results = self._trace(arguments)
-        self._count_trace(arguments)
-        self._remember(args, kwargs, results, trace)
-        arrays = [x for x in _tree.leaves((args, kwargs)) if isinstance(x, Array)]
+        try:
+            trace, results = self._trace(arguments)
+        except TracedValueError:
+            if not _core.is_taping():
+                raise
+            return self._body(*args, **kwargs)  # Op by op, Python can read the values.
+        leaves = _tree.leaves(arguments)
+        wholes = [x.value for x in leaves if isinstance(x, _Whole)]
+        self._remember(args, kwargs, results, trace, _tree.CLASSES, wholes)
+        arrays = [_core.to_array(x.example) for x in leaves if isinstance(x, _Placeholder)]
+        if not _core.is_taping():
+            self._count_trace(arguments)
+        elif not _core.stays_compiled(trace, arrays):
+            return self._body(*args, **kwargs)
         outputs = iter(trace.call(arrays))
         return _tree.tree_map(
             lambda x: next(outputs)._with_weak(x._weak) if isinstance(x, Array) else x, results
@@ -228,27 +261,59 @@ class Method(functools.partial[Any]):
 
 
 def _substitute(tree: _tree.Tree, value_of: Callable[[_Placeholder], Any]) -> _tree.Tree:
-    return _tree.tree_map(lambda x: value_of(x) if isinstance(x, _Placeholder) else x, tree)
+    def replace(x: Any) -> Any:
+        return (
+            value_of(x) if isinstance(x, _Placeholder) else x.value if isinstance(x, _Whole) else x
+        )
+
+    return _tree.tree_map(replace, tree)
+
+
+def _names_at(body: Callable[..., Any], positions: int | Iterable[int]) -> list[str]:
+    parameters = inspect.signature(body).parameters.values()
+    names = [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+    wanted = [positions] if isinstance(positions, int) else list(positions)
+    if any(not -len(names) <= position < len(names) for position in wanted):
+        raise TypeError(f"static_argnums is {positions}, but the named parameters are {names}")
+    return [names[position] for position in wanted]
 
 
 @overload
 def function(
-    body: Callable[..., Any], /, *, static_argnames: Iterable[str] = (), **options: Any
+    body: Callable[..., Any],
+    /,
+    *,
+    static_argnames: Iterable[str] = (),
+    static_argnums: int | Iterable[int] = (),
+    **options: Any,
 ) -> Function: ...
 @overload
 def function(
-    *, static_argnames: Iterable[str] = (), **options: Any
+    *, static_argnames: Iterable[str] = (), static_argnums: int | Iterable[int] = (), **options: Any
 ) -> Callable[[Callable[..., Any]], Function]: ...
-def function(body: Any = None, /, *, static_argnames: Iterable[str] = (), **options: Any) -> Any:
+def function(
+    body: Any = None,
+    /,
+    *,
+    static_argnames: Iterable[str] = (),
+    static_argnums: int | Iterable[int] = (),
+    **options: Any,
+) -> Any:
     """Traces `body` once for each kind of arguments, and then runs it compiled.
 
-    Arguments and results may be nested tuples, lists and dicts of arrays and numbers. Those named
-    in `static_argnames` stay Python objects, and each new value of one is traced anew. What `body`
+    Arguments and results may be trees of arrays and numbers. Those in `static_argnames` or at
+    `static_argnums` stay Python objects, and each new value of one is traced anew. What `body`
     captures is fixed when it is traced, except for variables.
 
     The options are `device`, `threads`, `cpu`, `winograd`, `fma`, `tf32`, `constant_folding`,
     `min_cluster_size`, `disabled_passes` and `verify`, as on the command line.
     """
+    # These only permit overwriting an argument. Results reuse earlier results' memory instead.
+    for permission in ("donate_argnums", "donate_argnames"):
+        options.pop(permission, None)
     if body is None:
-        return functools.partial(function, static_argnames=static_argnames, **options)
-    return Function(body, static_argnames, options)
+        return functools.partial(
+            function, static_argnames=static_argnames, static_argnums=static_argnums, **options
+        )
+    names = [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
+    return Function(body, names + _names_at(body, static_argnums), options)

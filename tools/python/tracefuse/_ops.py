@@ -14,6 +14,31 @@ from tracefuse._arguments import ArrayLike, Axes, DTypeLike
 from tracefuse._array import Array
 
 _PYTHON_TYPE = {"i": int, "f": float, "c": complex}
+_NARROW = {np.dtype(wide): np.dtype(narrow) for wide, narrow in zip("dDlL", "fFiI", strict=True)}
+_uses_32_bits = False
+
+
+def use_32_bits(enabled: bool = True) -> None:
+    """Switches the whole process from NumPy's rules for dtypes to JAX's, or back.
+
+    Arithmetic then gives no 64-bit numbers, arrays are made in 32 bits unless a dtype is named, and
+    an integer takes the dtype of the float that it meets. Call it before anything is traced.
+    """
+    global _uses_32_bits
+    _uses_32_bits = enabled
+    resolve.cache_clear()
+
+
+def default(dtype: DTypeLike) -> np.dtype:
+    """The dtype that stands for this one under the present rules."""
+    return _NARROW.get(np.dtype(dtype), np.dtype(dtype)) if _uses_32_bits else np.dtype(dtype)
+
+
+def narrowed(x: Array) -> Array:
+    """`x` in that dtype."""
+    if not _uses_32_bits or x.dtype not in _NARROW:
+        return x
+    return cast(x, default(x.dtype))._with_weak(x._weak)
 
 
 def op(name: str, *inputs: ArrayLike, **attrs: Any) -> Array:
@@ -62,6 +87,10 @@ def is_float(dtype: np.dtype) -> bool:
     return dtype.kind == "f" or dtype.name == "bfloat16"
 
 
+def is_inexact(dtype: np.dtype) -> bool:
+    return is_float(dtype) or dtype.kind == "c"
+
+
 def operand(x: ArrayLike) -> Any:
     """An Array, but a Python number stays one until its dtype is known."""
     return x if is_number(x) else _core.to_array(x)
@@ -77,11 +106,22 @@ def kind_of(x: Any) -> Any:
 @functools.cache
 def resolve(ufunc: np.ufunc | None, kinds: tuple[Any, ...]) -> np.dtype:
     """The dtype in which NumPy's `ufunc` computes, or without one the operands' common dtype."""
+    if not _uses_32_bits:
+        return _as_in_numpy(ufunc, kinds)
+    kinds = tuple(default(kind) if isinstance(kind, np.dtype) else kind for kind in kinds)
+    if any(isinstance(kind, np.dtype) and is_inexact(kind) for kind in kinds):
+        floats = (kind if is_inexact(np.dtype(kind)) else int for kind in kinds)
+        return default(_as_in_numpy(ufunc, tuple(floats)))
+    dtype = default(_as_in_numpy(ufunc, kinds))
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def _as_in_numpy(ufunc: np.ufunc | None, kinds: tuple[Any, ...]) -> np.dtype:
     names = [getattr(kind, "name", "") for kind in kinds]
     if "bfloat16" in names:  # NumPy lacks it. It promotes as float16 does, except with float16.
         stand_in = np.dtype("float32" if "float16" in names else "float16")
         others = (stand_in if n == "bfloat16" else k for n, k in zip(names, kinds, strict=True))
-        dtype = resolve(ufunc, tuple(others))
+        dtype = _as_in_numpy(ufunc, tuple(others))
         return kinds[names.index("bfloat16")] if dtype == np.float16 else dtype
     if not any(names):
         kinds = tuple(np.dtype(kind) for kind in kinds)
@@ -98,9 +138,9 @@ def promote(*xs: ArrayLike, ufunc: np.ufunc | None = None) -> list[Array]:
 
 
 def inexact(x: ArrayLike) -> Array:
-    """`x`, with integers and booleans as float64."""
+    """`x`, with integers and booleans as floats."""
     array = _core.to_array(x)
-    return cast(array, np.float64 if array.dtype.kind in "biu" else array.dtype)
+    return cast(array, default(np.float64 if array.dtype.kind in "biu" else array.dtype))
 
 
 def axes_of(axis: Axes, rank: int) -> tuple[int, ...]:

@@ -84,7 +84,7 @@ class Variable(_core.Variable, ArrayMethods):
 
 def _keys(variables: Any) -> list[str]:
     """Each variable's path, such as "layers/0/w". There are none if all are in lists and tuples."""
-    if not _tree.has_dict(variables):
+    if not _tree.has_names(variables):
         return []
     return [
         "/".join(urllib.parse.quote(str(key), safe="") for key in path)

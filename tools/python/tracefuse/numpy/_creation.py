@@ -5,10 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from tracefuse._arguments import ArrayLike, DTypeLike, ShapeLike, for_numpy, shape_of
+from tracefuse._arguments import (
+    ArrayLike,
+    DTypeLike,
+    ShapeLike,
+    TracedValueError,
+    for_numpy,
+    shape_of,
+)
 from tracefuse._array import Array, ArrayMethods, holds_arrays
 from tracefuse._core import to_array
-from tracefuse._ops import cast, inexact, ints, op, promote
+from tracefuse._ops import cast, default, inexact, ints, narrowed, op, promote
 
 __all__ = [
     "arange",
@@ -47,11 +54,12 @@ def asarray(
         dense = np.array(for_numpy(x), dtype, order="C", copy=copy)
         if copy is False and not (dense.dtype.isnative and dense.flags.aligned):
             raise ValueError("an array that is unaligned, or of another byte order, needs a copy")
-        return to_array(dense)
+        return to_array(dense) if dtype is not None or copy is False else narrowed(to_array(dense))
     if dtype is not None and isinstance(x, list | tuple):  # Before the parts meet, and are rounded.
         x = [asarray(part, dtype) for part in x]
     result = to_array(x)
-    dtype = result.dtype if dtype is None else dtype
+    if dtype is None:
+        dtype = default(result.dtype) if result._weak or not isinstance(x, Array) else result.dtype
     if copy is False and (result.dtype != dtype or not isinstance(x, ArrayMethods)):
         raise ValueError("a list of arrays, or an array of another dtype, needs a copy")
     return cast(result._copied() if copy and result.dtype == dtype else result, dtype)
@@ -98,7 +106,7 @@ def full_like(
 ) -> Array:
     """`fill_value`, with the shape and by default the dtype of `x`."""
     x = to_array(x)
-    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
+    return full(x.shape, fill_value, default(x.dtype) if dtype is None else dtype, device=device)
 
 
 def zeros_like(x: ArrayLike, /, dtype: DTypeLike = None, *, device: Device = None) -> Array:
@@ -121,12 +129,19 @@ def arange(
     device: Device = None,
 ) -> Array:
     """Evenly spaced numbers below `stop`. The bounds cannot be traced."""
-    bounds = [np.asarray(x)[()] for x in ((0, start) if stop is None else (start, stop))]
+    if any(isinstance(x, Array) and x._is_traced for x in (start, stop, step)):
+        raise TracedValueError(
+            "arange needs its bounds to know its size, but one is traced. Write "
+            "`start + arange(size)` with a fixed size, mask with `arange(most) < stop`, or name "
+            "the argument that it comes from in static_argnames."
+        )
+    bounds: list[Any] = [np.asarray(x)[()] for x in ((0, start) if stop is None else (start, stop))]
     bounds.append(np.asarray(step)[()])
     if all(x.dtype.kind == "i" for x in bounds) and len(range(*bounds)) > 0:
         # As an op it fuses into its readers, where a constant would be stored.
-        return asarray(op("Range", *map(np.int64, bounds)), dtype, device=device)
-    return asarray(np.arange(bounds[0], bounds[1], bounds[2], dtype), device=device)
+        numbers = op("Range", *map(np.int64, bounds))
+        return asarray(numbers, default(np.int64) if dtype is None else dtype, device=device)
+    return asarray(np.arange(bounds[0], bounds[1], bounds[2], dtype=dtype), device=device)
 
 
 def linspace(
@@ -167,7 +182,7 @@ def eye(
 ) -> Array:
     """A matrix with ones on diagonal `k`."""
     is_one = _diagonal_numbers(n_rows, n_rows if n_cols is None else n_cols) == k
-    return asarray(is_one, np.dtype(dtype), device=device)
+    return asarray(is_one, default(float) if dtype is None else dtype, device=device)
 
 
 def identity(n: int, dtype: DTypeLike = None) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracefuse._arguments import ArrayLike, shape_of
+from tracefuse._arguments import ArrayLike, TracedValueError, shape_of
 from tracefuse._array import Array
 from tracefuse._core import owned, to_array
 from tracefuse._ops import axis_of, cast, ints, op
@@ -44,6 +44,14 @@ def _positions(indices: ArrayLike, size: int) -> Array:
 
 
 def _item(item: Any) -> Any:
+    if isinstance(item, slice) and any(
+        isinstance(end, Array) and end._is_traced for end in (item.start, item.stop, item.step)
+    ):
+        raise TracedValueError(
+            "a slice needs its bounds to know its size, but one is traced. For `x[i : i + n]` "
+            "write tracefuse.dynamic_slice(x, [i], [n]), or dynamic_update_slice to replace it. "
+            "If the size itself varies, mask with `where(arange(len(x)) < i, x, 0)`."
+        )
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
@@ -200,6 +208,21 @@ class Updater:
     def add(self, values: ArrayLike) -> Array:
         """Adds `values`, once for each time that the index names an element."""
         return self._update("TensorScatterAdd", "AddV2", values)
+
+    def subtract(self, values: ArrayLike) -> Array:
+        """Subtracts `values`, as often as `add` would add them."""
+        return self._update("TensorScatterSub", "Sub", values)
+
+    def multiply(self, values: ArrayLike) -> Array:
+        """Multiplies by `values`, once for each time that the index names an element."""
+        x = self._x
+        places = get(op("Range", *ints([0, x.size, 1])).reshape(x.shape), self._index)
+        factors = broadcast_to(cast(values, x.dtype), places.shape)
+        return x * op("UnsortedSegmentProd", factors, places, ints(x.size)).reshape(x.shape)
+
+    def get(self) -> Array:
+        """`x[index]`."""
+        return get(self._x, self._index)
 
     def max(self, values: ArrayLike) -> Array:
         """Raises the elements to at least `values`."""

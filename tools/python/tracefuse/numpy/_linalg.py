@@ -2,6 +2,8 @@
 
 import functools
 import math
+import string
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,11 +13,13 @@ from tracefuse._core import owned, to_array
 from tracefuse._ops import axes_of, cast, inexact, op, promote
 from tracefuse.numpy._creation import eye, full
 from tracefuse.numpy._elementwise import sqrt, square
-from tracefuse.numpy._products import cross, matmul, outer, tensordot, vecdot
-from tracefuse.numpy._shapes import broadcast_to, matrix_transpose
+from tracefuse.numpy._factorizations import svdvals
+from tracefuse.numpy._products import cross, einsum, matmul, outer, tensordot, vecdot
+from tracefuse.numpy._shapes import broadcast_to, expand_dims, matrix_transpose, moveaxis
 
 __all__ = [
     "cholesky",
+    "cond",
     "cross",
     "det",
     "diagonal",
@@ -24,6 +28,7 @@ __all__ = [
     "matrix_norm",
     "matrix_power",
     "matrix_transpose",
+    "multi_dot",
     "norm",
     "outer",
     "solve",
@@ -99,7 +104,8 @@ def vector_norm(
 
 
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
-    """The Frobenius norm, or the greatest or least sum over a column (±1) or a row (±inf)."""
+    """The Frobenius norm, the greatest or least sum over a column (±1) or a row (±inf), the
+    greatest or least singular value (±2), or their sum ("nuc")."""
     return norm(x, ord, (-2, -1), keepdims)
 
 
@@ -111,6 +117,10 @@ def norm(
     axes = axes_of(axis, x.ndim)
     if ord is None or (ord == "fro" and len(axes) == 2):
         return vector_norm(x, axis=axes, keepdims=keepdims)
+    if len(axes) == 2 and ord in ("nuc", 2, -2):
+        values = svdvals(moveaxis(x, axes, (-2, -1)))
+        chosen = values if ord == "nuc" else values[..., :1] if ord == 2 else values[..., -1:]
+        return expand_dims(chosen.sum(-1), axes if keepdims else ())
     if isinstance(ord, str) or (
         len(axes) != 1 and (len(axes) != 2 or abs(ord) not in (1, math.inf))
     ):
@@ -119,3 +129,19 @@ def norm(
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
     sums = abs(x).sum(axes[0 if abs(ord) == 1 else 1], keepdims=True)
     return (sums.max if ord > 0 else sums.min)(axes, keepdims=keepdims)
+
+
+def cond(x: ArrayLike, /, p: float | str | None = None) -> Array:
+    """The condition number in a norm of `matrix_norm`, by default 2."""
+    if p not in (None, 2, -2):
+        return matrix_norm(x, ord=p or 2) * matrix_norm(inv(x), ord=p or 2)
+    values = svdvals(x)
+    return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+
+
+def multi_dot(arrays: Sequence[ArrayLike], /) -> Array:
+    """The product of matrices, in a cheap order. The first and the last may be vectors."""
+    factors, letters = promote(*arrays), string.ascii_letters
+    terms = [letters[i : i + 2] for i in range(len(factors))]
+    terms[0], terms[-1] = terms[0][2 - factors[0].ndim :], terms[-1][: factors[-1].ndim]
+    return einsum(f"{','.join(terms)}->{terms[0][:-1]}{terms[-1][1:]}", *factors)

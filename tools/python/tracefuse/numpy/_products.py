@@ -14,7 +14,19 @@ from tracefuse.numpy._elementwise import conj
 from tracefuse.numpy._reductions import sum
 from tracefuse.numpy._shapes import diagonal, expand_dims, moveaxis, ravel, squeeze
 
-__all__ = ["cross", "dot", "einsum", "matmul", "outer", "tensordot", "trace", "vecdot"]
+__all__ = [
+    "cross",
+    "dot",
+    "einsum",
+    "inner",
+    "kron",
+    "matmul",
+    "outer",
+    "tensordot",
+    "trace",
+    "vdot",
+    "vecdot",
+]
 
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -57,6 +69,26 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     if x1.shape[-1] != x2.shape[-1]:
         raise ValueError(f"cannot multiply vectors of {x1.shape[-1]} and {x2.shape[-1]} elements")
     return cast(sum(conj(x1) * x2, -1), x1.dtype)
+
+
+def inner(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Sums products over the last axis of each."""
+    x1, x2 = promote(x1, x2)
+    return tensordot(x1, x2, (-1, -1)) if x1.ndim and x2.ndim else x1 * x2
+
+
+def vdot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """The inner product of all the elements, with `x1` conjugated."""
+    return vecdot(ravel(x1), ravel(x2))
+
+
+def kron(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """The blocks that are each element of `x1` times the whole of `x2`."""
+    x1, x2 = promote(x1, x2)
+    rank = max(x1.ndim, x2.ndim)
+    x1, x2 = (expand_dims(x, range(rank - x.ndim)) for x in (x1, x2))
+    products = expand_dims(x1, range(1, 2 * rank, 2)) * expand_dims(x2, range(0, 2 * rank, 2))
+    return products.reshape([m * n for m, n in zip(x1.shape, x2.shape, strict=True)])
 
 
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from tracefuse._arguments import ArrayLike, Axes, DTypeLike
 from tracefuse._array import Array
 from tracefuse._core import owned, to_array
-from tracefuse._ops import axes_of, axis_of, cast, inexact, ints, op
+from tracefuse._ops import axes_of, axis_of, cast, default, inexact, ints, narrowed, op
 from tracefuse.numpy._elementwise import isclose, isnan, sqrt, square, where
 from tracefuse.numpy._shapes import broadcast_to, concat, expand_dims, pad, reshape
 
@@ -46,7 +46,7 @@ def _reduce(name: str, x: Array, axis: Axes, keepdims: bool) -> Array:
 def _for_total(x: ArrayLike, dtype: DTypeLike) -> Array:
     x = to_array(x)._with_weak(False)
     widest = {"b": np.int64, "i": np.int64, "u": np.uint64}.get(x.dtype.kind, x.dtype)
-    return cast(x, widest if dtype is None else dtype)
+    return cast(x, default(widest) if dtype is None else dtype)
 
 
 def sum(
@@ -102,7 +102,7 @@ def _place_of(name: str, x: Array, axis: int | None, keepdims: bool) -> Array:
     place = op(name, x, ints(axis))
     if x.dtype.kind not in "biu":  # TensorFlow's op passes over a NaN.
         place = where(any(isnan(x), axis), op("ArgMax", isnan(x), ints(axis)), place)
-    return expand_dims(place, axis) if keepdims else place
+    return narrowed(expand_dims(place, axis) if keepdims else place)
 
 
 def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Array:

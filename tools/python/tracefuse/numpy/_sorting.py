@@ -9,7 +9,7 @@ from tracefuse import _core
 from tracefuse._arguments import ArrayLike
 from tracefuse._array import Array
 from tracefuse._core import to_array
-from tracefuse._ops import cast, ints, op, promote
+from tracefuse._ops import cast, default, ints, op, promote
 from tracefuse.numpy._creation import arange
 from tracefuse.numpy._elementwise import isnan, where
 from tracefuse.numpy._indexing import take
@@ -35,7 +35,9 @@ def _ordered(x: ArrayLike, axis: int | None, descending: bool) -> tuple[Array, A
     values, order = _core.apply("TopKV2", [rows if descending else flip(rows, -1), ints(size)], {})
     if not descending:
         values, order = flip(values, -1), size - 1 - flip(order, -1)
-    return moveaxis(cast(values, x.dtype), -1, axis), moveaxis(cast(order, np.int64), -1, axis)
+    return moveaxis(cast(values, x.dtype), -1, axis), moveaxis(
+        cast(order, default(np.int64)), -1, axis
+    )
 
 
 def sort(
@@ -64,7 +66,9 @@ def searchsorted(
     numbers = (~isnan(x1)).sum()
     keys = x1 if x1.dtype.kind in "iu" else where(isnan(x1), math.inf, x1)
     name = "LowerBound" if side == "left" else "UpperBound"
-    places = op(name, keys[None], x2.reshape(1, x2.size), out_type=np.int64).reshape(x2.shape)
+    places = op(name, keys[None], x2.reshape(1, x2.size), out_type=default(np.int64)).reshape(
+        x2.shape
+    )
     return where(isnan(x2), numbers if side == "left" else x1.size, op("Minimum", places, numbers))
 
 

@@ -1,0 +1,141 @@
+"""Loops, branches and slices under JAX's names, printing, and JAX's rules for dtypes."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import tracefuse
+import tracefuse.numpy as tnp
+from tracefuse import Type, debug, function, grad, lax, vmap
+
+X = np.arange(12, dtype=np.float32).reshape(3, 4)
+either_way = pytest.mark.parametrize("wrap", [lambda f: f, function], ids=["at once", "compiled"])
+
+
+@either_way
+def test_fori_loop_counts_between_fixed_or_traced_bounds(wrap, same):
+    def body(i, total):
+        return total + X[0] * i
+
+    same(wrap(lambda: lax.fori_loop(2, 5, body, 0 * X[0]))(), 9 * X[0])
+    same(wrap(lambda: lax.fori_loop(5, 2, body, X[1]))(), X[1])
+    for stop, factor in [(5, 9), (1, 0)]:
+        same(wrap(lambda n: lax.fori_loop(2, n, body, 0 * X[0]))(stop), factor * X[0])
+
+
+@either_way
+def test_switch_takes_the_nearest_branch(wrap):
+    pick = wrap(lambda i, x: lax.switch(i, [lambda x: x, lambda x: 2 * x, lambda x: 3 * x], x))
+    assert [pick(i, 1.0) for i in range(-1, 4)] == [1, 1, 2, 3, 3]
+    assert vmap(pick, (0, None))(np.arange(4), 1.0).tolist() == [1, 2, 3, 3]
+
+
+@either_way
+def test_a_dynamic_slice_wraps_and_then_moves_to_fit(wrap, same):
+    read = wrap(lambda x, i, j: lax.dynamic_slice(x, (i, j), (2, 2)))
+    write = wrap(lambda x, i, j: lax.dynamic_update_slice(x, -X[:2, :2], (i, j)))
+    for start, (i, j) in [
+        ((0, 1), (0, 1)),
+        ((2, 9), (1, 2)),
+        ((-3, -3), (0, 1)),
+        ((-9, -1), (0, 2)),
+    ]:
+        same(read(X, *start), X[i : i + 2, j : j + 2])
+        expected = X.copy()
+        expected[i : i + 2, j : j + 2] = -X[:2, :2]
+        same(write(X, *start), expected)
+
+
+def test_the_gradient_of_dynamic_slices_compiles_to_a_library(tmp_path):
+    def f(x, i):
+        return lax.dynamic_update_slice_in_dim(
+            x, lax.dynamic_slice_in_dim(x, i, 2, 1) ** 2, i + 1, 1
+        )
+
+    function(grad(f)).trace(X, Type((), np.int32)).compile(tmp_path)
+    assert (tmp_path / "libmodel.a").exists()
+
+
+@pytest.mark.parametrize("count", range(7))
+def test_an_associative_scan_keeps_the_order_of_operands(count, random, same):
+    matrices = random.normal(size=(count, 2, 2))
+    products = np.array(
+        [np.linalg.multi_dot([np.eye(2), *matrices[: i + 1]]) for i in range(count)]
+    )
+    products = products.reshape(matrices.shape)
+    same(lax.associative_scan(tnp.matmul, matrices), products)
+    same(lax.associative_scan(tnp.matmul, matrices[::-1], reverse=True), products[::-1])
+    sums = lax.associative_scan(lambda a, b: {"x": a["x"] + b["x"]}, {"x": matrices.T}, axis=-1)
+    same(sums, {"x": matrices.T.cumsum(-1)})
+
+
+def test_compiled_code_prints_each_time_that_it_runs(capfd):
+    def step(i, x):
+        debug.print("{} is {x}, 100% of {name}", i, x=x, name="it")
+        return x * x
+
+    run = function(tracefuse.value_and_grad(lambda x: lax.fori_loop(0, 2, step, x)))
+    for _ in range(2):
+        run(np.float32(3))
+        assert capfd.readouterr().out == "0 is 3, 100% of it\n1 is 9, 100% of it\n"
+    function(vmap(lambda x: (debug.print("{}", x), x)[1]))(np.arange(3))
+    debug.print("{:.1f}", tnp.asarray(0.25))
+    assert capfd.readouterr().out == "[0 1 2]\n0.2\n"
+
+
+@pytest.mark.parametrize(
+    ("f", "advice"),
+    [
+        (lambda x, i: x[i : i + 2], "dynamic_slice"),
+        (lambda x, i: tnp.arange(i), r"start \+ arange"),
+    ],
+)
+def test_a_size_that_is_traced_says_what_to_write(f, advice):
+    with pytest.raises(tracefuse.TracedValueError, match=advice):
+        function(f)(X, 1)
+
+
+def test_a_carry_that_widens_names_the_line():
+    def body(i, x):
+        scale = x / (x > 1).sum()
+        return tnp.sin(scale)
+
+    line = inspect.getsourcelines(body)[1] + 1
+    with pytest.raises(TypeError, match=rf"promoted at .*test_lax.py:{line}:.*use_32_bits"):
+        function(lambda x: lax.fori_loop(0, 2, body, x))(X)
+
+
+@pytest.fixture
+def narrow():
+    tracefuse.use_32_bits()
+    yield
+    tracefuse.use_32_bits(False)
+
+
+@either_way
+def test_jaxs_rules_keep_a_program_in_32_bits(narrow, wrap):
+    def f(x, wide, step):
+        x = tnp.asarray(x)
+        count = (x > 1).sum()
+        carried = lax.fori_loop(0, 2, lambda i, y: y / count + i, wide)
+        floats = [
+            x * tnp.ones(4),
+            x / count,
+            x * step,
+            x / np.sqrt(2),
+            tnp.sqrt(count),
+            tnp.divide(step, 3),
+        ]
+        floats += [carried, tnp.linspace(0, 1, 3), tnp.eye(2), tnp.array([1.5]), tnp.mean(wide)]
+        floats += [grad(lambda w: w.sum())(wide), tnp.fft.fft(wide).real, tnp.median(x)]
+        return (
+            floats,
+            [count, tnp.arange(3), x.argmax(), x.argsort(), tnp.add(step, 1)],
+            x.astype("f2") * count,
+        )
+
+    floats, integers, half = wrap(f)(X, np.ones(2), np.int64(3))
+    assert {str(x.dtype) for x in floats} == {"float32"}
+    assert {str(x.dtype) for x in integers} == {"int32"}
+    assert half.dtype == np.float16

@@ -1,0 +1,3 @@
+"""Printing from compiled code."""
+
+from tracefuse._debug import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""Random numbers as functions of a key, so that they repeat, map and compile."""
+
+from tracefuse._random import *  # noqa: F403
