@@ -98,7 +98,11 @@ Value Convolved(const Value& x, const Value& filter, const Window& window) {
   const AttrMap attrs = {{"dilations", OverAllAxes(window.dilations)}};
   if (window.rank() == 3) return Slid("Conv3D", {x, filter}, window, 0, attrs);
   const int64_t channels = x.dim(-1);
-  if (filter.dim(-2) != 1 || channels <= 1 || filter.dim(-1) % channels != 0)
+  // TensorFlow runs what `optimize` writes, and its depthwise op takes only one stride and no
+  // rates.
+  const bool is_plain = attrs.Ints("dilations") == Dims(4, 1) &&
+                        OverAllAxes(window.strides)[1] == OverAllAxes(window.strides)[2];
+  if (!is_plain || filter.dim(-2) != 1 || channels <= 1 || filter.dim(-1) % channels != 0)
     return Slid("Conv2D", {x, AsImage(filter, window, 0)}, window, 0, attrs);
   const Value by_channel =
       Reshape(filter, Joined(window.sizes, {channels, filter.dim(-1) / channels}));
