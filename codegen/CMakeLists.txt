@@ -1,4 +1,5 @@
 find_package(MLIR 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
+find_package(nlohmann_json REQUIRED)
 find_package(LLD REQUIRED CONFIG HINTS ${LLVM_INSTALL_PREFIX})
 
 option(TRACEFUSE_STATIC_LLVM "Link LLVM, MLIR and lld in, instead of needing them installed" OFF)
@@ -29,13 +30,13 @@ tracefuse_precompile(tracefuse_plan)
 
 tracefuse_library(codegen
   GLOB *.cc emit/*.cc cpu/*.cc gpu/*.cc aot/*.cc
-  PUBLIC tracefuse_plan
-  PRIVATE tracefuse_io tracefuse_runtime tracefuse_runtime_bitcode absl::cleanup absl::str_format
+  PUBLIC tracefuse_plan tracefuse_passes tracefuse_runtime
+  PRIVATE nlohmann_json::nlohmann_json tracefuse_io tracefuse_runtime_bitcode absl::cleanup absl::str_format
           ${llvm_libraries})
 tracefuse_precompile(tracefuse_codegen)
 target_include_directories(tracefuse_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 
 # These only call into LLVM's libraries, and optimising the headers' templates doubles their time.
 set_source_files_properties(emit/gpu.cc emit/ir.cc emit/jit.cc emit/lower_gpu.cc emit/lower_llvm.cc
-  emit/lower_mlir.cc aot/interface.cc aot/link.cc aot/runtime_object.cc
+  emit/lower_mlir.cc aot/link.cc aot/runtime_object.cc
   PROPERTIES COMPILE_OPTIONS -O1)

@@ -90,7 +90,8 @@ void Assembler::AddBlock(const plan::Program& program, const plan::Target& targe
       case plan::Step::Kind::kLaunch: {
         const plan::Kernel& kernel = program.kernels[step.kernel];
         add({kernel.parallel ? TRACEFUSE_LAUNCH : TRACEFUSE_LAUNCH_HERE,
-             AddKernel({&program, &kernel, target}), kernel.tasks()},
+             AddKernel({&program, &kernel, target}),
+             kernel.tile_multiple > 0 ? int64_t{TRACEFUSE_COUNT_TASKS} : kernel.tasks()},
             OperandsOf(program, kernel));
         tables.launched.back() = &kernel;
         break;

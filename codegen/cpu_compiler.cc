@@ -4,6 +4,8 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <map>
+#include <mutex>
 
 #include "codegen/assemble.h"
 #include "codegen/emit/jit.h"
@@ -55,6 +57,16 @@ class SharedPool {
   std::atomic<pid_t> busy_in_ = 0;
   tracefuse_pool* pool_ = nullptr;
 };
+
+// Whatever their other options, compilers for one number of threads share them.
+std::shared_ptr<SharedPool> PoolOf(int threads) {
+  static std::mutex mutex;
+  static auto* const pools = new std::map<int, std::weak_ptr<SharedPool>>;
+  const std::lock_guard lock(mutex);
+  std::shared_ptr<SharedPool> pool = (*pools)[threads].lock();
+  if (pool == nullptr) (*pools)[threads] = pool = std::make_shared<SharedPool>(threads);
+  return pool;
+}
 
 class CpuExecutable : public Executable {
  public:
@@ -129,7 +141,7 @@ class CpuExecutable : public Executable {
 class CpuCompiler : public Compiler {
  public:
   CpuCompiler(const plan::Options& options, int threads)
-      : options_(options), pool_(std::make_shared<SharedPool>(threads)) {}
+      : options_(options), pool_(PoolOf(threads)) {}
 
   absl::StatusOr<std::unique_ptr<Executable>> Compile(GraphPtr primitives) override try {
     TRACEFUSE_ASSIGN_OR_RETURN(const plan::Program program, MakePlan(*primitives, options_));
@@ -145,13 +157,6 @@ class CpuCompiler : public Compiler {
   std::shared_ptr<SharedPool> pool_;
 };
 
-absl::StatusOr<plan::Options> PlanOptions(const DeviceOptions& options) {
-  TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target target,
-                             plan::FindTarget(options.triple, options.level));
-  return plan::Options{
-      .target = target, .winograd = options.winograd, .fma = options.fma, .verify = options.verify};
-}
-
 }  // namespace
 
 std::vector<std::string> HostCpuLevels() {
@@ -162,9 +167,11 @@ std::vector<std::string> HostCpuLevels() {
   return levels;
 }
 
-absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler(const DeviceOptions& options) {
-  TRACEFUSE_ASSIGN_OR_RETURN(plan::Options planning, PlanOptions(options));
-  if (options.emulates_level && !RunsOnHost(planning.target)) {
+absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler(const JitOptions& options,
+                                                          bool emulates_level) {
+  plan::Options planning{.jit = options};
+  TRACEFUSE_ASSIGN_OR_RETURN(planning.target, plan::FindTarget("", options.cpu));
+  if (emulates_level && !RunsOnHost(planning.target)) {
     TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target host, plan::FindTarget("", ""));
     planning.target.llvm_cpu = host.llvm_cpu;
     planning.target.runtime_level = host.runtime_level;

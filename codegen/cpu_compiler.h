@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen/device_options.h"
+#include "graph/base/options.h"
 #include "runtime/executable.h"
 
 namespace tracefuse {
@@ -14,6 +14,9 @@ namespace tracefuse {
 std::vector<std::string> HostCpuLevels();
 
 // Compiles into this process. Its executables share one thread pool.
-absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler(const DeviceOptions& options);
+// For tests, `emulates_level` has a level that this machine lacks planned and emitted all the same,
+// with its vectors left for LLVM to split.
+absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler(const JitOptions& options,
+                                                          bool emulates_level = false);
 
 }  // namespace tracefuse

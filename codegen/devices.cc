@@ -17,8 +17,8 @@ bool IsGpu(absl::string_view device) { return device == "cuda" || device == "cud
 
 std::vector<std::string> DeviceNames() { return {"cpu", "reference", "cuda", "cuda-sim"}; }
 
-absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(absl::string_view device,
-                                                       const DeviceOptions& options) {
+absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(const JitOptions& options) {
+  const std::string& device = options.device;
   if (device == "cpu") return MakeCpuCompiler(options);
   if (device == "reference") return MakeReferenceCompiler();
   if (IsGpu(device)) return MakeGpuCompiler(options, /*simulated=*/device == "cuda-sim");
@@ -26,17 +26,13 @@ absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(absl::string_view device,
                          absl::StrJoin(DeviceNames(), ", "));
 }
 
-absl::StatusOr<std::string> DumpCode(GraphPtr primitives, absl::string_view device,
-                                     const DeviceOptions& options, CodeFormat format) {
+absl::StatusOr<std::string> DumpCode(GraphPtr primitives, const JitOptions& options,
+                                     CodeFormat format, const std::string& triple) {
   TRACEFUSE_ASSIGN_OR_RETURN(
       const plan::Target target,
-      IsGpu(device) ? plan::GpuTarget() : plan::FindTarget(options.triple, options.level));
+      IsGpu(options.device) ? plan::GpuTarget() : plan::FindTarget(triple, options.cpu));
   TRACEFUSE_ASSIGN_OR_RETURN(const plan::Program program,
-                             plan::MakePlan(*primitives, {.target = target,
-                                                          .winograd = options.winograd,
-                                                          .fma = options.fma,
-                                                          .verify = options.verify,
-                                                          .tf32 = options.tf32}));
+                             plan::MakePlan(*primitives, {target, options}));
   if (format == CodeFormat::kPlan) return ToString(program);
   Assembler assembler("kernel");
   assembler.Add(program, target);

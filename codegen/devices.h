@@ -13,14 +13,13 @@ namespace tracefuse {
 std::vector<std::string> DeviceNames();
 
 // An unknown name lists the known ones. A device that this machine lacks says what is missing.
-absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(absl::string_view device,
-                                                       const DeviceOptions& options);
+absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(const JitOptions& options);
 
 enum class CodeFormat { kPlan, kMlir, kLlvm, kAssembly };
 
 // One stage of what a graph of primitives compiles to, as text. A GPU's assembly is PTX, in one or
 // more modules. It needs no such device.
-absl::StatusOr<std::string> DumpCode(GraphPtr primitives, absl::string_view device,
-                                     const DeviceOptions& options, CodeFormat format);
+absl::StatusOr<std::string> DumpCode(GraphPtr primitives, const JitOptions& options,
+                                     CodeFormat format, const std::string& triple = "");
 
 }  // namespace tracefuse

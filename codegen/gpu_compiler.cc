@@ -116,29 +116,26 @@ class GpuExecutable : public Executable {
 
 class GpuCompiler : public Compiler {
  public:
-  GpuCompiler(DeviceOptions options, bool simulated, Gpu probe)
+  GpuCompiler(JitOptions options, bool simulated, Gpu probe)
       : options_(std::move(options)), simulated_(simulated), probe_(std::move(probe)) {}
 
   absl::StatusOr<std::unique_ptr<Executable>> Compile(GraphPtr primitives) override {
     TRACEFUSE_ASSIGN_OR_RETURN(const plan::Program program,
-                               plan::MakePlan(*primitives, {.target = plan::GpuTarget(),
-                                                            .fma = options_.fma,
-                                                            .verify = options_.verify,
-                                                            .tf32 = options_.tf32}));
+                               plan::MakePlan(*primitives, {plan::GpuTarget(), options_}));
     auto executable = std::make_unique<GpuExecutable>(simulated_);
     TRACEFUSE_RETURN_IF_ERROR(executable->Build(program));
     return executable;
   }
 
  private:
-  DeviceOptions options_;
+  JitOptions options_;
   bool simulated_;
   Gpu probe_;  // It keeps the device's context, which is slow to make, for the executables.
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Compiler>> MakeGpuCompiler(const DeviceOptions& options,
+absl::StatusOr<std::unique_ptr<Compiler>> MakeGpuCompiler(const JitOptions& options,
                                                           bool simulated) {
   static constexpr tracefuse_gpu_model kNothing{};
   TRACEFUSE_ASSIGN_OR_RETURN(Gpu probe, Open(simulated, kNothing, nullptr));

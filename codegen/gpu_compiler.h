@@ -3,14 +3,14 @@
 
 #include <memory>
 
-#include "codegen/device_options.h"
+#include "graph/base/options.h"
 #include "runtime/executable.h"
 
 namespace tracefuse {
 
 // Without a driver or a GPU, this says which is missing. If `simulated`, it needs neither: the
 // kernels run on the host's fibers.
-absl::StatusOr<std::unique_ptr<Compiler>> MakeGpuCompiler(const DeviceOptions& options,
+absl::StatusOr<std::unique_ptr<Compiler>> MakeGpuCompiler(const JitOptions& options,
                                                           bool simulated);
 
 }  // namespace tracefuse

@@ -7,7 +7,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "codegen/aot/batch_proof.h"
+#include "codegen/any_size.h"
+#include "codegen/aot/describe.h"
 #include "codegen/aot/objects.h"
 #include "codegen/cpu_compiler.h"
 #include "codegen/emit/headroom.h"
@@ -40,11 +41,10 @@ absl::Status CheckName(const std::string& name) {
 }
 
 // Newest first.
-absl::StatusOr<std::vector<plan::Target>> FindTargets(const LibraryOptions& options) {
+absl::StatusOr<std::vector<plan::Target>> FindTargets(const CompileOptions& options) {
   std::vector<plan::Target> targets;
-  for (const std::string& level :
-       options.levels.empty() ? std::vector<std::string>(1) : options.levels) {
-    TRACEFUSE_ASSIGN_OR_RETURN(targets.emplace_back(), plan::FindTarget(options.triple, level));
+  for (const std::string& level : options.cpu.empty() ? std::vector<std::string>(1) : options.cpu) {
+    TRACEFUSE_ASSIGN_OR_RETURN(targets.emplace_back(), plan::FindTarget(options.target, level));
   }
   std::ranges::sort(targets, std::greater(), &plan::Target::runtime_level);
   targets.erase(std::ranges::unique(targets, {}, &plan::Target::runtime_level).begin(),
@@ -59,20 +59,23 @@ bool FileStartsWith(const fs::path& path, absl::string_view start) {
 
 class LibraryWriter {
  public:
-  LibraryWriter(const LibraryModel& model, const LibraryOptions& options,
+  LibraryWriter(absl::Span<const LibraryModel> models, const JitOptions& jit,
+                const CompileOptions& options, const LibraryExtras& extras,
                 std::vector<plan::Target> targets)
-      : model_(model),
+      : models_(models),
+        jit_(jit),
         options_(options),
+        extras_(extras),
         targets_(std::move(targets)),
         // A dot keeps these symbols apart from any C name.
-        assembler_(options.gpu ? "kernel" : options.name + ".kernel") {}
+        assembler_(jit.device == "cuda" ? "kernel" : options.name + ".kernel") {}
 
   // Does the slow work, in memory. Until Write, ending the process leaves nothing behind.
   absl::Status Build() {
     TRACEFUSE_RETURN_IF_ERROR(Describe());
     TRACEFUSE_RETURN_IF_ERROR(Plan());
     TRACEFUSE_RETURN_IF_ERROR(GenerateCode());
-    return options_.self_test_inputs ? RecordSelfTest() : absl::OkStatus();
+    return extras_.self_test_inputs ? RecordSelfTest() : absl::OkStatus();
   }
 
   absl::Status Write(StagedFiles& files) {
@@ -107,12 +110,14 @@ class LibraryWriter {
   const LibrarySummary& summary() const { return summary_; }
 
  private:
+  bool is_gpu() const { return jit_.device == "cuda"; }
+
   void Report(const char* activity, double done) const {
-    if (options_.progress) options_.progress(activity, done);
+    if (extras_.progress) extras_.progress(activity, done);
   }
 
   std::vector<plan::Target> KernelTargets() const {
-    return options_.gpu ? std::vector{plan::GpuTarget()} : targets_;
+    return is_gpu() ? std::vector{plan::GpuTarget()} : targets_;
   }
 
   // These two add a file that the user gets.
@@ -130,66 +135,55 @@ class LibraryWriter {
   }
 
   absl::Status Describe() {
-    const Graph& graph = *model_.primitives;
     library_ = {.name = options_.name,
                 .triple = targets_[0].triple,
-                .dynamic_batch = model_.for_batch != nullptr,
-                .is_gpu = options_.gpu,
+                .dynamic_batch = models_[0].for_batch != nullptr,
+                .is_gpu = is_gpu(),
                 .weights_file = options_.external_weights ? options_.name + ".weights" : ""};
     for (const plan::Target& target : KernelTargets()) library_.levels.emplace_back(target.level);
-    std::vector<bool> is_batched(graph.parameters.size());
-    if (library_.dynamic_batch) {
-      if (!model_.state.empty()) {
-        return InvalidArgument("the batch cannot be dynamic, because the model has the state '",
-                               model_.state[0].name, "'");
-      }
-      Report("checking the batch", 0);
-      TRACEFUSE_ASSIGN_OR_RETURN(is_batched, aot::ProveRowsIndependent(model_));
+    if (library_.dynamic_batch) Report("checking the batch", 0);
+    TRACEFUSE_ASSIGN_OR_RETURN(contents_.initial_state, aot::Describe(models_, library_));
+    return absl::OkStatus();
+  }
+
+  absl::Status AddVariant(int64_t entry, const Graph& graph, int64_t batch, const Dims& bounds) {
+    Report("planning", 0);
+    plan::Options planning{.jit = jit_,
+                           .batch_independent_weights =
+                               library_.dynamic_batch || !bounds.empty() || models_.size() > 1};
+    // A GPU keeps its results apart until the call has succeeded.
+    for (const StateValue& state : models_[entry].whole.state) {
+      if (!is_gpu()) planning.state.push_back(!state.only_grows);
     }
-    for (size_t i = 0; i < model_.input_names.size(); ++i) {
-      const Value value = graph.parameters[i];
-      library_.inputs.push_back(
-          {model_.input_names[i], "", value.dtype(), value.dims(), is_batched[i]});
+    for (const plan::Target& target : KernelTargets()) {
+      planning.target = target;
+      TRACEFUSE_ASSIGN_OR_RETURN(programs_.emplace_back(), plan::MakePlan(graph, planning));
+      contents_.variants.push_back(
+          {assembler_.Add(programs_.back(), target), target.runtime_level, batch, bounds, entry});
+      summary_.arena_bytes = std::max(summary_.arena_bytes, programs_.back().arena_bytes);
     }
-    for (size_t i = 0; i < model_.output_names.size(); ++i) {
-      const Value value = graph.results[i];
-      library_.outputs.push_back(
-          {model_.output_names[i], "", value.dtype(), value.dims(), library_.dynamic_batch});
-    }
-    std::string& bytes = contents_.initial_state;
-    for (const auto& [name, initial, is_system_seed] : model_.state) {
-      if (is_system_seed) library_.seed_offset = std::ssize(bytes);
-      library_.state.push_back(
-          {name, "", initial.dtype(), initial.dims(), false, std::ssize(bytes)});
-      bytes.append(reinterpret_cast<const char*>(initial.data()), initial.bytes());
-      bytes.resize(plan::RoundUp(std::ssize(bytes), alignof(std::max_align_t)));
-    }
-    library_.state_bytes = std::ssize(bytes);
-    for (auto* ports : {&library_.inputs, &library_.outputs, &library_.state}) NamePorts(*ports);
     return absl::OkStatus();
   }
 
   absl::Status Plan() {
-    for (int64_t batch = 1; batch <= (library_.dynamic_batch ? kLargestBatch : 1); batch *= 2) {
-      Report("planning", 0);
-      TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph,
-                                 batch == 1 ? model_.primitives : model_.for_batch(batch));
-      for (const plan::Target& target : KernelTargets()) {
-        TRACEFUSE_ASSIGN_OR_RETURN(
-            programs_.emplace_back(),
-            plan::MakePlan(*graph, {.target = target,
-                                    .winograd = options_.winograd,
-                                    .fma = options_.fma,
-                                    .batch_independent_weights = library_.dynamic_batch,
-                                    .tf32 = options_.tf32}));
-        contents_.variants.push_back(
-            {assembler_.Add(programs_.back(), target), target.runtime_level, batch});
-        summary_.arena_bytes = std::max(summary_.arena_bytes, programs_.back().arena_bytes);
+    for (int64_t entry = 0; entry < std::ssize(models_); ++entry) {
+      const WholeGraph& whole = models_[entry].whole;
+      for (const Dims& bounds : VariantBounds(whole.dims)) {
+        const GraphPtr graph = bounds == Bounds(whole.dims)
+                                   ? whole.graph
+                                   : WithBounds(*whole.graph, whole.dims, bounds);
+        TRACEFUSE_RETURN_IF_ERROR(AddVariant(entry, *graph, 1, bounds));
       }
-      if (summary_.arena_bytes >= kAmpleArenaBytes) break;
     }
-    std::ranges::sort(contents_.variants, std::greater(),
-                      [](const aot::Variant& v) { return std::pair(v.cpu_level, v.batch); });
+    for (int64_t batch = 2; library_.dynamic_batch && batch <= kLargestBatch &&
+                            summary_.arena_bytes < kAmpleArenaBytes;
+         batch *= 2) {
+      TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, models_[0].for_batch(batch));
+      TRACEFUSE_RETURN_IF_ERROR(AddVariant(0, *graph, batch, {}));
+    }
+    std::ranges::sort(contents_.variants, std::greater(), [](const aot::Variant& v) {
+      return std::tuple(v.cpu_level, -v.entry, v.batch, v.bounds);
+    });
     contents_.kernel_symbols = assembler_.symbols();
     contents_.constant_bytes = summary_.weight_bytes = assembler_.constant_bytes();
     summary_.levels = library_.levels;
@@ -216,12 +210,12 @@ class LibraryWriter {
                                Tensor::Allocate(DType::kUInt8, {tail_at + std::ssize(tail)}));
     std::byte* constants = weights_.mutable_data() + aot::kDataObjectHeadBytes;
     TRACEFUSE_ASSIGN_OR_RETURN(
-        objects_, assembler_.Build(options_.gpu ? ir::Output::kAssembly : ir::Output::kObject,
+        objects_, assembler_.Build(is_gpu() ? ir::Output::kAssembly : ir::Output::kObject,
                                    constants, [&](size_t done, size_t all) {
                                      Report("compiling",
                                             static_cast<double>(done) / static_cast<double>(all));
                                    }));
-    if (options_.gpu) {
+    if (is_gpu()) {
       contents_.ptx = std::exchange(objects_, {});
       contents_.placements = assembler_.Placements();
     }
@@ -260,27 +254,24 @@ class LibraryWriter {
   // The results are recorded by running the model on this machine.
   absl::Status RecordSelfTest() {
     Report("recording the self-test", 0);
-    TRACEFUSE_ASSIGN_OR_RETURN(
-        const auto compiler, MakeCpuCompiler({.winograd = options_.winograd, .fma = options_.fma}));
-    TRACEFUSE_ASSIGN_OR_RETURN(const auto executable, compiler->Compile(model_.primitives));
-    std::vector<const void*> inputs;
-    for (const Tensor& input : *options_.self_test_inputs) inputs.push_back(input.data());
-    for (const LibraryState& state : model_.state) inputs.push_back(state.initial.data());
-    std::vector<Tensor> results;
-    std::vector<void*> outputs;
-    for (Value result : model_.primitives->results) {
-      TRACEFUSE_ASSIGN_OR_RETURN(results.emplace_back(),
-                                 Tensor::Allocate(result.dtype(), result.dims()));
-      outputs.push_back(results.back().mutable_data());
-    }
-    TRACEFUSE_RETURN_IF_ERROR(
-        WithContext(executable->Run(inputs, outputs), "recording the self-test"));
-    self_test_ = SelfTest(library_, *options_.self_test_inputs, results);
+    const WholeGraph& whole = models_[0].whole;
+    TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler,
+                               MakeCpuCompiler({.winograd = jit_.winograd, .fma = jit_.fma}));
+    TRACEFUSE_ASSIGN_OR_RETURN(std::shared_ptr<Executable> executable,
+                               compiler->Compile(whole.graph));
+    const AnySizeProgram program(whole, std::move(executable));
+    std::vector<Tensor> inputs = *extras_.self_test_inputs;
+    for (const StateValue& state : whole.state) inputs.push_back(state.initial);
+    const TensorsOr results = program.Run(inputs, nullptr);
+    TRACEFUSE_RETURN_IF_ERROR(WithContext(results.status(), "recording the self-test"));
+    self_test_ = SelfTest(library_, inputs, program.SizesOf(inputs), *results);
     return absl::OkStatus();
   }
 
-  const LibraryModel& model_;
-  const LibraryOptions& options_;
+  absl::Span<const LibraryModel> models_;
+  const JitOptions& jit_;
+  const CompileOptions& options_;
+  const LibraryExtras& extras_;
   std::vector<plan::Target> targets_;
   Assembler assembler_;
   std::deque<plan::Program> programs_;
@@ -294,11 +285,14 @@ class LibraryWriter {
 
 }  // namespace
 
-absl::StatusOr<LibrarySummary> WriteLibrary(const LibraryModel& model,
-                                            const LibraryOptions& options) try {
+absl::StatusOr<LibrarySummary> WriteLibrary(absl::Span<const LibraryModel> models,
+                                            const JitOptions& jit, const CompileOptions& options,
+                                            const LibraryExtras& extras) try {
   TRACEFUSE_RETURN_IF_ERROR(CheckName(options.name));
+  if (jit.device == "cuda" && (models.size() > 1 || !models[0].whole.dims.empty()))
+    return InvalidArgument("a library for a GPU holds only one signature, and takes no --dim");
   TRACEFUSE_ASSIGN_OR_RETURN(std::vector<plan::Target> targets, FindTargets(options));
-  LibraryWriter writer(model, options, std::move(targets));
+  LibraryWriter writer(models, jit, options, extras, std::move(targets));
   TRACEFUSE_RETURN_IF_ERROR(writer.Build());
   std::error_code error;
   fs::create_directories(options.folder, error);

@@ -6,38 +6,20 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "graph/ir/graph.h"
+#include "graph/base/options.h"
+#include "passes/sizes/ports.h"
 
 namespace tracefuse {
 
-// A value that lives in a library's context, from call to call.
-struct LibraryState {
-  std::string name;
-  Tensor initial;
-  bool is_system_seed = false;  // Whether the operating system gives its first value, an int64.
-};
-
+// One entry point.
 struct LibraryModel {
-  // Its parameters are the inputs and then the state. Its results are the outputs and then the
-  // next state.
-  GraphPtr primitives;
-  std::vector<std::string> input_names;
-  std::vector<std::string> output_names;
-  std::vector<LibraryState> state;
-  // If set, the library takes any batch. This gives the graph for one, and `primitives` is for 1.
+  WholeGraph whole;
+  // If set, the library takes any batch. This gives the graph for one, and `whole` is for 1.
   std::function<absl::StatusOr<GraphPtr>(int64_t batch)> for_batch;
+  std::string name;
 };
 
-struct LibraryOptions {
-  std::string name;  // A C identifier, which begins every file's and symbol's name.
-  std::string folder;
-  std::string triple;               // Empty for this machine's.
-  std::vector<std::string> levels;  // Empty for this machine's, or another triple's oldest.
-  bool winograd = true;
-  bool fma = false;
-  bool gpu = false;  // Whether the kernels are PTX. `levels` then plays no part.
-  bool tf32 = false;
-  bool external_weights = false;
+struct LibraryExtras {
   // With a value for each input, a self-test is written too.
   std::optional<std::vector<Tensor>> self_test_inputs;
   // Told what is being done, and the share of that which is finished.
@@ -53,7 +35,8 @@ struct LibrarySummary {
 
 // Needs no compiler or linker, and gives the same bytes for the same input. On failure, the files
 // that were in the folder are left as they were.
-absl::StatusOr<LibrarySummary> WriteLibrary(const LibraryModel& model,
-                                            const LibraryOptions& options);
+absl::StatusOr<LibrarySummary> WriteLibrary(absl::Span<const LibraryModel> models,
+                                            const JitOptions& jit, const CompileOptions& options,
+                                            const LibraryExtras& extras = {});
 
 }  // namespace tracefuse

@@ -41,9 +41,9 @@ void DefineProbe(const std::string& name, int lanes, int64_t trips,
 
 }  // namespace
 
-absl::StatusOr<Peaks> MeasurePeaks(const DeviceOptions& options) {
+absl::StatusOr<Peaks> MeasurePeaks(const JitOptions& options) {
   TRACEFUSE_RETURN_IF_ERROR(MakeCpuCompiler(options).status());
-  TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target target, plan::FindTarget("", options.level));
+  TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target target, plan::FindTarget("", options.cpu));
   const int lanes = target.Lanes(DType::kFloat32);
   ir::Module module(target);
   DefineProbe("arithmetic", lanes, kTaskTrips,

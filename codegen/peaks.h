@@ -12,6 +12,6 @@ struct Peaks {
 };
 
 // Takes a fraction of a second.
-absl::StatusOr<Peaks> MeasurePeaks(const DeviceOptions& options);
+absl::StatusOr<Peaks> MeasurePeaks(const JitOptions& options);
 
 }  // namespace tracefuse

@@ -1,5 +1,5 @@
 tracefuse_library(passes
-  GLOB *.cc rewriting/*.cc tensorflow/*.cc normalize/*.cc optimize/*.cc partition/*.cc primitives/*.cc
+  GLOB *.cc rewriting/*.cc sizes/*.cc tensorflow/*.cc normalize/*.cc optimize/*.cc partition/*.cc primitives/*.cc
   PUBLIC tracefuse_graph)
 tracefuse_precompile(tracefuse_passes)
 # The passes chase pointers, which more optimisation hardly speeds up. Only one has loops over weights.

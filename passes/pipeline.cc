@@ -83,7 +83,8 @@ constexpr Pass kNormalizing[] = {
     {{"resolve-state", "Make variables constants, and what changes explicit", kRequired},
      [](const GraphPtr& graph, Job& job) -> GraphOr {
        TRACEFUSE_ASSIGN_OR_RETURN(
-           PureGraph pure, ResolveState(graph, job.read_variable, job.options.keep_random_ops));
+           PureGraph pure, ResolveState(graph, job.read_variable, job.options.keep_random_ops,
+                                        job.options.shared_variables));
        job.state = std::move(pure.state);
        return pure.graph;
      },
@@ -93,7 +94,8 @@ constexpr Pass kNormalizing[] = {
 constexpr Pass kSpecializing[] = {
     {{"specialize", "Infer shapes from the inputs', and fold constants", kRequired},
      [](const GraphPtr& graph, Job& job) {
-       return Specialize(*graph, job.arguments, job.options.constant_folding);
+       return Specialize(*graph, job.arguments, job.options.jit.constant_folding,
+                         job.options.ranges ? &*job.options.ranges : nullptr);
      }},
 };
 
@@ -117,7 +119,9 @@ constexpr Pass kSimplifying[] = {
 
 constexpr Pass kPartitioning[] = {
     {{"cluster", "Divide the graph between the compiler and the host", kRequired},
-     [](const GraphPtr& graph, Job& job) { return Cluster(graph, job.options.min_cluster_size); }},
+     [](const GraphPtr& graph, Job& job) {
+       return Cluster(graph, job.options.jit.min_cluster_size);
+     }},
 };
 
 constexpr Pass kLowering[] = {
@@ -125,7 +129,7 @@ constexpr Pass kLowering[] = {
      [](const GraphPtr& graph, Job&) { return Lower(*graph); }},
     {{"simplify-primitives", "Fold constants, join moves, hoist loop invariants", kOptional},
      [](const GraphPtr& graph, Job& job) {
-       return SimplifyPrimitives(graph, job.options.constant_folding);
+       return SimplifyPrimitives(graph, job.options.jit.constant_folding);
      }},
     {{"hoist-products", "Multiply a recurrent loop's inputs before the loop", kOptional},
      Plain<HoistProducts>},
@@ -152,13 +156,13 @@ constexpr PassGroup kLower{kLowering, Phase::kLowered};
 // Runs one pass unless it is disabled, and lets the verifier and the observer see its graph.
 GraphOr RunPass(const char* name, const GraphPtr& before, const PipelineOptions& options,
                 absl::FunctionRef<GraphOr()> pass) {
-  if (std::ranges::count(options.disabled_passes, name) > 0) return before;
+  if (std::ranges::count(options.jit.disabled_passes, name) > 0) return before;
   const auto start = std::chrono::steady_clock::now();
   TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr graph, pass());
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   const PassInfo* info = FindPass(name);
   if (info == nullptr) return graph;  // Another thread has unregistered it.
-  if (options.verify) {
+  if (options.jit.verify) {
     absl::Status sound = VerifyStructure(*graph);
     if (sound.ok() && GivesTypes(*info)) sound = VerifyTypes(*graph);
     TRACEFUSE_RETURN_IF_ERROR(WithContext(sound, "the pass '", name, "' left a faulty graph"));

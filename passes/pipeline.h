@@ -6,8 +6,10 @@
 #include <vector>
 
 #include "absl/types/span.h"
+#include "graph/base/options.h"
 #include "graph/ir/clustered_graph.h"
 #include "passes/normalize/resolve_state.h"
+#include "passes/sizes/data_sizes.h"
 
 namespace tracefuse {
 
@@ -23,16 +25,18 @@ absl::Span<const PassInfo> AllPasses();
 // Whether the graphs that this pass gives have been checked and have their types.
 bool GivesTypes(const PassInfo& pass);
 
+// The user's options, and what the caller means to do with the graph.
 struct PipelineOptions {
-  bool constant_folding = true;
-  int min_cluster_size = 1;
-  std::vector<std::string> disabled_passes;
+  JitOptions jit;
   // For a graph that TensorFlow is to run, which keeps the state of these ops itself.
   bool keep_random_ops = false;
   // For a graph that is only normalised, and may yet be differentiated: custom gradients stay.
   bool keep_gradients = false;
-  // Whether to check the graph after each pass, for a fault of our own.
-  bool verify = false;
+  // For one of several graphs that share their variables.
+  WrittenVariables* shared_variables = nullptr;
+  // If set, sizes that depend on data become variable dims, with these ranges where nothing else
+  // bounds them.
+  std::optional<DataSizes::Ranges> ranges;
   // Whether the passes of passes/custom_passes.h run.
   bool custom_passes = true;
   // Sees the graph after each pass that runs.

@@ -82,7 +82,7 @@ const PassInfo* FindPass(absl::string_view name) {
 }
 
 absl::Status CheckOptions(const PipelineOptions& options) {
-  for (const std::string& name : options.disabled_passes) {
+  for (const std::string& name : options.jit.disabled_passes) {
     const PassInfo* pass = FindPass(name);
     if (pass != nullptr && pass->is_optional) continue;
     if (pass != nullptr) return InvalidArgument("the pass '", name, "' cannot be disabled");

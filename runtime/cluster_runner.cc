@@ -59,6 +59,21 @@ Tensor Batch(const Tensor& all, int64_t first, int64_t size) {
 
 }  // namespace
 
+absl::Status RunTimed(const std::shared_ptr<Executable>& executable,
+                      absl::Span<const void* const> inputs, absl::Span<void* const> outputs,
+                      Timeline* timeline) {
+  if (timeline == nullptr) return executable->Run(inputs, outputs);
+  std::vector<KernelLaunch> launches;
+  const int64_t start = timeline->Now();
+  TRACEFUSE_RETURN_IF_ERROR(executable->Run(inputs, outputs, &launches));
+  for (const KernelLaunch& launch : launches) {
+    timeline->events.push_back({{executable, &executable->kernels()[launch.kernel]},
+                                start + launch.start_ns,
+                                start + launch.end_ns});
+  }
+  return absl::OkStatus();
+}
+
 ClusterRunner::ClusterRunner(const Node& cluster, const Backend& backend, bool is_alone)
     : body_(cluster.attrs().Get<FunctionAttr>("f").body),
       backend_(backend),
@@ -148,18 +163,12 @@ TensorsOr ClusterRunner::Launch(const std::shared_ptr<Compiled>& compiled,
                                AllocateResult(type.dtype, type.shape.dims()));
     output_buffers.push_back(results.back().mutable_data());
   }
-  std::vector<KernelLaunch> launches;
   const int64_t start = timeline != nullptr ? timeline->Now() : 0;
+  const size_t events = timeline != nullptr ? timeline->events.size() : 0;
   TRACEFUSE_RETURN_IF_ERROR(
-      compiled->executable->Run(input_buffers, output_buffers, timeline ? &launches : nullptr));
-  if (timeline == nullptr) return results;
-
-  if (launches.empty()) timeline->events.push_back({evaluated_, start, timeline->Now()});
-  for (const KernelLaunch& launch : launches) {
-    const std::shared_ptr<const KernelInfo> kernel(compiled,
-                                                   &compiled->executable->kernels()[launch.kernel]);
-    timeline->events.push_back({kernel, start + launch.start_ns, start + launch.end_ns});
-  }
+      RunTimed({compiled, compiled->executable.get()}, input_buffers, output_buffers, timeline));
+  if (timeline != nullptr && timeline->events.size() == events)
+    timeline->events.push_back({evaluated_, start, timeline->Now()});
   return results;
 }
 

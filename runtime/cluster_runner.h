@@ -38,6 +38,11 @@ struct Timeline {
 
 using TensorsOr = absl::StatusOr<std::vector<Tensor>>;
 
+// Executable::Run, with its launches added to the timeline if there is one.
+absl::Status RunTimed(const std::shared_ptr<Executable>& executable,
+                      absl::Span<const void* const> inputs, absl::Span<void* const> outputs,
+                      Timeline* timeline);
+
 class ClusterRunner {
  public:
   // `is_alone` says that the cluster is its whole graph, and so is compiled however small it is.

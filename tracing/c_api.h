@@ -270,7 +270,8 @@ tracefuse_type tracefuse_input_type(const tracefuse_function* function, size_t i
 void tracefuse_save(const tracefuse_function* function, const char* path, tracefuse_status* status);
 void tracefuse_save_model(const tracefuse_function* function, const char* folder,
                           tracefuse_status* status);
-/* The options are name, folder, target, the list cpu, and external_weights. */
+/* The options are name, folder, target, external_weights, and the lists cpu, shapes, dims and
+ * state, whose entries are as in "ids=1,length", "length=1..512" and "h=next_h". */
 void tracefuse_compile(const tracefuse_function* function, const tracefuse_attrs* options,
                        tracefuse_status* status);
 const tracefuse_graph* tracefuse_function_graph(const tracefuse_function* function,

@@ -183,11 +183,47 @@ class RowTracer {
     }
   }
 
+  // The operands of a gather that picks within each row, as GatherInRows spells that:
+  // reshape(x[rows, n])[iota(rows) * n + columns], where the columns come from a sort.
+  static std::optional<std::pair<Value, Value>> PicksInRows(const Node& gather) {
+    const auto source = [](Value x) {
+      while (x.node()->primitive() == Primitive::kBroadcast ||
+             x.node()->primitive() == Primitive::kConvert)
+        x = x.node()->input(0);
+      return x.node();
+    };
+    const Node* sum = source(gather.input(1));
+    if (sum->primitive() != Primitive::kAdd) return std::nullopt;
+    const Node* start = source(sum->input(0));
+    const Node* sort = source(sum->input(1));
+    if (sort->primitive() != Primitive::kArgSort) return std::nullopt;
+    const Dims& keys = sort->input(0).dims();
+    bool fits = gather.input(0).dims() == Dims{ElementCount(keys)};
+    if (const Tensor* folded = start->output().constant()) {
+      fits &= folded->rank() == 2 && folded->dims()[0] == keys[0];
+      for (int64_t i = 0; fits && i < folded->size(); ++i)
+        fits = folded->IntAt(i) == i / folded->dims()[1] * keys[1];
+    } else {
+      if (start->primitive() != Primitive::kMul) return std::nullopt;
+      const Node* row = source(start->input(0));
+      const Tensor* width = source(start->input(1))->output().constant();
+      fits &= row->primitive() == Primitive::kIota && row->attrs().Int("axis") == 0 &&
+              width != nullptr && std::ranges::count(width->ToInts(), keys[1]) == width->size();
+    }
+    return fits ? std::optional(std::pair(gather.input(0), sort->output())) : std::nullopt;
+  }
+
   Rows Of(const Node& node) const {
     const Value result = node.output();
     const int axis = BatchAxis(result.dims());
     if (node.primitive() == Primitive::kConstant) return OfConstant(node);
     if (node.primitive() == Primitive::kReshape) return OfReshape(node);
+    if (const auto picks =
+            node.primitive() == Primitive::kGather ? PicksInRows(node) : std::nullopt) {
+      const auto [table, columns] = *picks;
+      if (rows_.at(table) == Leading(table) && rows_.at(columns) == Leading(columns))
+        return rows_.at(columns);
+    }
     if (node.primitive() == Primitive::kIota) {
       return node.attrs().Int("axis") == axis ? Rows{.mixer = &node} : Rows{.is_uniform = true};
     }
@@ -254,7 +290,7 @@ std::string Signature(const Node& node, const RowTracer& tracer) {
 
 absl::Status Refusal(const Node& node, const char* reason) {
   return InvalidArgument("the batch cannot be dynamic: node '", node.origin(), "' ", reason,
-                         "; compile for a fixed batch with --shape");
+                         "; give the batch a range with --dim, or one size with --shape");
 }
 
 }  // namespace
@@ -262,7 +298,7 @@ absl::Status Refusal(const Node& node, const char* reason) {
 absl::StatusOr<std::vector<bool>> ProveRowsIndependent(const LibraryModel& model) {
   // Below this, small shape constants would be mistaken for rows too often.
   constexpr int64_t kLeastProbe = 12;
-  const int64_t batch = NextUnusedPrime(*model.primitives, kLeastProbe);
+  const int64_t batch = NextUnusedPrime(*model.whole.graph, kLeastProbe);
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, model.for_batch(batch));
   RowTracer tracer(batch);
   std::vector<Rows> parameters;
@@ -280,11 +316,11 @@ absl::StatusOr<std::vector<bool>> ProveRowsIndependent(const LibraryModel& model
     if (result.dim(0) != batch ||
         (!results[i].is_uniform && results[i] != tracer.Leading(result))) {
       return InvalidArgument("the batch cannot be dynamic: it is not the first dim of output '",
-                             model.output_names[i], "'");
+                             model.whole.output_names[i], "'");
     }
   }
 
-  const int64_t other_batch = NextUnusedPrime(*model.primitives, batch);
+  const int64_t other_batch = NextUnusedPrime(*model.whole.graph, batch);
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr other, model.for_batch(other_batch));
   const RowTracer other_tracer(other_batch);
   absl::flat_hash_map<std::string, int> unmatched;

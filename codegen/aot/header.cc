@@ -15,6 +15,7 @@ constexpr const char* kStart = R"(/* The model @, compiled by tracefuse for $TAR
 #define TRACEFUSE_MODEL_@_H
 
 #include <stddef.h>
+#include <stdint.h>
 )";
 
 constexpr const char* kFunctions = R"(
@@ -60,6 +61,25 @@ constexpr const char* kBatchFunctions = R"(
 int @_run_batch(@_context* context, size_t batch, const void* const* inputs, void* const* outputs);
 )";
 
+constexpr const char* kSizedFunctions = R"(
+/* Takes the place of @_run. `dims` holds the size of each dim, at its _INDEX, and a size out of
+ * range fails the call. Each input is dense at these sizes. */
+int @_run_sized(@_context* context, const int64_t* dims, const void* const* inputs, void* const* outputs);
+)";
+
+constexpr const char* kEntryFunctions = R"(
+/* Runs the $_ENTRY that is given. `dims` holds the size of each of its dims, at its _INDEX, or is NULL
+ * if it has none. The entries share the state. @_run runs the first. */
+int @_run_entry(@_context* context, int entry, const int64_t* dims, const void* const* inputs,
+    void* const* outputs);
+)";
+
+constexpr const char* kShapeFunctions = R"(
+/* The output's _RANK dims in the last call that succeeded. Where they vary, _SHAPE, _SIZE and
+ * _BYTES are the largest, and the result is dense from the start of a buffer that large. */
+const int64_t* @_output_shape(const @_context* context, int output);
+)";
+
 constexpr const char* kStateFunctions = R"(
 /* State changes only when a call succeeds. A copy of it takes $_STATE_BYTES. */
 void @_reset(@_context* context);
@@ -89,12 +109,6 @@ class @_model {
   /* False if the context could not be created. error() then says why. */
   bool ok() const { return context_ != nullptr; }
   const char* error() const { return @_error(context_.get()); }
-
-$RUN
-    const void* inputs[] = {$INPUTSnullptr};
-    void* outputs[] = {$OUTPUTSnullptr};
-    return ok() && $CALL == 0;
-  }
 $METHODS
  private:
   struct Destroy {
@@ -125,7 +139,9 @@ std::string CppType(DType dtype) {
 std::string Described(const Port& port) {
   std::vector<std::string> dims;
   for (int64_t dim : port.dims)
-    dims.push_back(dims.empty() && port.is_batched ? "batch" : Cat(dim));
+    dims.push_back(dims.empty() && port.is_batched ? "batch"
+                   : Varies(dim)                   ? Quoted(Cat(Dim(dim)))
+                                                   : Cat(dim));
   return Cat("/* ", Quoted(port.name), ": ", port.dtype, "[", absl::StrJoin(dims, ", "), "] */\n");
 }
 
@@ -141,10 +157,20 @@ std::string Constants(const std::string& prefix, const std::vector<Port>& ports,
     define("NAME", Quoted(port.name));
     define(is_state ? "OFFSET" : "INDEX", is_state ? port.state_offset : index);
     define("RANK", port.dims.size());
-    if (!port.dims.empty()) define("SHAPE", "{" + absl::StrJoin(port.dims, ", ") + "}");
+    if (!port.dims.empty()) define("SHAPE", "{" + absl::StrJoin(Bounds(port.dims), ", ") + "}");
     define("SIZE",
            Cat(port.size(), port.is_batched ? " /* Elements per row of the batch. */" : ""));
     define("BYTES", port.bytes());
+  }
+  return text;
+}
+
+std::string DimConstants(const std::string& prefix, const std::vector<Port>& dims) {
+  std::string text = Cat("\n#define ", prefix, "_COUNT ", dims.size(), "\n");
+  for (const Port& dim : dims) {
+    const std::string start = Cat("#define ", prefix, "_", absl::AsciiStrToUpper(dim.identifier));
+    text += Cat("\n/* ", Quoted(dim.name), " */\n", start, "_INDEX ", &dim - dims.data(), "\n",
+                start, "_MIN ", Least(dim.dims[0]), "\n", start, "_MAX ", dim.size(), "\n");
   }
   return text;
 }
@@ -156,46 +182,76 @@ struct Accessors {
   std::string members;
 };
 
-Accessors AccessorsOf(const std::string& kind, const std::vector<Port>& ports) {
+Accessors AccessorsOf(const Interface& library, const Entry& entry, bool is_output) {
+  const std::vector<Port>& ports = is_output ? entry.outputs : entry.inputs;
   Accessors parts;
   for (const Port& port : ports) {
-    const std::string name = kind + "_" + port.identifier;
+    const std::string name = Cat(entry.identifier, entry.identifier.empty() ? "" : "_",
+                                 is_output ? "output_" : "input_", port.identifier);
     const std::string type = CppType(port.dtype);
-    const bool is_output = kind == "output";
     parts.pointers += name + "_.get(), ";
     parts.methods += Cat("\n  ", Described(port), is_output ? "  const " : "  ", type, "* ", name,
                          is_output ? "() const" : "()", " { return ", name, "_.get(); }\n");
+    if (is_output && Varies(port.dims)) {
+      parts.methods +=
+          Cat("  const std::int64_t* shape_of_", name, "() const { return ", library.name,
+              "_output_shape(context_.get(), ", &port - ports.data(), "); }\n");
+    }
     parts.members += Cat("  std::unique_ptr<", type, "[]> ", name, "_{new ", type, "[",
                          port.is_batched ? "most_rows_ * " : "", port.size(), "]()};\n");
   }
   return parts;
 }
 
-std::string Class(const Interface& library) {
-  const Accessors in = AccessorsOf("input", library.inputs);
-  const Accessors out = AccessorsOf("output", library.outputs);
-  const bool batched = library.dynamic_batch;
-  const auto named = [&](const char* text) {
-    return absl::StrReplaceAll(text, {{"@", library.name}});
+std::string RunMethod(const Interface& library, const Entry& entry, const Accessors& in,
+                      const Accessors& out) {
+  const auto sizes = [&](const char* type) {
+    return absl::StrJoin(entry.dims, ", ", [&](std::string* text, const Port& dim) {
+      *text += Cat(type, "size_", dim.identifier);
+    });
   };
+  const bool is_sized = !entry.dims.empty();
+  std::string note =
+      is_sized ? "  /* Fill each input densely for these sizes, from its start. */\n" : "";
+  std::string parameters = sizes("std::int64_t ");
+  std::string call =
+      library.name + (is_sized ? "_run_sized(context_.get(), dims" : "_run(context_.get()");
+  if (library.dynamic_batch) {
+    note = "  /* Also false for more rows than the buffers hold. */\n";
+    parameters = "size_t rows";
+    call =
+        Cat("rows <= most_rows_ &&\n           ", library.name, "_run_batch(context_.get(), rows");
+  } else if (library.entries.size() > 1) {
+    call = Cat(library.name, "_run_entry(context_.get(), ", &entry - library.entries.data(),
+               is_sized ? ", dims" : ", nullptr");
+  }
+  return Cat("\n", note, "  bool run", entry.identifier.empty() ? "" : "_", entry.identifier, "(",
+             parameters, ") {\n",
+             is_sized ? Cat("    const std::int64_t dims[] = {", sizes(""), "};\n") : "",
+             "    const void* inputs[] = {", in.pointers, "nullptr};\n    void* outputs[] = {",
+             out.pointers, "nullptr};\n    return ok() && ", call,
+             ", inputs, outputs) == 0;\n  }\n");
+}
+
+std::string Class(const Interface& library) {
+  const bool batched = library.dynamic_batch;
+  std::string methods;
+  std::string members = batched ? "  size_t most_rows_;\n" : "";
+  for (const Entry& entry : library.entries) {
+    const Accessors in = AccessorsOf(library, entry, false);
+    const Accessors out = AccessorsOf(library, entry, true);
+    methods += RunMethod(library, entry, in, out) + in.methods + out.methods;
+    members += in.members + out.members;
+  }
+  if (!library.state.empty()) methods += absl::StrReplaceAll(kStateMethods, {{"@", library.name}});
   // One pass, so that nothing in a user's name is taken for a marker.
-  return absl::StrReplaceAll(
-      kClass,
-      {{"@", library.name},
-       {"$BATCH_PARAMETER", batched ? "size_t most_rows, " : ""},
-       {"$BATCH_ARGUMENT", batched ? "most_rows, " : ""},
-       {"$BATCH_INITIALIZER", batched ? " : most_rows_(most_rows)" : ""},
-       {"$RUN",
-        batched
-            ? "  /* Also false for more rows than the buffers hold. */\n  bool run(size_t rows) {"
-            : "  bool run() {"},
-       {"$CALL", named(batched ? "rows <= most_rows_ &&\n           @_run_batch(context_.get(), "
-                                 "rows, inputs, outputs)"
-                               : "@_run(context_.get(), inputs, outputs)")},
-       {"$INPUTS", in.pointers},
-       {"$OUTPUTS", out.pointers},
-       {"$METHODS", in.methods + out.methods + (library.state.empty() ? "" : named(kStateMethods))},
-       {"$MEMBERS", (batched ? "  size_t most_rows_;\n" : "") + in.members + out.members}});
+  return absl::StrReplaceAll(kClass,
+                             {{"@", library.name},
+                              {"$BATCH_PARAMETER", batched ? "size_t most_rows, " : ""},
+                              {"$BATCH_ARGUMENT", batched ? "most_rows, " : ""},
+                              {"$BATCH_INITIALIZER", batched ? " : most_rows_(most_rows)" : ""},
+                              {"$METHODS", methods},
+                              {"$MEMBERS", members}});
 }
 
 }  // namespace
@@ -207,8 +263,17 @@ std::string Header(const Interface& library) {
     return absl::StrReplaceAll(text,
                                {{"@", library.name}, {"$TARGET", target}, {"$_", prefix + "_"}});
   };
-  std::string text = filled(kStart) + Constants(prefix + "_INPUT", library.inputs, false) +
-                     Constants(prefix + "_OUTPUT", library.outputs, false);
+  std::string text = filled(kStart);
+  for (const Entry& entry : library.entries) {
+    const std::string name = absl::AsciiStrToUpper(entry.identifier);
+    const std::string start = name.empty() ? prefix : Cat(prefix, "_", name);
+    if (!name.empty())
+      text += Cat("\n/* The entry ", Quoted(entry.name), " */\n#define ", prefix, "_ENTRY_", name,
+                  " ", &entry - library.entries.data(), "\n");
+    text += Constants(start + "_INPUT", entry.inputs, false) +
+            Constants(start + "_OUTPUT", entry.outputs, false);
+    if (!entry.dims.empty()) text += DimConstants(start + "_DIM", entry.dims);
+  }
   if (!library.state.empty()) {
     text += Cat("\n#define ", prefix, "_STATE_BYTES ", library.state_bytes,
                 Constants(prefix + "_STATE", library.state, true));
@@ -216,6 +281,9 @@ std::string Header(const Interface& library) {
   text += filled(kFunctions);
   if (library.is_gpu) text += kGpuNote;
   if (library.dynamic_batch) text += filled(kBatchFunctions);
+  if (!library.entries[0].dims.empty()) text += filled(kSizedFunctions);
+  if (library.entries.size() > 1) text += filled(kEntryFunctions);
+  if (library.reports_shapes()) text += filled(kShapeFunctions);
   if (!library.state.empty()) text += filled(kStateFunctions);
   return text + Class(library);
 }

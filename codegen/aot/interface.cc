@@ -1,5 +1,6 @@
 #include "codegen/aot/interface.h"
 
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -8,34 +9,51 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "graph/base/status.h"
-#include "llvm/Support/JSON.h"
 
 namespace tracefuse::aot {
 namespace {
 
-void WritePorts(llvm::json::OStream& json, const char* key, const std::vector<Port>& ports,
-                bool is_state) {
-  json.attributeArray(key, [&] {
-    for (const Port& port : ports) {
-      json.objectBegin();
-      json.attribute("name",
-                     llvm::json::isUTF8(port.name) ? port.name : llvm::json::fixUTF8(port.name));
-      json.attribute("dtype", std::string(Name(port.dtype)));
-      llvm::json::Array shape(port.dims);
-      if (port.is_batched) shape[0] = nullptr;
-      json.attribute("shape", std::move(shape));
-      if (is_state) json.attribute("offset", port.state_offset);
-      json.objectEnd();
-    }
-  });
+using Json = nlohmann::ordered_json;
+
+Json PortsJson(const std::vector<Port>& ports, bool is_state = false) {
+  Json list = Json::array();
+  for (const Port& port : ports) {
+    Json shape = Json::array();
+    for (const int64_t dim : port.dims)
+      shape.push_back(Varies(dim) ? Json(Cat(Dim(dim))) : Json(dim));
+    if (port.is_batched) shape[0] = nullptr;
+    Json entry = {{"name", port.name}, {"dtype", Cat(port.dtype)}, {"shape", shape}};
+    if (Varies(port.dims)) entry["max_shape"] = Bounds(port.dims);
+    if (is_state) entry["offset"] = port.state_offset;
+    list.push_back(entry);
+  }
+  return list;
+}
+
+Json EntryJson(const Entry& entry) {
+  Json json = {{"name", entry.name},
+               {"inputs", PortsJson(entry.inputs)},
+               {"outputs", PortsJson(entry.outputs)}};
+  for (const Port& dim : entry.dims)
+    json["dims"].push_back({{"name", dim.name}, {"min", Least(dim.dims[0])}, {"max", dim.size()}});
+  return json;
 }
 
 }  // namespace
+
+bool Interface::reports_shapes() const {
+  return std::ranges::any_of(entries, [](const Entry& entry) {
+    return !entry.dims.empty() || !entry.output_sizes.empty();
+  });
+}
 
 std::vector<std::string> Interface::Functions() const {
   std::vector<std::string> names = {"create", "create_with", "arena_bytes",
                                     "run",    "error",       "destroy"};
   if (dynamic_batch) names.emplace_back("run_batch");
+  if (entries.size() > 1) names.emplace_back("run_entry");
+  if (!entries[0].dims.empty()) names.emplace_back("run_sized");
+  if (reports_shapes()) names.emplace_back("output_shape");
   if (!state.empty()) names.insert(names.end(), {"reset", "get_state", "set_state"});
   return names;
 }
@@ -64,22 +82,19 @@ std::string Quoted(const std::string& text) {
 }
 
 std::string Manifest(const Interface& library) {
-  std::string text;
-  llvm::raw_string_ostream out(text);
-  llvm::json::OStream json(out, /*IndentSize=*/2);
-  json.object([&] {
-    json.attribute("name", library.name);
-    json.attribute("target", library.triple);
-    json.attribute("device", library.is_gpu ? "cuda" : "cpu");
-    json.attribute("cpu", llvm::json::Array(library.levels));
-    json.attribute("dynamic_batch", library.dynamic_batch);
-    WritePorts(json, "inputs", library.inputs, false);
-    WritePorts(json, "outputs", library.outputs, false);
-    WritePorts(json, "state", library.state, true);
-    json.attribute("state_bytes", library.state_bytes);
-    if (!library.weights_file.empty()) json.attribute("weights_file", library.weights_file);
-  });
-  return text + "\n";
+  Json json = EntryJson(library.entries[0]);
+  json.update({{"name", library.name},
+               {"target", library.triple},
+               {"device", library.is_gpu ? "cuda" : "cpu"},
+               {"cpu", library.levels},
+               {"dynamic_batch", library.dynamic_batch},
+               {"state", PortsJson(library.state, true)},
+               {"state_bytes", library.state_bytes}});
+  for (const Entry& entry : library.entries) {
+    if (library.entries.size() > 1) json["entries"].push_back(EntryJson(entry));
+  }
+  if (!library.weights_file.empty()) json["weights_file"] = library.weights_file;
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 std::string CMakeConfig(const Interface& library) {

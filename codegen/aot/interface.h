@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/base/size.h"
 #include "graph/base/tensor.h"
 
 namespace tracefuse::aot {
@@ -13,28 +14,39 @@ struct Port {
   std::string name;        // The user's text.
   std::string identifier;  // Valid in C, in lower case, and unique among the ports of its kind.
   DType dtype = DType::kInvalid;
-  Dims dims;  // For a batch of one.
+  Dims dims;  // For a batch of one. They may vary.
   bool is_batched = false;
   int64_t state_offset = 0;
 
-  int64_t size() const { return ElementCount(dims); }
+  // These two are the most that it can have.
+  int64_t size() const { return ElementCount(Bounds(dims)); }
   int64_t bytes() const { return size() * SizeOf(dtype); }
+};
+
+// One of the functions that a library computes.
+struct Entry {
+  std::string name;
+  std::string identifier;  // As a port's. Empty if there is no other entry.
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Port> dims;  // Those that the caller gives, each as a port with that one dim.
+  Dims output_sizes;       // The outputs' dims that vary, each once.
+  Dims state_offsets;      // Of the pieces that it uses.
 };
 
 struct Interface {
   std::string name;
   std::string triple;
   std::vector<std::string> levels;
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
+  std::vector<Entry> entries;
   std::vector<Port> state;
   int64_t state_bytes = 0;
-  int64_t seed_offset =
-      -1;  // Where the state has a seed that the operating system gives, if it has.
+  int64_t seed_offset = -1;  // Of the seed that the operating system gives, if the state has one.
   bool dynamic_batch = false;
   bool is_gpu = false;
   std::string weights_file;  // Empty if the weights are in the library.
 
+  bool reports_shapes() const;
   // The exported functions, without the library's name: "create", "run" and so on.
   std::vector<std::string> Functions() const;
 };
@@ -49,7 +61,7 @@ std::string Manifest(const Interface& library);
 std::string CMakeConfig(const Interface& library);
 std::string PkgConfig(const Interface& library);
 // A C program that checks one call against `outputs`, and times more.
-std::string SelfTest(const Interface& library, const std::vector<Tensor>& inputs,
+std::string SelfTest(const Interface& library, const std::vector<Tensor>& inputs, DimsView sizes,
                      const std::vector<Tensor>& outputs);
 // How every such program begins.
 std::string SelfTestOpening(const Interface& library);

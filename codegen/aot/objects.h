@@ -16,6 +16,8 @@ struct Variant {
   Tables tables;
   int64_t cpu_level = 0;
   int64_t batch = 1;
+  Dims bounds;
+  int64_t entry = 0;
 };
 
 // The rest of a tracefuse_library.
@@ -26,7 +28,7 @@ struct Contents {
   std::vector<std::string> ptx;
   std::vector<Assembler::Placement> placements;
   std::string constants_symbol;  // Empty if they are in a file.
-  std::string initial_state;
+  std::string initial_state;     // Without the zeros at its end.
   uint64_t constant_bytes = 0;
   uint64_t checksum = 0;
 };

@@ -2,6 +2,7 @@
 #include "absl/strings/str_join.h"
 #include "codegen/aot/objects.h"
 #include "codegen/emit/headroom.h"
+#include "graph/base/size.h"
 #include "graph/base/status.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/Bitcode/BitcodeReader.h"
@@ -32,28 +33,46 @@ class TableWriter {
     std::vector<Constant*> variants;
     for (const Variant& variant : contents.variants) {
       variants.push_back(Struct(
-          {Program(variant.tables, kernel_table), Word(variant.cpu_level), Word(variant.batch)}));
+          {Program(variant.tables, kernel_table), Word(variant.cpu_level), Word(variant.batch),
+           Array(std::vector(variant.bounds.begin(), variant.bounds.end())), Word(variant.entry)}));
     }
-    std::vector<int64_t> ports;
-    for (const std::vector<Port>* side : {&library.inputs, &library.outputs}) {
-      for (const Port& port : *side) ports.push_back(port.is_batched ? port.bytes() : 0);
-      for (const Port& port : library.state) ports.push_back(port.state_offset);
-    }
-    static_assert(sizeof(tracefuse_library) == 15 * sizeof(int64_t));
+    std::vector<Constant*> entries;
+    for (const Entry& entry : library.entries) entries.push_back(Describe(entry));
+    static_assert(sizeof(tracefuse_library) == 14 * sizeof(int64_t));
     Constant* variant_table = Global(Struct(variants));
     Constant* null = Constant::getNullValue(kernel_table->getType());
-    return Struct({variant_table, Array(ports), Text(contents.initial_state),
+    return Struct({variant_table, Global(Struct(entries)), Text(contents.initial_state),
                    contents.constants_symbol.empty() ? null : External(contents.constants_symbol),
                    Text(library.weights_file),
                    Text("this CPU is too old: the library was compiled for " +
                         absl::StrJoin(library.levels, " or ")),
                    library.is_gpu ? Gpu(contents, variant_table) : null, Word(variants.size()),
-                   Word(library.inputs.size()), Word(library.outputs.size()),
-                   Word(library.state.size()), Word(library.state_bytes), Word(library.seed_offset),
+                   Word(entries.size()), Word(contents.initial_state.size()),
+                   Word(library.state_bytes), Word(library.seed_offset),
                    Word(contents.constant_bytes), Word(contents.checksum)});
   }
 
  private:
+  Constant* Describe(const Entry& entry) {
+    std::vector<int64_t> ports;
+    for (const std::vector<Port>* side : {&entry.inputs, &entry.outputs}) {
+      for (const Port& port : *side) ports.push_back(port.is_batched ? port.bytes() : 0);
+    }
+    ports.insert(ports.end(), entry.state_offsets.begin(), entry.state_offsets.end());
+    std::vector<int64_t> shapes;
+    std::vector<int64_t> starts = {0};
+    const Dims& sizes = entry.output_sizes;
+    for (const Port& port : entry.outputs) {
+      for (const int64_t dim : port.dims)
+        shapes.push_back(Varies(dim) ? ~(std::ranges::find(sizes, dim) - sizes.begin()) : dim);
+      starts.push_back(std::ssize(shapes));
+    }
+    static_assert(sizeof(tracefuse_entry) == 8 * sizeof(int64_t));
+    return Struct({Array(ports), Array(shapes), Array(starts), Word(entry.inputs.size()),
+                   Word(entry.outputs.size()), Word(entry.dims.size()), Word(sizes.size()),
+                   Word(entry.state_offsets.size())});
+  }
+
   Constant* Gpu(const Contents& contents, Constant* variant_table) {
     const auto modules =
         llvm::map_to_vector(contents.ptx, [&](const std::string& text) { return Text(text); });

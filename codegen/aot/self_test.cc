@@ -1,6 +1,7 @@
 // The source of a library's self-test.
 #include <cstring>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "codegen/aot/interface.h"
 #include "graph/base/status.h"
@@ -32,6 +33,7 @@ static const struct {
   const char* name;
   const void* data;
   size_t bytes;
+  size_t room;
   enum kind kind;
 } expected[] = {
 $EXPECTED};
@@ -85,14 +87,14 @@ static double seconds(void) {
 }
 
 static int compute(@_context* context, void* const* outputs) {
-$UNSEED  return @_run(context, inputs, outputs);
+$UNSEED  return $CALL;
 }
 
 int main(int argc, char** argv) {
   @_context* context = NULL;
   void* outputs[OUTPUTS];
   int passed = 1;
-  for (int i = 0; i < OUTPUTS; ++i) passed &= (outputs[i] = malloc(expected[i].bytes + 1)) != NULL;
+  for (int i = 0; i < OUTPUTS; ++i) passed &= (outputs[i] = malloc(expected[i].room + 1)) != NULL;
   if (!passed || @_create(argc > 1 ? atoi(argv[1]) : 0, &context) != 0 ||
       compute(context, outputs) != 0) {
     printf("FAILED: %s\n", passed ? @_error(context) : "not enough memory");
@@ -103,7 +105,7 @@ int main(int argc, char** argv) {
     const double start = seconds();
     long calls = 0;
     do {
-      @_run(context, inputs, outputs);
+      $CALL;
       ++calls;
     } while (seconds() - start < 0.5);
     printf("passed; %.1f us per call\n", (seconds() - start) * 1e6 / (double)calls);
@@ -154,25 +156,31 @@ std::string SelfTestOpening(const Interface& library) {
   return Cat("/* Checks lib", library.name, " against results recorded when it was compiled");
 }
 
-std::string SelfTest(const Interface& library, const std::vector<Tensor>& inputs,
+std::string SelfTest(const Interface& library, const std::vector<Tensor>& inputs, DimsView sizes,
                      const std::vector<Tensor>& outputs) {
   std::string arrays;
   std::string pointers;
   std::string expected;
-  for (size_t i = 0; i < library.inputs.size(); ++i) {
+  for (size_t i = 0; i < library.entries[0].inputs.size(); ++i) {
     arrays += Array(Cat("input", i), inputs[i]);
     pointers += Cat("input", i, ", ");
   }
-  for (size_t i = 0; i < library.outputs.size(); ++i) {
-    const Port& port = library.outputs[i];
+  for (size_t i = 0; i < library.entries[0].outputs.size(); ++i) {
+    const Port& port = library.entries[0].outputs[i];
     arrays += Array(Cat("output", i), outputs[i]);
-    expected += Cat("    {", Quoted(port.name), ", output", i, ", ", port.bytes(), ", ",
-                    KindOf(port.dtype), "},\n");
+    expected += Cat("    {", Quoted(port.name), ", output", i, ", ", outputs[i].bytes(), ", ",
+                    port.bytes(), ", ", KindOf(port.dtype), "},\n");
   }
   const std::string unseed = absl::StrReplaceAll(kUnseed, {{"@", library.name},
                                                            {"$BYTES", Cat(library.state_bytes)},
                                                            {"$OFFSET", Cat(library.seed_offset)}});
-  return absl::StrReplaceAll(kProgram, {{"@", library.name},
+  if (!sizes.empty())
+    arrays += Cat("static const int64_t dims[] = {", absl::StrJoin(sizes, ", "), "};\n");
+  const std::string call =
+      library.name + (sizes.empty() ? "_run(context, inputs, outputs)"
+                                    : "_run_sized(context, dims, inputs, outputs)");
+  return absl::StrReplaceAll(kProgram, {{"$CALL", call},
+                                        {"@", library.name},
                                         {"$OPENING", SelfTestOpening(library)},
                                         {"$UNSEED", library.seed_offset < 0 ? "" : unseed},
                                         {"$ARRAYS", arrays},

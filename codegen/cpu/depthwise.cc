@@ -7,6 +7,7 @@
 
 #include "codegen/cpu/emit.h"
 #include "codegen/cpu/register_tile.h"
+#include "codegen/emit/needed.h"
 
 namespace tracefuse::cpu {
 namespace {
@@ -27,6 +28,7 @@ class Line {
   void Emit(const Body& body) const {
     const int64_t width = stage_.extent(c_.row);
     const int run = c_.tile_rows;
+    const ir::Needed pixels(body, c_.row);
     const auto is_inside = [&](int64_t x) {
       return x + run <= width && Source(x, 0) >= 0 &&
              Source(x + run - 1, stage_.extent(c_.depth[1]) - 1) < w_.input[1];
@@ -35,15 +37,19 @@ class Line {
       int64_t inside = 0;
       while (is_inside(x + inside * run)) ++inside;
       if (inside == 0) {
-        EmitRun(body, x, static_cast<int>(std::min<int64_t>(run, width - x)));
+        const auto emit = [&] {
+          EmitRun(body, x, static_cast<int>(std::min<int64_t>(run, width - x)));
+        };
+        pixels.is_all() ? emit() : If(pixels.End() > x, emit);
         x += run;
         continue;
       }
-      ir::For(0, inside, [&](ir::Value i) {
-        Body inner = body;
-        const Index first = inner.Counter(i, inside) * run + x;
-        EmitRun(inner, first, run);
-      });
+      ir::For(0, pixels.is_all() ? inside : Min((pixels.End() + (run - 1 - x)) / run, inside),
+              [&](ir::Value i) {
+                Body inner = body;
+                const Index first = inner.Counter(i, inside) * run + x;
+                EmitRun(inner, first, run);
+              });
       x += inside * run;
     }
   }
@@ -96,8 +102,10 @@ class Line {
 }  // namespace
 
 void EmitDepthwise(const Body& body, Range rows, Range columns) {
-  For(rows.begin, rows.end, [&](ir::Value line) {
-    Line(body.stage(), line, columns).Emit(body.WithCounter(body.stage().contraction.batch, line));
+  const plan::VarId var = body.stage().contraction.batch;
+  const ir::Needed lines(body, var);
+  For(rows.begin, lines.is_all() ? rows.end : Min(rows.end, lines.End()), [&](ir::Value line) {
+    lines.IfHas(line, [&] { Line(body.stage(), line, columns).Emit(body.WithCounter(var, line)); });
   });
 }
 

@@ -3,7 +3,9 @@
 
 #include "codegen/cpu/emit.h"
 #include "codegen/emit/heap_sort.h"
+#include "codegen/emit/needed.h"
 #include "graph/base/status.h"
+#include "runtime/core/pool.h"
 
 namespace tracefuse::cpu {
 namespace {
@@ -42,72 +44,111 @@ void DefineStage(const Kernel& kernel, const Stage& stage, const std::string& na
       case Stage::Kind::kDepthwise:
         return EmitDepthwise(body, rows, columns);
       case Stage::Kind::kSort:
-        return For(rows.begin, rows.end,
-                   [&](ir::Value row) { EmitHeapSort(body.WithCounter(stage.loops[0], row)); });
+        body.Loop(stage.loops[0], rows, 1, {}, [](const Body& row, const ir::Values&) {
+          EmitHeapSort(row);
+          return ir::Values();
+        });
     }
   });
 }
 
-Range Tile(ir::Value task, int64_t tile, int64_t extent) {
+Range Tile(ir::Value task, ir::Value tile, int64_t extent) {
   const ir::Value begin = task * tile;
   return {begin, Min(begin + tile, extent)};
 }
 
+// The rows of tasks in one call, and the units of each.
+struct Grid {
+  ir::Value row_tasks;
+  ir::Value tile;
+};
+
+// The needed units are shared out evenly, among an even number of tasks.
+Grid GridOf(const Kernel& kernel, const ir::Pointers& pointers) {
+  if (kernel.tile_multiple == 0) return {kernel.row_tasks, kernel.tile};
+  const Stage& last = kernel.stages.back();
+  const Body body(last, pointers);
+  const auto parts = [](ir::Value all, ir::Value part) { return (all + part - 1) / part; };
+  ir::Value last_row = ir::Constant(ir::kIndex, 0);
+  for (const plan::VarId var : last.loops)
+    last_row = last_row * last.extent(var) + ir::Needed(body, var).End() - 1;
+  const ir::Value units = Max(parts(last_row + 1, last.row_map.scale), 1);
+  const ir::Value wanted = parts(parts(units, kernel.tile), 2) * 2;
+  const ir::Value even =
+      Min(parts(parts(units, wanted), kernel.tile_multiple) * kernel.tile_multiple, kernel.tile);
+  // A last task that is cut short must be the one that the register tiles were chosen for.
+  const ir::Value tile = Select(parts(units, even) * even > kernel.units, kernel.tile, even);
+  return {parts(units, tile), tile};
+}
+
 // The task's units and columns.
-std::pair<Range, Range> TileOf(const Kernel& kernel, ir::Value task) {
-  if (kernel.column_tasks == 1) return {Tile(task, kernel.tile, kernel.units), {0, 0}};
-  const int64_t minor_tasks = kernel.column_major ? kernel.row_tasks : kernel.column_tasks;
+std::pair<Range, Range> TileOf(const Kernel& kernel, const Grid& grid, ir::Value task) {
+  if (kernel.column_tasks == 1) return {Tile(task, grid.tile, kernel.units), {0, 0}};
+  const ir::Value minor_tasks = kernel.column_major ? grid.row_tasks : kernel.column_tasks;
   ir::Value row = task / minor_tasks;
   ir::Value column = task % minor_tasks;
   if (kernel.column_major) std::swap(row, column);
   const Stage& stage = kernel.stages[0];
-  return {Tile(row, kernel.tile, kernel.units),
+  return {Tile(row, grid.tile, kernel.units),
           Tile(column, kernel.column_tile, stage.extent(stage.column()))};
+}
+
+std::string StageName(const std::string& kernel, size_t index) {
+  return Cat(kernel, ".stage", index);
+}
+
+// `arguments` are those of a tracefuse_kernel.
+void EmitTask(const plan::Program& program, const Kernel& kernel, const std::string& name,
+              const ir::Values& arguments, const Grid& grid, ir::Pointers pointers) {
+  const ir::Value continues = arguments[2] != 0;
+  const auto [units, columns] = TileOf(kernel, grid, arguments[1]);
+  for (size_t i = 0; i < kernel.stages.size(); ++i) {
+    const Stage& stage = kernel.stages[i];
+    const plan::RowMap& map = stage.row_map;
+    ir::Value begin = units.begin * map.scale + map.low;
+    const ir::Value end = Min(units.end * map.scale + map.high, stage.rows());
+    const BufferId result = stage.stores[0].buffer;
+    const plan::Buffer& buffer = program.buffers[result];
+    if (buffer.space == plan::Buffer::Space::kScratch) {
+      const auto [elements, per_rows] = RowSize(program, stage);
+      const ir::Value window = Offset(arguments[3], DType::kUInt8, buffer.position);
+      pointers[result] = Offset(window, buffer.dtype, begin / per_rows * -elements);
+      if (map.halo() > 0) {
+        // The previous tile's last rows are this one's first.
+        If(continues, [&] {
+          MoveBytes(window,
+                    Offset(window, buffer.dtype, kernel.tile * map.scale / per_rows * elements),
+                    map.halo() / per_rows * elements * SizeOf(buffer.dtype));
+        });
+        begin = Select(continues, begin + map.halo(), begin);
+      }
+    }
+    ir::Values call;
+    for (BufferId used : BuffersOf(stage)) call.push_back(pointers.at(used));
+    call.insert(call.end(), {Clamp(begin, 0, stage.rows()), end, columns.begin, columns.end});
+    ir::Call(StageName(name, i), call);
+  }
 }
 
 }  // namespace
 
 void EmitKernel(const plan::Program& program, const Kernel& kernel, const std::string& name) {
-  const auto stage_name = [&](size_t index) { return Cat(name, ".stage", index); };
   for (size_t i = 0; i < kernel.stages.size(); ++i) {
-    DefineStage(kernel, kernel.stages[i], stage_name(i));
+    DefineStage(kernel, kernel.stages[i], StageName(name, i));
   }
   const std::vector<DType> parameters = {ir::kPointer, ir::kIndex, ir::kIndex, ir::kPointer};
   ir::Define(name, ir::Linkage::kExported, parameters, [&](const ir::Values& arguments) {
-    const ir::Value continues = arguments[2] != 0;
     ir::Pointers pointers;
     for (BufferId buffer : OperandsOf(program, kernel)) {
       const ir::Value slot = Offset(arguments[0], ir::kPointer, pointers.size());
       pointers[buffer] = Load(slot, ir::kPointer);
     }
-    const auto [units, columns] = TileOf(kernel, arguments[1]);
-
-    for (size_t i = 0; i < kernel.stages.size(); ++i) {
-      const Stage& stage = kernel.stages[i];
-      const plan::RowMap& map = stage.row_map;
-      ir::Value begin = units.begin * map.scale + map.low;
-      const ir::Value end = Min(units.end * map.scale + map.high, stage.rows());
-      const BufferId result = stage.stores[0].buffer;
-      const plan::Buffer& buffer = program.buffers[result];
-      if (buffer.space == plan::Buffer::Space::kScratch) {
-        const auto [elements, per_rows] = RowSize(program, stage);
-        const ir::Value window = Offset(arguments[3], DType::kUInt8, buffer.position);
-        pointers[result] = Offset(window, buffer.dtype, begin / per_rows * -elements);
-        if (map.halo() > 0) {
-          // The previous tile's last rows are this one's first.
-          If(continues, [&] {
-            MoveBytes(window,
-                      Offset(window, buffer.dtype, kernel.tile * map.scale / per_rows * elements),
-                      map.halo() / per_rows * elements * SizeOf(buffer.dtype));
-          });
-          begin = Select(continues, begin + map.halo(), begin);
-        }
-      }
-      ir::Values call;
-      for (BufferId used : BuffersOf(stage)) call.push_back(pointers.at(used));
-      call.insert(call.end(), {Clamp(begin, 0, stage.rows()), end, columns.begin, columns.end});
-      ir::Call(stage_name(i), call);
-    }
+    const Grid grid = GridOf(kernel, pointers);
+    const auto task = [&] { EmitTask(program, kernel, name, arguments, grid, pointers); };
+    if (kernel.tile_multiple == 0) return task();
+    If(arguments[1] == int{TRACEFUSE_COUNT_TASKS},
+       [&] { Store(arguments[3], grid.row_tasks * kernel.column_tasks); });
+    If(arguments[1] >= 0, task);
   });
 }
 

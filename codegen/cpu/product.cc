@@ -6,6 +6,7 @@
 
 #include "codegen/cpu/emit.h"
 #include "codegen/cpu/register_tile.h"
+#include "codegen/emit/needed.h"
 #include "codegen/emit/sums.h"
 #include "codegen/plan/cost_model.h"
 
@@ -23,16 +24,13 @@ constexpr int kPrefetchDistance = 512;
 class MicroKernel {
  public:
   // `upcoming` is where this register tile's share of the next weights begins.
-  MicroKernel(const plan::Stage& stage, Index first_row, const ColumnTile& columns,
+  MicroKernel(const plan::Stage& stage, const TileRows& rows, const ColumnTile& columns,
               ir::Value upcoming)
-      : stage_(stage),
-        c_(stage.contraction),
-        first_row_(std::move(first_row)),
-        columns_(columns),
-        upcoming_(upcoming) {
+      : stage_(stage), c_(stage.contraction), rows_(rows), columns_(columns), upcoming_(upcoming) {
     Dims trips = stage.Extents(c_.depth);
     unroll_ = std::clamp(kMostUnrolledProducts / (c_.tile_rows * columns.vectors), 1,
                          kMostUnrolledLevels);
+    if (!DigitsOf(stage, c_.depth.back()).empty()) unroll_ = 1;
     while (trips.back() % unroll_ != 0) --unroll_;
     trips.back() /= unroll_;
     blocks_ = ir::SumBlocks(stage.exprs[c_.left].dtype, trips, unroll_, plan::kLongestProductRun);
@@ -54,13 +52,16 @@ class MicroKernel {
       return body.Loop(var, {0, extent}, 1, initial, descend, blocks_[axis]);
     }
     const int64_t trips = extent / unroll_;
-    return ir::ForSum(trips, blocks_[axis], initial, [&](ir::Value trip, ir::Values sums) {
-      Body inner = body;
-      const Index first = inner.Counter(trip, trips) * unroll_;
-      if (c_.prefetch_bytes > 0) Prefetch(inner.With(var, first), unroll_);
-      for (int i = 0; i < unroll_; ++i) AddLevel(inner.With(var, first + i), sums);
-      return sums;
-    });
+    const ir::Needed levels(body, var);
+    return ir::ForSum(levels.is_all() ? trips : levels.End(), trips, blocks_[axis], initial,
+                      [&](ir::Value trip, ir::Values sums) {
+                        Body inner = body;
+                        const Index first = inner.Counter(trip, trips) * unroll_;
+                        if (c_.prefetch_bytes > 0) Prefetch(inner.With(var, first), unroll_);
+                        for (int i = 0; i < unroll_; ++i)
+                          AddLevel(inner.With(var, first + i), sums);
+                        return sums;
+                      });
   }
 
   void Prefetch(Body body, int levels) const {
@@ -90,8 +91,7 @@ class MicroKernel {
       }
     }
     for (int row = 0; row < c_.tile_rows; ++row) {
-      const ir::Value left =
-          Broadcast(body.With(c_.row, first_row_ + row).Evaluate(c_.left), stage_.lanes);
+      const ir::Value left = Broadcast(rows_.At(body, row).Evaluate(c_.left), stage_.lanes);
       for (int v = 0; v < columns_.vectors; ++v) {
         ir::Value& sum = sums[row * columns_.vectors + v];
         sum = MulAdd(left, right[v], sum);
@@ -101,7 +101,7 @@ class MicroKernel {
 
   const plan::Stage& stage_;
   const plan::Contraction& c_;
-  Index first_row_;
+  const TileRows& rows_;
   const ColumnTile& columns_;
   ir::Value upcoming_;
   int unroll_;   // Levels in one trip of the innermost loop.
@@ -123,6 +123,15 @@ void EmitMatrix(const Body& body, Range rows, Range all_columns) {
   const plan::Stage& stage = body.stage();
   const plan::Contraction& c = stage.contraction;
   const int64_t depth = ElementCount(stage.Extents(c.depth));
+  const ir::Needed needed(body, c.row);
+  const bool has_holes = HasHoles(stage, c.row);
+  if (has_holes) {
+    rows = {needed.Rank(rows.begin), needed.Rank(rows.end)};
+  } else if (!needed.is_all()) {
+    // Too few rows for a register tile are made up with some that are not needed.
+    const ir::Value end = Min(rows.end, needed.End());
+    rows.end = Select(end > rows.begin, Max(end, rows.begin + c.tile_rows), rows.begin);
+  }
   const bool is_static = !rows.begin.is_emitted() && !rows.end.is_emitted();
   const ir::Value tiles =
       is_static ? plan::CeilDiv(rows.end.integer() - rows.begin.integer(), c.tile_rows)
@@ -130,15 +139,18 @@ void EmitMatrix(const Body& body, Range rows, Range all_columns) {
   ForEachColumnTile(body, all_columns, [&](const Body& panel, const ColumnTile& columns) {
     const ir::Value next_weights = NextWeights(panel, columns);
     For(0, tiles, [&](ir::Value tile) {
-      // The last tile steps back over rows that are done, and stores the same values again.
-      const ir::Value start = Min(rows.begin + tile * c.tile_rows, rows.end - c.tile_rows);
+      // The last tile repeats rows that are done, and stores the same values again.
+      const ir::Value start = rows.begin + tile * c.tile_rows;
       Body inner = panel;
-      const Index first_row = inner.Counter(start, stage.extent(c.row) - c.tile_rows + 1);
-      if (c.prefetches_epilogue) PrefetchEpilogue(inner, first_row, columns);
+      const TileRows tile_rows =
+          has_holes ? TileRows(inner, needed.Run(start, c.tile_rows, rows.end), stage.extent(c.row))
+                    : inner.Counter(Min(start, rows.end - c.tile_rows),
+                                    stage.extent(c.row) - c.tile_rows + 1);
+      if (c.prefetches_epilogue) PrefetchEpilogue(inner, tile_rows, columns);
       const ir::Value upcoming =
           Offset(next_weights, DType::kUInt8, tile * (depth * c.prefetch_bytes));
-      EmitEpilogue(inner, first_row, columns,
-                   MicroKernel(stage, first_row, columns, upcoming).Emit(inner));
+      EmitEpilogue(inner, tile_rows, columns,
+                   MicroKernel(stage, tile_rows, columns, upcoming).Emit(inner));
     });
   });
 }
@@ -149,18 +161,21 @@ void EmitProduct(const Body& body, Range rows, Range columns) {
   const plan::Stage& stage = body.stage();
   const plan::Contraction& c = stage.contraction;
   const int64_t height = stage.extent(c.row);
+  const ir::Needed batches(body, c.batch);
   const auto emit_matrix = [&](ir::Value batch, Range own_rows) {
     const Body matrix = body.WithCounter(c.batch, batch);
-    matrix.IfStageRuns([&] { EmitMatrix(matrix, own_rows, columns); });
+    batches.IfHas(batch,
+                  [&] { matrix.IfStageRuns([&] { EmitMatrix(matrix, own_rows, columns); }); });
   };
   if (stage.rows() == height || !rows.end.is_emitted()) {
     const Range each = stage.rows() == height ? rows : Range{0, height};
-    ir::For(0, stage.extent(c.batch), [&](ir::Value batch) { emit_matrix(batch, each); });
+    ir::For(0, batches.End(), [&](ir::Value batch) { emit_matrix(batch, each); });
     return;
   }
   // The task's rows run on from one matrix into the next.
   const ir::Value first = rows.begin / height;
-  For(first, (rows.end + (height - 1)) / height, [&](ir::Value batch) {
+  const ir::Value end = (rows.end + (height - 1)) / height;
+  For(first, batches.is_all() ? end : Min(end, batches.End()), [&](ir::Value batch) {
     const ir::Value origin = batch * height;
     emit_matrix(batch, {Max(rows.begin - origin, 0), Min(rows.end - origin, height)});
   });

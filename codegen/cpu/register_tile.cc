@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "codegen/emit/needed.h"
 #include "codegen/plan/cost_model.h"
 
 namespace tracefuse::cpu {
@@ -21,12 +22,29 @@ Body ColumnTile::At(const Body& body, int vector) const {
                         vector + 1 == vectors ? last_lanes : lanes);
 }
 
+TileRows::TileRows(Body& body, const ir::Values& rows, int64_t extent)
+    : list_(ir::StackArray(std::ssize(rows) * SizeOf(ir::kIndex))) {
+  for (const ir::Value row : rows) {
+    Store(Offset(list_, ir::kIndex, listed_.size()), row);
+    listed_.push_back(body.Counter(row, extent));
+  }
+}
+
+Body TileRows::At(Body body, const plan::Index& i) const {
+  const plan::VarId row = body.stage().contraction.row;
+  if (listed_.empty()) return body.With(row, first_ + i);
+  if (i.is_constant()) return body.With(row, listed_[i.constant()]);
+  return body.WithCounter(row, Load(Offset(list_, ir::kIndex, body.Evaluate(i)), ir::kIndex));
+}
+
 void ForEachColumnTile(const Body& body, Range columns,
                        absl::FunctionRef<void(const Body&, const ColumnTile&)> emit) {
   const plan::Stage& stage = body.stage();
   const int64_t extent = stage.extent(stage.contraction.column);
   const int vectors = stage.contraction.tile_vectors;
   const int64_t width = int64_t{vectors} * stage.lanes;
+  if (const ir::Needed needed(body, stage.contraction.column); !needed.is_all())
+    columns.end = Min(columns.end, (needed.End() + (width - 1)) / width * width);
   const bool has_all = !columns.end.is_emitted();
   if (extent >= width) {
     const ir::Value first = has_all ? 0 : columns.begin / width;
@@ -41,10 +59,10 @@ void ForEachColumnTile(const Body& body, Range columns,
   const ColumnTile last{extent - rest, static_cast<int>(plan::CeilDiv(rest, stage.lanes)),
                         static_cast<int>((rest - 1) % stage.lanes + 1)};
   if (has_all) return emit(body, last);
-  If(columns.end == extent, [&] { emit(body, last); });
+  If((columns.end == extent) & (columns.begin < extent), [&] { emit(body, last); });
 }
 
-void PrefetchEpilogue(const Body& body, const plan::Index& first_row, const ColumnTile& columns) {
+void PrefetchEpilogue(const Body& body, const TileRows& tile, const ColumnTile& columns) {
   const plan::Stage& stage = body.stage();
   const plan::Contraction& c = stage.contraction;
   const auto prefetch = [&](plan::BufferId buffer, DType dtype, const plan::Index& address) {
@@ -55,9 +73,8 @@ void PrefetchEpilogue(const Body& body, const plan::Index& first_row, const Colu
     if (depends_on_data) return;
     const int64_t width = int64_t{columns.vectors} * stage.lanes;
     for (int row = 0; row < c.tile_rows; ++row) {
-      const ir::Value line = body.With(c.row, first_row + row)
-                                 .With(c.column, columns.first)
-                                 .Address(buffer, dtype, address);
+      const ir::Value line =
+          tile.At(body, row).With(c.column, columns.first).Address(buffer, dtype, address);
       for (int64_t at = 0; at < width; at += plan::kCacheLineBytes / SizeOf(dtype)) {
         Prefetch(Offset(line, dtype, at), /*soon=*/false);
       }
@@ -72,7 +89,7 @@ void PrefetchEpilogue(const Body& body, const plan::Index& first_row, const Colu
   prefetch(store.buffer, stage.exprs[store.value].dtype, store.address);
 }
 
-void EmitEpilogue(const Body& body, const plan::Index& first_row, const ColumnTile& columns,
+void EmitEpilogue(const Body& body, const TileRows& tile, const ColumnTile& columns,
                   const ir::Values& sums) {
   const plan::Stage& stage = body.stage();
   const int rows = static_cast<int>(sums.size()) / columns.vectors;
@@ -81,7 +98,7 @@ void EmitEpilogue(const Body& body, const plan::Index& first_row, const ColumnTi
                              const auto& sum_of) {
     std::vector<Body> waiting;
     for (int i = 0; i < count * columns.vectors; ++i) {
-      const Body line = outer.With(stage.contraction.row, first_row + first + i / columns.vectors);
+      const Body line = tile.At(outer, first + i / columns.vectors);
       waiting.push_back(columns.At(line, i % columns.vectors).WithAccumulator(sum_of(i)));
       const size_t left = count * columns.vectors - i - 1 + waiting.size();
       if (waiting.size() == std::min<size_t>(kInterleavedVectors, std::bit_floor(left))) {

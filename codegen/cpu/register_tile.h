@@ -15,15 +15,31 @@ struct ColumnTile {
   Body At(const Body& body, int vector) const;
 };
 
+// The rows of a register tile. They follow each other, unless variable dims leave holes.
+class TileRows {
+ public:
+  TileRows(plan::Index first) : first_(std::move(first)) {}
+  // Each is below `extent`.
+  TileRows(Body& body, const ir::Values& rows, int64_t extent);
+
+  // `body` at the tile's row `i`.
+  Body At(Body body, const plan::Index& i) const;
+
+ private:
+  plan::Index first_;
+  std::vector<plan::Index> listed_;
+  ir::Value list_;  // The same on the stack, for a row that a loop picks.
+};
+
 // Opens a loop over whole tiles in `columns`, and follows it with the narrower last tile.
 void ForEachColumnTile(const Body& body, Range columns,
                        absl::FunctionRef<void(const Body&, const ColumnTile&)> emit);
 
 // Asks for the cache lines that EmitEpilogue will touch and that differ from row to row.
-void PrefetchEpilogue(const Body& body, const plan::Index& first_row, const ColumnTile& columns);
+void PrefetchEpilogue(const Body& body, const TileRows& tile, const ColumnTile& columns);
 
 // Finishes and stores the sums, which are in row-major order.
-void EmitEpilogue(const Body& body, const plan::Index& first_row, const ColumnTile& columns,
+void EmitEpilogue(const Body& body, const TileRows& tile, const ColumnTile& columns,
                   const ir::Values& sums);
 
 }  // namespace tracefuse::cpu

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "codegen/emit/elementwise.h"
+#include "codegen/emit/needed.h"
 #include "codegen/emit/sums.h"
 #include "codegen/plan/cost_model.h"
 
@@ -55,7 +56,11 @@ Dims BlocksOf(const plan::Stage& stage, const Expr& reduce) {
 }  // namespace
 
 Body::Body(const plan::Stage& stage, const Pointers& pointers)
-    : stage_(&stage), pointers_(&pointers) {}
+    : stage_(&stage), pointers_(&pointers) {
+  for (ExprId id = 0; id < stage.exprs.size(); ++id) {
+    if (stage.exprs[id].is_size) Evaluate(id);
+  }
+}
 
 Index Body::Counter(Value value, int64_t extent) {
   if (!value.is_emitted()) return value.integer();
@@ -96,16 +101,22 @@ Body Body::WithValue(ExprId id, Value value) const {
 
 Values Body::Loop(VarId var, Range range, int lanes, const Values& initial, Iteration iteration,
                   int64_t sum_block) const {
+  const int64_t extent = stage_->extent(var);
+  const Needed needed(*this, var);
+  // The last, partial vector of a reduction is always taken, and its terms are masked.
+  const Range whole = range;
+  if (!needed.is_all()) range.end = Min(range.end, (needed.End() + (lanes - 1)) / lanes * lanes);
   const auto repeat = [&](Value begin, Value end, const auto& trip) {
-    return sum_block > 0 ? ForSum(end.integer(), sum_block, initial, trip)
+    return sum_block > 0 ? ForSum(end, extent / lanes, sum_block, initial, trip)
                          : For(begin, end, initial, trip);
   };
   if (lanes == 1) {
     return repeat(range.begin, range.end, [&](Value i, const Values& carried) {
-      return iteration(WithCounter(var, i), carried);
+      if (!carried.empty() || needed.is_all()) return iteration(WithCounter(var, i), carried);
+      needed.IfHas(i, [&] { iteration(WithCounter(var, i), {}); });
+      return Values();
     });
   }
-  const int64_t extent = stage_->extent(var);
   const auto in_vectors = [&](Value bound) -> Value {
     if (!bound.is_emitted()) return bound.integer() / lanes;
     return bound >> std::countr_zero<unsigned>(lanes);
@@ -124,6 +135,7 @@ Values Body::Loop(VarId var, Range range, int lanes, const Values& initial, Iter
   // Carried vectors keep their width.
   const int tail_lanes = initial.empty() ? static_cast<int>(std::bit_ceil<unsigned>(rest)) : lanes;
   const Body tail = WithLanes(var, extent - rest, tail_lanes, rest);
+  if (!initial.empty()) range = whole;
   if (!range.end.is_emitted())
     return range.end.integer() == extent ? iteration(tail, values) : values;
   const Value reaches_end = range.end == extent;

@@ -53,7 +53,8 @@ class Body {
 
   // Opens a loop over `range` of `var`, a vector of `lanes` at a time, and carries values through
   // it. The range starts on a whole vector, and ends on one or at the extent. A loop that sums over
-  // its whole extent may have a `sum_block`, as codegen/emit/sums.h gives it.
+  // its whole extent may have a `sum_block`, as codegen/emit/sums.h gives it. It ends early
+  // where the stage's limits allow.
   using Iteration = absl::FunctionRef<Values(Body, const Values&)>;
   Values Loop(plan::VarId var, Range range, int lanes, const Values& initial, Iteration iteration,
               int64_t sum_block = 0) const;

@@ -41,10 +41,10 @@ Dims SumBlocks(DType dtype, DimsView trips, int64_t terms, int64_t longest_run) 
   return blocks;
 }
 
-Values ForSum(int64_t trips, int64_t block, const Values& totals, Trip body) {
+Values ForSum(Value trips, int64_t most, int64_t block, const Values& totals, Trip body) {
   if (block == 0) return For(0, trips, totals, body);
   Dims spans = {block};
-  while (spans.back() * plan::kLongestReductionRun < trips) {
+  while (spans.back() * plan::kLongestReductionRun < most) {
     spans.push_back(spans.back() * plan::kLongestReductionRun);
   }
   Values zeros;

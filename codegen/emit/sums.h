@@ -15,8 +15,9 @@ namespace tracefuse::ir {
 // row. It is 0 for a loop that needs no blocks, as all loops over integers do.
 Dims SumBlocks(DType dtype, DimsView trips, int64_t terms, int64_t longest_run);
 
-// As For(0, trips, totals, body), for a body that only adds to the totals.
-Values ForSum(int64_t trips, int64_t block, const Values& totals,
+// As For(0, trips, totals, body), for a body that only adds to the totals, and at most `most`
+// trips.
+Values ForSum(Value trips, int64_t most, int64_t block, const Values& totals,
               absl::FunctionRef<Values(Value, const Values&)> body);
 
 }  // namespace tracefuse::ir

@@ -41,12 +41,12 @@ class Team {
         reduce.combiner == Combiner::kAdd
             ? ir::SumBlocks(reduce.dtype, {terms / round}, 1, plan::kLongestReductionRun)[0]
             : 0;
-    ir::Value total = ir::ForSum(terms / round, block, {Broadcast(identity, reduce.lanes)},
-                                 [&](ir::Value i, const ir::Values& carried) {
-                                   const ir::Value trip =
-                                       Cast(ir::Constant(ir::kIndex, i), counter);
-                                   return ir::Values{add(first + trip * round, carried[0])};
-                                 })[0];
+    ir::Value total =
+        ir::ForSum(terms / round, terms / round, block, {Broadcast(identity, reduce.lanes)},
+                   [&](ir::Value i, const ir::Values& carried) {
+                     const ir::Value trip = Cast(ir::Constant(ir::kIndex, i), counter);
+                     return ir::Values{add(first + trip * round, carried[0])};
+                   })[0];
     if (terms % round != 0) {
       const ir::Value last = first + terms / round * round;
       total = IfElse(last < terms, [&] { return add(last, total); }, total);

@@ -137,7 +137,7 @@ void EmitProductTile(const Body& body, Range rows, ir::Value column) {
                          ir::Constant(ComputeDType(dtype), 0));
   const int64_t block = ir::SumBlocks(dtype, {slices}, tile.depth, plan::kGpuLongestProductRun)[0];
   const ir::Values sums =
-      ir::ForSum(slices, block, zeros, [&](ir::Value i, const ir::Values& carried) {
+      ir::ForSum(slices, slices, block, zeros, [&](ir::Value i, const ir::Values& carried) {
         const ir::Value slice = Cast(ir::Constant(ir::kIndex, i), counter);
         const ir::Value current = slice & 1;
         // After the last slice, it fetches that again rather than branch.

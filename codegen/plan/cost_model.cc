@@ -4,6 +4,8 @@
 #include <limits>
 #include <numeric>
 
+#include "codegen/plan/limits.h"
+
 namespace tracefuse::plan {
 namespace {
 
@@ -102,6 +104,7 @@ MicroTile ChooseDepthwiseTile(const Stage& stage, const Target& target) {
 }  // namespace
 
 double ExprCycles(const Expr& expr) {
+  if (expr.is_size) return 0;
   switch (expr.kind) {
     case Expr::Kind::kLiteral:
     case Expr::Kind::kAccumulator:
@@ -125,7 +128,7 @@ int NativeLanes(const Stage& stage, const Target& target) {
   int widest = 1;
   for (const Expr& expr : stage.exprs) {
     if (expr.dtype == DType::kComplex128) return 1;
-    widest = std::max(widest, SizeOf(ComputeDType(expr.dtype)));
+    if (!expr.is_size) widest = std::max(widest, SizeOf(ComputeDType(expr.dtype)));
   }
   return target.vector_bytes / widest;
 }
@@ -182,7 +185,8 @@ MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, int64_t fewest, cons
   const int64_t depth = Depth(stage);
   const int64_t all_vectors = CeilDiv(stage.extent(c.column), NativeLanes(stage, target));
   const std::optional<int64_t> stride = left.index.Stride(c.row);
-  const bool scattered = !stride || *stride * SizeOf(left.dtype) % kL1WayBytes == 0;
+  const bool scattered =
+      !stride || HasHoles(stage, c.row) || *stride * SizeOf(left.dtype) % kL1WayBytes == 0;
   const int spare_registers = target.has_fma ? 1 : 2;
   const double epilogue = BodyCycles(stage);
 

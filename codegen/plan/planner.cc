@@ -1,9 +1,11 @@
 #include "codegen/plan/planner.h"
 
+#include "codegen/plan/lower/bounds.h"
 #include "codegen/plan/lower/fusion.h"
 #include "codegen/plan/transforms.h"
 #include "codegen/plan/verify.h"
 #include "graph/base/status.h"
+#include "graph/ir/walk.h"
 
 namespace tracefuse::plan {
 namespace {
@@ -32,10 +34,19 @@ absl::Status CheckPlannable(const Graph& graph) {
 }  // namespace
 
 absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options) {
-  TRACEFUSE_RETURN_IF_ERROR(CheckPlannable(primitives));
+  BoundedGraph bounded;
+  bool has_variables = false;
+  ForEachNestedNode(primitives, [&](const Node& node) {
+    has_variables |= node.primitive() == Primitive::kSetSize;
+  });
+  if (has_variables) {
+    TRACEFUSE_ASSIGN_OR_RETURN(bounded, LayOutAtBounds(primitives));
+  }
+  const Graph& graph = has_variables ? *bounded.graph : primitives;
+  TRACEFUSE_RETURN_IF_ERROR(CheckPlannable(graph));
 
   // One stage, in a kernel of its own, for each value that is worth storing.
-  Program program = Fuse(primitives, options);
+  Program program = Fuse(graph, bounded.sizes, options);
   SplitLongReductions(program, options.target);
 
   // These two move stages down to their readers. That is safe only while nothing that has been read
@@ -59,7 +70,7 @@ absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options
                                             " GiB of memory, which is too large: the limit is ",
                                             kMaxTensorBytes >> 30, " GiB"));
   }
-  if (options.verify) TRACEFUSE_RETURN_IF_ERROR(VerifyPlan(program));
+  if (options.jit.verify) TRACEFUSE_RETURN_IF_ERROR(VerifyPlan(program));
   return program;
 }
 

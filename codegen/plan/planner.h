@@ -4,18 +4,19 @@
 #include "absl/status/statusor.h"
 #include "codegen/plan/program.h"
 #include "codegen/plan/target.h"
+#include "graph/base/options.h"
 #include "graph/ir/graph.h"
 
 namespace tracefuse::plan {
 
 struct Options {
   Target target;
-  bool winograd = true;
-  bool fma = false;  // Whether elementwise products may be fused into the sums that read them.
+  JitOptions jit;
   // Lays weights out as for a batch of one, so that plans for several batch sizes can share them.
   bool batch_independent_weights = false;
-  bool verify = false;
-  bool tf32 = false;  // Whether a GPU's float32 products may use its tensor cores.
+  // The last so many results are the next values of the last parameters, and are written there.
+  // Each is true if a failed call must leave all of it as it was.
+  std::vector<bool> state;
 };
 
 absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options);

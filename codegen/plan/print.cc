@@ -95,6 +95,8 @@ void PrintStage(std::ostream& out, const Stage& stage, BufferNamer name) {
   }
   out << '\n';
   if (stage.is_slow_path()) out << "    only if %" << stage.condition << '\n';
+  for (const Limit& limit : stage.limits)
+    out << "    needed while " << limit.index << " < %" << limit.size << '\n';
   for (BufferId buffer : stage.streamed) out << "    prefetching " << name(buffer) << '\n';
   if (stage.fetched_for_later != kNone) {
     out << "    prefetching " << name(stage.fetched_for_later) << " for later\n";
@@ -124,6 +126,7 @@ void PrintStage(std::ostream& out, const Stage& stage, BufferNamer name) {
 void PrintKernel(std::ostream& out, const Kernel& kernel, BufferNamer name) {
   out << "  grid: " << kernel.units << " units in " << kernel.row_tasks << " tiles of "
       << kernel.tile;
+  if (kernel.tile_multiple > 0) out << ", or as needed in multiples of " << kernel.tile_multiple;
   if (kernel.column_tasks > 1) {
     out << ", columns in " << kernel.column_tasks << " tiles of " << kernel.column_tile
         << (kernel.column_major ? " first" : "");

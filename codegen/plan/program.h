@@ -45,6 +45,9 @@ struct Buffer {
   int64_t position = 0;
   Tensor contents;  // A constant's, before packing.
   std::optional<Packing> packing;
+  // For an input that is state, and is updated where it lies: whether a call that fails must leave
+  // all of it as it was.
+  bool must_survive_failure = false;
 
   int64_t bytes() const { return size * SizeOf(dtype); }
 };
@@ -62,6 +65,9 @@ struct Kernel {
   int64_t column_tasks = 1;
   bool column_major = false;  // Whether consecutive tasks share columns rather than rows.
   bool parallel = false;
+  // If not 0, variable dims limit the units. Each call then has only the tasks that it needs, and
+  // evens out their tiles in multiples of this.
+  int64_t tile_multiple = 0;
   // Of a task's scratch memory: what a GPU's stages use for themselves, at its start, and all of
   // it.
   int64_t staging_bytes = 0;

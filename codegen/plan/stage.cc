@@ -45,8 +45,8 @@ std::pair<VarId, int64_t> FindSplit(const Index& index, const std::vector<VarId>
 }
 
 auto Key(const Expr& e) {
-  return std::tie(e.kind, e.dtype, e.op, e.combiner, e.contracts, e.bits, e.buffer, e.low, e.high,
-                  e.operands, e.vars, e.index);
+  return std::tie(e.kind, e.dtype, e.op, e.combiner, e.contracts, e.is_size, e.bits, e.buffer,
+                  e.low, e.high, e.operands, e.vars, e.index);
 }
 
 // Copies what the roots need. The recursion is as deep as the stage, which fusion keeps small.
@@ -195,6 +195,7 @@ void Stage::ForEachIndex(absl::FunctionRef<void(Index&)> visit) {
     if (!expr.index.is_constant()) visit(expr.index);
   }
   for (Store& store : stores) visit(store.address);
+  for (Limit& limit : limits) visit(limit.index);
 }
 
 void Stage::Substitute(const std::vector<VarId>& list, const Index& position) {
@@ -233,6 +234,7 @@ void Stage::SplitAtDivisions(std::vector<VarId>& list) {
 
 void Stage::Compact() {
   Compactor compactor(*this);
+  for (Limit& limit : limits) limit.size = compactor.Copy(limit.size);
   condition = compactor.Copy(condition);
   contraction.left = compactor.Copy(contraction.left);
   contraction.right = compactor.Copy(contraction.right);

@@ -37,6 +37,8 @@ struct Expr {
   // For a product: whether the sum that reads it may skip its rounding. This follows from the graph
   // alone, so a value that is computed in two stages has the same bits in both.
   bool contracts = false;
+  bool is_size =
+      false;  // Whether it follows from the variable dims alone, and so is computed once.
   uint64_t bits = 0;
   BufferId buffer = kNone;
   Index index;
@@ -53,6 +55,14 @@ struct Variable {
   // If set, this is no loop: it is that integer, clamped into [0, extent).
   ExprId source = kNone;
   bool ordered = false;  // Whether an iteration may read what an earlier one stored.
+};
+
+// The points at which `index` is not below `size` need not be computed, since they lie outside a
+// variable dim. Computing them all the same is harmless. Only a limit on a contraction's depth must
+// be kept exactly.
+struct Limit {
+  Index index;
+  ExprId size = kNone;
 };
 
 struct Store {
@@ -158,6 +168,7 @@ struct Stage {
   std::vector<Variable> vars;
   std::vector<Expr> exprs;
   std::vector<Store> stores;
+  std::vector<Limit> limits;
   // Outermost first. The points of `loops`, in order, are the rows that tasks divide.
   std::vector<VarId> loops;
   std::vector<VarId> inner_loops;
@@ -210,7 +221,7 @@ struct Stage {
   ExprId Within(const Index& index, int64_t size, ExprId guard = kNone);
   ExprId Select(ExprId guard, ExprId if_true, ExprId if_false);
 
-  // Visits the index of every expression and store.
+  // Visits the index of every expression, store and limit.
   void ForEachIndex(absl::FunctionRef<void(Index&)> visit);
   // Replaces `list` by the point at `position` of its extents.
   void Substitute(const std::vector<VarId>& list, const Index& position);

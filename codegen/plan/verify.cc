@@ -121,12 +121,13 @@ class TrialPoint {
     return index.Substitute([&](VarId var) { return Index(values_[var]); }).constant();
   }
 
-  // A guard that depends on data may hold.
+  // A guard that depends on data may hold. One that depends on a size cannot be tried.
   bool MayHold(ExprId guard) const {
     if (guard == kNone) return true;
     const Expr& test = stage_.exprs[guard];
     if (test.kind == Expr::Kind::kInRange)
       return test.low <= (*this)(test.index) && (*this)(test.index) < test.high;
+    if (test.op == Primitive::kLess && stage_.exprs[test.operands[1]].is_size) return false;
     return test.op != Primitive::kAnd || (MayHold(test.operands[0]) && MayHold(test.operands[1]));
   }
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <limits>
 #include <ostream>
+#include <sstream>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "graph/base/size.h"
 
 namespace tracefuse {
 namespace {
@@ -15,11 +17,17 @@ int64_t SaturatingProduct(int64_t a, int64_t b) {
   return __builtin_mul_overflow(a, b, &product) ? std::numeric_limits<int64_t>::max() : product;
 }
 
+void AppendDim(std::string* text, int64_t dim) {
+  *text += Varies(dim) ? (std::ostringstream() << Dim(dim)).str() : std::to_string(dim);
+}
+
 }  // namespace
 
 int64_t ElementCount(DimsView dims) {
   int64_t count = 1;
-  for (int64_t dim : dims) count = SaturatingProduct(count, dim);
+  const bool varies = Varies(dims);
+  for (int64_t dim : dims)
+    count = varies ? int64_t{Dim(count) * dim} : SaturatingProduct(count, dim);
   return count;
 }
 
@@ -31,7 +39,9 @@ Dims RowMajorStrides(DimsView dims) {
   return strides;
 }
 
-std::string ToString(DimsView dims) { return absl::StrCat("[", absl::StrJoin(dims, ","), "]"); }
+std::string ToString(DimsView dims) {
+  return absl::StrCat("[", absl::StrJoin(dims, ",", AppendDim), "]");
+}
 
 int64_t Shape::dim(int axis) const {
   if (axis < 0) axis += rank();
@@ -49,8 +59,9 @@ std::optional<Shape> Refine(const Shape& a, const Shape& b) {
   Dims dims = a.dims();
   for (int axis = 0; axis < a.rank(); ++axis) {
     if (b.dim(axis) < 0) continue;
-    if (dims[axis] >= 0 && dims[axis] != b.dim(axis)) return std::nullopt;
-    dims[axis] = b.dim(axis);
+    if (dims[axis] >= 0 && dims[axis] != b.dim(axis) && !MayEqual(dims[axis], b.dim(axis)))
+      return std::nullopt;
+    if (dims[axis] < 0 || !Varies(b.dim(axis))) dims[axis] = b.dim(axis);
   }
   return Shape(dims);
 }
@@ -67,7 +78,8 @@ Shape Generalize(const Shape& a, const Shape& b) {
 std::ostream& operator<<(std::ostream& out, const Shape& shape) {
   if (!shape.has_rank()) return out << "[*]";
   const auto append = [](std::string* text, int64_t dim) {
-    *text += dim < 0 ? "?" : std::to_string(dim);
+    if (dim >= 0) return AppendDim(text, dim);
+    *text += "?";
   };
   return out << '[' << absl::StrJoin(shape.dims(), ",", append) << ']';
 }

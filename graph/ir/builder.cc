@@ -15,6 +15,7 @@
 #include "graph/ir/transform.h"
 #include "graph/primitives/evaluator.h"
 #include "graph/primitives/primitive_ops.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -78,9 +79,25 @@ bool IsWorthFolding(const NodeSpec& spec) {
   const int64_t count = ElementCount(type.shape.dims());
   // A back end would rather see one repeated float than a table of them.
   if (primitive == Primitive::kBroadcast && !IsInteger(type.dtype) && count > 1) return false;
-  return count <= kMaxFoldedElements && std::ranges::all_of(spec.inputs, [](const Value& input) {
-           return input.constant() != nullptr;
-         });
+  return count <= kMaxFoldedElements && !prim::Varies(spec.attrs) &&
+         std::ranges::all_of(spec.inputs,
+                             [](const Value& input) { return input.constant() != nullptr; });
+}
+
+// The first variable dim that the op's rules would be shown, and cannot compute with.
+std::optional<int64_t> UnfitDim(const NodeSpec& spec) {
+  const OpDef& def = *spec.def;
+  if (def.takes_variable_dims || def.is_elementwise || def.primitive != Primitive::kNone)
+    return std::nullopt;
+  for (const Value& input : spec.inputs) {
+    for (const int64_t dim : input.dims()) {
+      if (Varies(dim)) return dim;
+    }
+    for (const std::optional<int64_t>& element : input.type().elements) {
+      if (Varies(element.value_or(0))) return element;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -232,6 +249,8 @@ bool Builder::Infer(NodeSpec& spec) {
   }
   spec.types.clear();
   return Guard([&] {
+    if (const std::optional<int64_t> dim = UnfitDim(spec))
+      Require(false, "the op needs fixed sizes, but ", Dim(*dim), " varies");
     if (spec.def->shape_rule) {
       spec.types = spec.def->shape_rule({*spec.def, spec.inputs, spec.attrs, spec.types});
     }
@@ -240,7 +259,7 @@ bool Builder::Infer(NodeSpec& spec) {
       const Dims& dims = type.shape.dims();
       Require(std::ranges::all_of(dims, [](int64_t dim) { return dim >= kUnknownDim; }),
               "the result would have the dims ", dims);
-      if (!type.shape.is_static() || ElementCount(dims) < INT64_MAX / 64) continue;
+      if (!type.shape.is_static() || ElementCount(Bounds(dims)) < INT64_MAX / 64) continue;
       Require(false, "the result ", type, " is too large");
     }
   });
@@ -286,6 +305,7 @@ Values Builder::Emit(NodeSpec spec) {
                         (primitive > Primitive::kConstant && primitive < Primitive::kCheck &&
                          (IsEmpty(spec.types[0]) || IsWorthFolding(spec)));
   if (replaced) return Guard([&] { results = Decompose(spec); }) ? results : Failed(spec);
+  if (const std::optional<Value> sizes = prim::FoldSizes(spec)) return {*sizes};
   spec.origin = OriginOf(*user_node);
   spec.name.clear();
   spec.control_inputs.clear();
@@ -312,7 +332,7 @@ Values Builder::Decompose(NodeSpec& spec) {
   bool refined = false;
   for (const int position : StaticInputs(spec)) {
     Value& input = spec.inputs[position];
-    if (input.constant() != nullptr) continue;
+    if (prim::IsKnown(input)) continue;
     const GraphPtr cone = Extract(graph(), {input}, {}, {});
     Require(cone != nullptr, "input ", position, " must be known when the graph is compiled");
     input = evaluated(Evaluate(*cone, {}))[0];
@@ -328,8 +348,9 @@ Values Builder::Decompose(NodeSpec& spec) {
   }
   for (const Type& type : spec.types) {
     if (!IsNumeric(type.dtype) || !type.shape.is_static()) continue;
-    Require(ElementCount(type.shape.dims()) <= kMaxTensorBytes / SizeOf(type.dtype), "the result ",
-            type, " is too large: the memory limit is ", kMaxTensorBytes >> 30, " GiB");
+    Require(ElementCount(Bounds(type.shape.dims())) <= kMaxTensorBytes / SizeOf(type.dtype),
+            "the result ", type, " is too large: the memory limit is ", kMaxTensorBytes >> 30,
+            " GiB");
   }
   if (def.primitive != Primitive::kNone) return evaluated(EvaluateOp(spec, constants()));
   if (!def.decomposition) {
@@ -340,6 +361,11 @@ Values Builder::Decompose(NodeSpec& spec) {
     return evaluated(EvaluateOp(spec, constants()));
   }
 
+  for (const Type& type : spec.types) {
+    for (const int64_t dim : type.shape.dims()) {
+      if (Varies(dim)) prim::CheckAtMost(0, dim, "the input is too small");
+    }
+  }
   for (Value& input : spec.inputs) {
     Require(input.shape().is_static() || !IsNumeric(input.dtype()),
             "its inputs' shapes must be known, but one is ", input.type());
@@ -354,6 +380,7 @@ Values Builder::Decompose(NodeSpec& spec) {
     if (def.computes_in_float32) results[i] = prim::Convert(results[i], type.dtype);
     Require(results[i].dtype() == type.dtype && Refine(results[i].shape(), type.shape), "it gives ",
             results[i].type(), " where ", type, " is expected");
+    if (type.shape.is_static()) results[i] = prim::Conform(results[i], type.shape.dims());
   }
   return results;
 }

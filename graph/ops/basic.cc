@@ -1,5 +1,6 @@
 // Inputs, constants, and the ops that pass their inputs on.
 #include "graph/autodiff/carried_gradient.h"
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/shape_rules.h"
 
@@ -13,7 +14,8 @@ Type ConstantType(Op op) {
           ", but its value is ", value.dtype());
   Type type{value.dtype(), value.dims()};
   const bool is_index = type.dtype == DType::kInt32 || type.dtype == DType::kInt64;
-  if (is_index && value.size() <= kMaxFollowedElements) {
+  // A number that happens to equal a size's handle is not followed.
+  if (is_index && value.size() <= kMaxFollowedElements && !Varies(value.ToInts())) {
     type.elements.reserve(value.size());
     for (int64_t i = 0; i < value.size(); ++i) type.elements.emplace_back(value.IntAt(i));
   }
@@ -61,6 +63,7 @@ void RegisterBasicOps(OpLibrary& ops) {
         type.shape = shape.value_or(expected);
         return type;
       })
+      .VariableDims()
       .Batch({[](batching::Rows op) { return Values{op[0]}; }})
       .def()
       .is_elementwise = false;
@@ -72,7 +75,8 @@ void RegisterBasicOps(OpLibrary& ops) {
       })
       .Lower([](Op op) { return op.inputs; })
       .Gradient(IdentityNGradient)
-      .Batch(batching::Leading(0));
+      .Batch(batching::Leading(0))
+      .VariableDims();
 }
 
 }  // namespace tracefuse

@@ -224,7 +224,8 @@ void DefineArithmetic(OpLibrary& ops) {
             return sum;
           })
           .Gradient([](Op op, Value, Value dz) { return Values(op.inputs.size(), dz); })
-          .Batch(batching::Leading(0));
+          .Batch(batching::Leading(0))
+          .VariableDims();
   ops.Define("AccumulateNV2(inputs: N*T) -> sum: T; T: number, shape: shape").Like(add_n);
 }
 
@@ -329,7 +330,8 @@ void DefineSelection(OpLibrary& ops) {
       .Batch(batching::Decomposed([](const Node& node) {
         return batching::RowsAre(node, {0, 1, 2}) ||
                (batching::RowsAre(node, {1, 2}) && node.input(0).rank() == 0);
-      }));
+      }))
+      .VariableDims();
   ops.Define("ClipByValue(t: T, clip_value_min: T, clip_value_max: T) -> output: T; T: real")
       .Shape(BroadcastShape)
       .Elementwise()

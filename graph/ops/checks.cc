@@ -41,7 +41,8 @@ void RegisterCheckOps(OpLibrary& ops) {
       .HasEffect()
       .NoGradient()
       .Lower(LowerAssert)
-      .Batch({BatchAssert});
+      .Batch({BatchAssert})
+      .VariableDims();
   for (const char* name : {"CheckNumerics", "CheckNumericsV2"}) {
     ops.Define(name, "(tensor: T) -> output: T; T: floating, message: string")
         .Shape(SameShape)
@@ -55,7 +56,8 @@ void RegisterCheckOps(OpLibrary& ops) {
           return Call(op.def.name, {dy},
                       {{"message", "in the gradient: " + op.attrs.String("message")}});
         })
-        .Batch(batching::Leading(0));
+        .Batch(batching::Leading(0))
+        .VariableDims();
   }
 }
 

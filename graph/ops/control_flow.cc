@@ -2,10 +2,12 @@
 #include <algorithm>
 
 #include "graph/autodiff/autodiff.h"
+#include "graph/base/size.h"
 #include "graph/ir/list_type.h"
 #include "graph/ir/walk.h"
 #include "graph/ops/define.h"
 #include "graph/primitives/primitive_ops.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -53,7 +55,7 @@ Types BranchTypes(Op op) {
 
 // TensorFlow takes a scalar as true if it is not zero, and any other tensor if it is not empty.
 Value Truth(const Value& x) {
-  if (x.rank() > 0) return Constant(Tensor::Scalar(ElementCount(x.dims()) > 0));
+  if (x.rank() > 0) return prim::Sizes(DType::kBool, {}, {IsBelow(0, ElementCount(x.dims()))});
   return prim::Convert(x, DType::kBool);
 }
 
@@ -92,7 +94,8 @@ void RegisterFunctional(OpLibrary& ops) {
         .Gradient(CallGradient)
         .Lower([](Op op) {
           return Builder::Current().Inline(Body(op, "f", op.inputs.size()), op.inputs);
-        });
+        })
+        .VariableDims();
   }
   for (const char* name : {"If", "StatelessIf"}) {
     ops.Define(name,
@@ -100,20 +103,23 @@ void RegisterFunctional(OpLibrary& ops) {
                "then_branch: func, else_branch: func")
         .Shape(BranchTypes)
         .Gradient(BranchGradient)
-        .Lower([](Op op) { return LowerBranches(op, prim::Convert(Truth(op[0]), DType::kInt32)); });
+        .Lower([](Op op) { return LowerBranches(op, prim::Convert(Truth(op[0]), DType::kInt32)); })
+        .VariableDims();
   }
   for (const char* name : {"Case", "StatelessCase"}) {
     ops.Define(name,
                "(branch_index: int32, input: list(Tin)) -> output: list(Tout); branches: funcs")
         .Shape(BranchTypes)
         .Gradient(BranchGradient)
-        .Lower([](Op op) { return LowerBranches(op, op[0]); });
+        .Lower([](Op op) { return LowerBranches(op, op[0]); })
+        .VariableDims();
   }
   for (const char* name : {"While", "StatelessWhile"}) {
     ops.Define(name, "(input: list(T)) -> output: list(T); cond: func, body: func")
         .Shape(LoopTypes)
         .Gradient(LoopGradient)
-        .Lower(LowerLoop);
+        .Lower(LowerLoop)
+        .VariableDims();
   }
 }
 

@@ -91,7 +91,8 @@ void RegisterConversionOps(OpLibrary& ops) {
       .Shape(BitcastShape)
       .Lower(LowerBitcast)
       .NoGradient()
-      .Batch(batching::Leading(1));
+      .Batch(batching::Leading(1))
+      .VariableDims();
 
   ops.Define(
          "Complex(real: T, imag: T) -> out: Tout; T: float32|float64, Tout: complex = complex64")

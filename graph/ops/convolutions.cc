@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/windows.h"
 
@@ -33,6 +34,8 @@ Geometry Measure(Op op, const Shape& input, const Shape& filter) {
   const int first = ChannelsFirst(op) ? 2 : 1;
   const auto spatial = [&](const Dims& list) { return Part(list, first, first + rank - 2); };
   Geometry g{.filter = MergeShapes(filter, Shape::OfRank(rank)).dims()};
+  Require(!Varies(g.filter) && !Varies(x[channel]),
+          "its filter and its channels must have fixed sizes");
   Dims sizes(rank, 1);
   std::copy_n(g.filter.begin(), rank - 2, sizes.begin() + first);
   const Sliding sliding = Slide(op, x, sizes, op.attrs.Ints("strides"), op.attrs.Ints("dilations"));
@@ -65,11 +68,12 @@ Value Convolve(const Value& x, const Value& filter, prim::Window window, int64_t
   window.high.resize(output.size());
   for (int i = 0; i < output.size(); ++i) {
     const int64_t reach =
-        (output[i] - 1) * window.strides[i] + (filter.dim(i) - 1) * window.dilations[i] + 1;
-    window.high[i] = reach - window.low[i] - x.dim(i + 1);
+        (Dim(output[i]) - 1) * window.strides[i] + (filter.dim(i) - 1) * window.dilations[i] + 1;
+    window.high[i] = Dim(reach) - window.low[i] - x.dim(i + 1);
     if (window.low[i] >= 0 && window.high[i] >= 0) continue;
     // What is cropped is not padded. If nothing of x is left, all of it is padding.
-    const bool misses = window.low[i] >= reach || window.high[i] >= reach;
+    const bool misses =
+        !Varies(reach) && (window.low[i] >= reach || Least(window.high[i]) >= reach);
     if (misses && skips_padding) {
       return Full(x.dtype(), Joined({x.dim(0)}, output, {filter.dim(-1)}), 0);
     }
@@ -91,7 +95,9 @@ Value Phases(const Geometry& g, const Value& dy, const Value& filter, prim::Wind
   const int64_t stride = g.window.strides[axis];
   const int64_t dilation = g.window.dilations[axis];
   const int64_t tap_step = stride / std::gcd(stride, dilation);
-  counts[axis] = (g.input[axis] + stride - 1) / stride;
+  Require(!Varies(g.window.low[axis]), "its padding would depend on the size of ",
+          Dim(g.input[axis]));
+  counts[axis] = (Dim(g.input[axis]) + stride - 1) / stride;
   window.dilations[axis] = dilation / std::gcd(stride, dilation);
   const Dims dims = Joined({dy.dim(0)}, counts, {filter.dim(-1)});
   Values phases;
@@ -107,7 +113,7 @@ Value Phases(const Geometry& g, const Value& dy, const Value& filter, prim::Wind
     phases.push_back(ExpandDims(phase, axis + 2));
   }
   const Value woven = prim::Reshape(prim::Concat(phases, axis + 2),
-                                    With(dims, axis + 1, counts[axis] * std::ssize(phases)));
+                                    With(dims, axis + 1, Dim(counts[axis]) * std::ssize(phases)));
   return SliceAxis(woven, axis + 1, 0, g.input[axis]);
 }
 
@@ -173,7 +179,8 @@ void DefineTriple(OpLibrary& ops, const char* forward, const char* to_input, con
         return Values{gradient_of_input(op, ShapeOf(op[0]), op[1], dy),
                       gradient_of_filter(op, op[0], op[1], dy)};
       })
-      .Batch(batching::Folded({0}));
+      .Batch(batching::Folded({0}))
+      .VariableDims();
   const std::string sizes = absl::string_view(forward) == "Conv3D" ? "Tshape" : "int32";
   ops.Define(to_input, "(static input_sizes: " + sizes +
                            ", filter: T, out_backprop: T) -> output: T; " + attrs)
@@ -183,7 +190,8 @@ void DefineTriple(OpLibrary& ops, const char* forward, const char* to_input, con
         return Values{
             {}, gradient_of_filter(op, dx, op[1], op[2]), CallWithAttrs(forward, {dx, op[1]}, op)};
       })
-      .Batch(batching::Folded({2}, 0));
+      .Batch(batching::Folded({2}, 0))
+      .VariableDims();
   ops.Define(to_filter,
              "(input: T, static filter_sizes: int32, out_backprop: T) -> output: T; " + attrs)
       .Shape([](Op op) {

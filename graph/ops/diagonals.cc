@@ -169,7 +169,8 @@ void RegisterDiagonalOps(OpLibrary& ops) {
                       0);
       })
       .Gradient([](Op op, Value, Value dy) { return Call("MatrixBandPart", {dy, op[1], op[2]}); })
-      .Batch(batching::Leading(2, {0}));
+      .Batch(batching::Leading(2, {0}))
+      .VariableDims();
 }
 
 }  // namespace tracefuse

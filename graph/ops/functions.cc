@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "graph/ir/op_def.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -62,12 +63,13 @@ Value Input::As(DType dtype) const {
   }
   const DimsView numbers = kind_ == Kind::kList ? DimsView(*list_) : DimsView(&integer_, 1);
   if (!IsNumeric(dtype)) {
-    const bool fits =
-        std::ranges::all_of(numbers, [](int64_t n) { return n == static_cast<int32_t>(n); });
+    const bool fits = std::ranges::all_of(
+        numbers, [](int64_t n) { return Least(n) >= INT32_MIN && Most(n) <= INT32_MAX; });
     dtype = kind_ == Kind::kBool ? DType::kBool : fits ? DType::kInt32 : DType::kInt64;
   }
-  return Constant(
-      Tensor::FromInts(dtype, kind_ == Kind::kList ? Dims{std::ssize(numbers)} : Dims{}, numbers));
+  const Dims dims = kind_ == Kind::kList ? Dims{std::ssize(numbers)} : Dims{};
+  if (IsComplex(dtype) && Varies(numbers)) return Cast(As(RealDType(dtype)), dtype);
+  return prim::Sizes(dtype, dims, {numbers.begin(), numbers.end()});
 }
 
 Values CallMulti(absl::string_view op, absl::Span<const Input> inputs, AttrMap attrs) {

@@ -155,6 +155,7 @@ void DefineSuppression(OpLibrary& ops, const char* signature, const Dims& output
         return types;
       })
       .NoGradient()
+      .VariableDims()
       .Host([outputs](const AttrMap& attrs, Tensors inputs) -> Results {
         TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<Tensor> all, Suppress(attrs, inputs));
         std::vector<Tensor> results;
@@ -171,6 +172,7 @@ void RegisterHostOps(OpLibrary& ops) {
         return Dims{kUnknownDim, op[0].shape().has_rank() ? op[0].rank() : kUnknownDim};
       })
       .NoGradient()
+      .VariableDims()
       .Host(Where);
   for (const size_t count : {2, 3}) {
     ops.Define(count == 2 ? "Unique(x: T) -> y: T, idx: out_idx"
@@ -182,6 +184,7 @@ void RegisterHostOps(OpLibrary& ops) {
           return types;
         })
         .NoGradient()
+        .VariableDims()
         .Host([count](const AttrMap& attrs, Tensors inputs) -> Results {
           std::vector<Tensor> results = Distinct(attrs, inputs[0]);
           results.resize(count);
@@ -197,6 +200,7 @@ void RegisterHostOps(OpLibrary& ops) {
         MergeShapes(Part(op[0].dims(), 0, op[1].rank()), op[1].shape());
         return Types(count, {.shape = Joined({kUnknownDim}, Part(op[0].dims(), op[1].rank()))});
       })
+      .VariableDims()
       .Host(Partition)
       .Gradient([](Op op, const Values&, const Values& dys) {
         const Value places = Reshape(Call("Range", {0, Call("Size", {op[1]}), 1}), ShapeOf(op[1]));

@@ -1,9 +1,12 @@
 // Resizing, cropping and colour. Coordinates are worked out in float32, as TensorFlow does.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -101,6 +104,12 @@ Value Weights(const Tap& tap, const Value& x, int axis) {
   return RealTable(x.dtype(), With(Dims(4, 1), axis, std::ssize(tap.weights)), tap.weights);
 }
 
+Value Repeated(const Value& x, int axis, int64_t times) {
+  const Value split = ExpandDims(x, axis + 1);
+  return prim::Reshape(prim::Broadcast(split, With(split.dims(), axis + 1, times)),
+                       With(x.dims(), axis, Dim(x.dim(axis)) * times));
+}
+
 Value Resample(const Value& x, const Taps& taps, int axis, Method method) {
   const auto read = [&](const Tap& tap) { return prim::Gather(x, IndexTable(tap.indices), axis); };
   const int64_t to = std::ssize(taps[0].indices);
@@ -109,15 +118,41 @@ Value Resample(const Value& x, const Taps& taps, int axis, Method method) {
     const auto repeats = [&](int64_t i) { return taps[0].indices[i] == i / times; };
     if (to % x.dim(axis) != 0 || !std::ranges::all_of(Sequence(0, to), repeats))
       return read(taps[0]);
-    const Value split = ExpandDims(x, axis + 1);
-    return prim::Reshape(prim::Broadcast(split, With(split.dims(), axis + 1, times)),
-                         With(x.dims(), axis, to));
+    return Repeated(x, axis, times);
   }
   const Value first = read(taps[0]);
   if (method == Linear) return first + (read(taps[1]) - first) * Weights(taps[1], x, axis);
   Value sum = first * Weights(taps[0], x, axis);
   for (size_t k = 1; k < taps.size(); ++k) sum = sum + read(taps[k]) * Weights(taps[k], x, axis);
   return sum;
+}
+
+// The same where a size varies, and so the taps are computed with the image.
+Value ResampleAnySize(Op op, const Value& x, int axis, Method method) {
+  const int64_t from = x.dim(axis);
+  const int64_t to = op.dims()[axis];
+  const bool corners = op.attrs.Bool("align_corners");
+  const bool centres = op.attrs.Bool("half_pixel_centers");
+  Require(
+      (method == Nearest || method == Linear) && !(corners && centres),
+      "with variable dims it needs the nearest or the bilinear method, and one kind of alignment");
+  prim::CheckAtMost(1, Smaller(from, to), "an image needs pixels");
+  const int64_t times = Dim(to) / from;
+  if (method == Nearest && !corners && !Varies(times) && Dim(from) * times == to &&
+      std::has_single_bit<uint64_t>(times))
+    return Repeated(x, axis, times);
+  const auto real = [](int64_t size) { return Input(size).As(DType::kFloat32); };
+  const Dim inset = corners ? IsBelow(1, to) : Dim(0);
+  const Value scale = real(from - inset) / real(to - inset);
+  const Value scaled = (Positions({to}, 0, DType::kFloat32) + (centres ? 0.5 : 0)) * scale;
+  const auto read = [&](const Value& at) {
+    return prim::Gather(x, Clip(Cast(at, DType::kInt32), 0, int64_t{Dim(from) - 1}), axis);
+  };
+  if (method == Nearest)
+    return read(Floor(scaled) + Cast((scaled - Floor(scaled) >= 0.5) & corners, DType::kFloat32));
+  const Value source = centres ? scaled - 0.5 : scaled;
+  const Value first = read(Floor(source));
+  return first + (read(Ceil(source)) - first) * AlongAxis(source - Floor(source), axis, 4);
 }
 
 Shape ResizedShape(Op op) {
@@ -133,12 +168,17 @@ OpDefiner Resize(OpLibrary& ops, const std::string& signature, Method method) {
       .Lower([method](Op op) {
         Value x = Cast(op[0], op.dtype());
         for (const int axis : {2, 1}) {
+          if (Varies({x.dim(axis), op.dims()[axis]})) {
+            if (x.dim(axis) != op.dims()[axis]) x = ResampleAnySize(op, x, axis, method);
+            continue;
+          }
           const Resampling r(op, x.dim(axis), op.dims()[axis]);
           if (r.from != r.to) x = Resample(x, method(r), axis, method);
         }
         return x;
       })
-      .Batch(batching::Folded({0}));
+      .Batch(batching::Folded({0}))
+      .VariableDims();
 }
 
 OpDefiner ResizeGrad(OpLibrary& ops, const std::string& signature, Method method,
@@ -199,7 +239,8 @@ Value LowerCropAndResize(Op op) {
   const auto samples = [&](int axis) {
     const auto corner = [&](int column) { return ExpandDims(SliceAxis(op[1], 1, column, 1), 2); };
     const Value low = corner(axis - 1), high = corner(axis + 1);
-    const int64_t last = dims[axis] - 1;
+    const int64_t last = Dim(dims[axis]) - 1;
+    Require(!Varies(op.dims()[axis]), "the crops must have a fixed size");
     const int64_t steps = op.dims()[axis] - 1;
     return steps == 0 ? (low + high) * 0.5 * last
                       : low * last + Positions(Part(op.dims(), 0, 3), axis, DType::kFloat32) *
@@ -210,7 +251,7 @@ Value LowerCropAndResize(Op op) {
   const Value image = Reshape(AsIndices(op[2], pixels.dim(0)), {-1, 1, 1});
   const auto read = [&](const Value& row, const Value& column) {
     const auto index = [&](const Value& at, int axis) {
-      return Clip(Cast(at, image.dtype()), 0, dims[axis] - 1);
+      return Clip(Cast(at, image.dtype()), 0, int64_t{Dim(dims[axis]) - 1});
     };
     return Cast(
         prim::Gather(pixels, (image * dims[1] + index(row, 1)) * dims[2] + index(column, 2), 0),
@@ -225,7 +266,8 @@ Value LowerCropAndResize(Op op) {
   const Value crops = op.attrs.String("method") == "nearest"
                           ? read(Floor(y + 0.5), Floor(x + 0.5))
                           : mix(along(Floor(y)), along(Ceil(y)), y);
-  const Value inside = (y >= 0) & (y <= dims[1] - 1) & (x >= 0) & (x <= dims[2] - 1);
+  const Value inside =
+      (y >= 0) & (y <= int64_t{Dim(dims[1]) - 1}) & (x >= 0) & (x <= int64_t{Dim(dims[2]) - 1});
   return Select(ExpandDims(inside, 3), crops, op.attrs.Float("extrapolation_value"));
 }
 
@@ -260,7 +302,8 @@ OpDefiner Colour(OpLibrary& ops, const char* head) {
                 "it needs 3 channels, but gets ", op[0].shape());
         return op[0].shape();
       })
-      .Batch(batching::Leading(1));
+      .Batch(batching::Leading(1))
+      .VariableDims();
 }
 
 }  // namespace
@@ -278,7 +321,8 @@ void RegisterImageOps(OpLibrary& ops) {
       })
       .Lower(LowerCropAndResize)
       .Gradient(ByDecomposition)
-      .Batch(batching::Folded({1, 2}));
+      .Batch(batching::Folded({1, 2}))
+      .VariableDims();
   Colour(ops, "RGBToHSV(images: T)").Lower([](Op op) { return RgbToHsv(op[0]); });
   Colour(ops, "HSVToRGB(images: T)").Lower([](Op op) {
     return HsvToRgb(Channel(op[0], 0), Channel(op[0], 1), Channel(op[0], 2));

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "graph/autodiff/carried_gradient.h"
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
@@ -50,7 +51,7 @@ Value LowerGather(Op op) {
   const int64_t rows = ElementCount(Part(dims, 0, batch));
   const Value x =
       MoveAxis(Reshape(op[0], {rows, ElementCount(Part(dims, batch, axis)), dims[axis], -1}), 0, 1);
-  const Value indices = Reshape(AsIndices(op[1], rows * dims[axis]), {rows, -1});
+  const Value indices = Reshape(AsIndices(op[1], Dim(rows) * dims[axis]), {rows, -1});
   const Value offsets = Positions(indices.dims(), 0, indices.dtype()) * dims[axis];
   return prim::Reshape(
       MoveAxis(prim::Gather(Reshape(x, {x.dim(0), -1, x.dim(3)}), indices + offsets, 1), 1, 0),
@@ -211,7 +212,8 @@ void DefineScatters(OpLibrary& ops) {
         .Lower([combiner](Op op) {
           return ScatterAt(op, op[0], IndexVectors(op[1]), op[2], combiner);
         })
-        .Batch(batching::Indexed(1, {0, 1, 2}));
+        .Batch(batching::Indexed(1, {0, 1, 2}))
+        .VariableDims();
   };
   define("TensorScatterAdd", Combiner::kAdd).Gradient([](Op op, Value, Value dy) {
     return Values{dy, {}, Reached(op, dy, op[1])};
@@ -239,7 +241,8 @@ void DefineScatters(OpLibrary& ops) {
                          Combiner::kAdd);
       })
       .Gradient([](Op op, Value, Value dy) { return Values{{}, Reached(op, dy, op[0])}; })
-      .Batch(batching::Indexed(0, {0, 1}, 2));
+      .Batch(batching::Indexed(0, {0, 1}, 2))
+      .VariableDims();
   ops.Define(
          "SparseToDense(sparse_indices: Tindices, static output_shape: Tindices, sparse_values: T, "
          "default_value: T) -> dense: T; "
@@ -250,7 +253,8 @@ void DefineScatters(OpLibrary& ops) {
         return Call("TensorScatterUpdate",
                     {prim::Broadcast(op[3], op.dims()), at, prim::Broadcast(op[2], {at.dim(0)})});
       })
-      .Gradient(ByDecomposition);
+      .Gradient(ByDecomposition)
+      .VariableDims();
   ops.Define("InvertPermutation(x: T) -> y: T; T: index")
       .Shape([](Op op) -> Shape { return WithRank(op[0], 1); })
       .NoGradient()
@@ -259,7 +263,8 @@ void DefineScatters(OpLibrary& ops) {
                                           Positions(op.dims(), 0, op.dtype()), Combiner::kReplace);
         prim::Check(Min(inverse) >= 0, Scalar(0, DType::kInt64), "the input is not a permutation");
         return inverse;
-      });
+      })
+      .VariableDims();
 }
 
 Shape SegmentsShape(const Value& data, const Value& ids, int64_t count) {
@@ -344,7 +349,8 @@ void DefineSegments(OpLibrary& ops) {
           return ScatterRows(empty, op[1], op[0], combiner);
         })
         .Gradient(SegmentGradient(combiner))
-        .Batch({BatchSegments});
+        .Batch({BatchSegments})
+        .VariableDims();
     sorted("Segment" + name)
         .Lower([combiner](Op op) {
           const Value y =
@@ -397,7 +403,7 @@ Shape StitchedShape(Op op) {
     const std::optional<Dims> indices = KnownInts(op[i]);
     if (!indices) rows = kUnknownDim;
     for (const int64_t index : indices.value_or(Dims())) {
-      Require(index >= 0, "index ", index, " is out of range");
+      Require(index >= 0 && !Varies(index), "index ", Dim(index), " is out of range");
       if (rows != kUnknownDim) rows = std::max(rows, index + 1);
     }
   }
@@ -428,7 +434,8 @@ void RegisterIndexingOps(OpLibrary& ops) {
           .Shape(GatherType)
           .Lower(LowerGather)
           .Gradient(GatherGradient)
-          .Batch({BatchGather, LooksUpRows});
+          .Batch({BatchGather, LooksUpRows})
+          .VariableDims();
   ops.Define(
          "Gather(params: Tparams, indices: Tindices) -> output: Tparams; Tindices: index, "
          "validate_indices = true")
@@ -444,7 +451,8 @@ void RegisterIndexingOps(OpLibrary& ops) {
                               single ? ExpandDims(dy, 0) : dy},
                              op);
       })
-      .Batch({BatchGatherNd, LooksUpRows});
+      .Batch({BatchGatherNd, LooksUpRows})
+      .VariableDims();
   ops.Define(
          "OneHot(indices: TI, static depth: int32, on_value: T, off_value: T) -> output: T; TI: "
          "integer, axis = -1")
@@ -460,7 +468,8 @@ void RegisterIndexingOps(OpLibrary& ops) {
         return Select(Equal(indices, Positions(op.dims(), axis, indices.dtype())), op[2], op[3]);
       })
       .Gradient(ByDecomposition)
-      .Batch(batching::AlongAttr({0}));
+      .Batch(batching::AlongAttr({0}))
+      .VariableDims();
   DefineScatters(ops);
   DefineSegments(ops);
   for (const char* name : {"DynamicStitch", "ParallelDynamicStitch"}) {
@@ -474,7 +483,8 @@ void RegisterIndexingOps(OpLibrary& ops) {
             merged = ScatterRows(merged, op[i], op[count + i], Combiner::kReplace);
           return merged;
         })
-        .Gradient(StitchGradient);
+        .Gradient(StitchGradient)
+        .VariableDims();
   }
   const OpDefiner bincount =
       ops.Define("Bincount(arr: int32, static size: int32, weights: T) -> bins: T; T: real")

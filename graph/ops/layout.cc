@@ -1,8 +1,10 @@
 // Ops that permute, repeat and pad elements.
 #include <algorithm>
 
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/windows.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -46,10 +48,10 @@ Dims Grown(Dims dims, const Value& pairs, int first, int64_t count, int sign) {
   for (int64_t i = 0; i < 2 * count; ++i) {
     int64_t& dim = dims[first + i / 2];
     const int64_t amount = amounts[i].value_or(0);
-    Require(amount >= 0 && amount <= kMaxTensorBytes &&
-                (dim == kUnknownDim || dim + sign * amount >= 0),
-            "the margin ", amount, " is out of range");
-    dim = amounts[i] && dim != kUnknownDim ? dim + sign * amount : kUnknownDim;
+    const Dim grown = dim + sign * Dim(amount);
+    Require(amount >= 0 && Least(amount) <= kMaxTensorBytes && (dim == kUnknownDim || grown >= 0),
+            "the margin ", Dim(amount), " is out of range");
+    dim = amounts[i] && dim != kUnknownDim ? int64_t{grown} : kUnknownDim;
   }
   return dims;
 }
@@ -70,13 +72,14 @@ Value Mirrored(Op op, const Dims& inner,
   const Dims high = Margins(op[1], 1);
   Value x = op[0];
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (low[axis] + high[axis] == 0) continue;
+    if (low[axis] == 0 && high[axis] == 0) continue;
     const int64_t n = inner[axis];
-    Require(std::max(low[axis], high[axis]) <= n - skip, "axis ", axis, " of ", inner,
-            " is too short to mirror so far");
-    Dims table = Sequence(-low[axis], n + high[axis]);
-    for (int64_t& i : table) i = i < 0 ? skip - 1 - i : i >= n ? 2 * n - 1 - skip - i : i;
-    x = apply(x, IndexTable(table), axis);
+    const Dim least = Larger(low[axis], high[axis]) + skip;
+    Require(MayBeAtMost(least, n), "axis ", axis, " of ", inner, " is too short to mirror so far");
+    prim::CheckAtMost(least, n, "the axis is too short to mirror so far");
+    const Value i = Positions({Dim(n) + low[axis] + high[axis]}, 0) - low[axis];
+    x = apply(x, Select(i < 0, skip - 1 - i, Select(i < n, i, int64_t{2 * Dim(n) - 1 - skip} - i)),
+              axis);
   }
   return x;
 }
@@ -90,7 +93,8 @@ void DefinePadding(OpLibrary& ops) {
                              Margins(op[1], 0), Margins(op[1], 1));
           })
           .Gradient([](Op op, Value, Value dy) { return Unpadded(op, dy); })
-          .Batch(batching::PerAxis(1, {0, 0}));
+          .Batch(batching::PerAxis(1, {0, 0}))
+          .VariableDims();
   ops.Define(
          "PadV2(input: T, static paddings: Tpaddings, constant_values: T) -> output: T; Tpaddings: "
          "index")
@@ -106,7 +110,8 @@ void DefinePadding(OpLibrary& ops) {
       .Lower([](Op op) { return Mirrored(op, op[0].dims(), prim::Gather); })
       .Gradient(
           [](Op op, Value, Value dy) { return CallWithAttrs("MirrorPadGrad", {dy, op[1]}, op); })
-      .Batch(batching::PerAxis(1, {0, 0}));
+      .Batch(batching::PerAxis(1, {0, 0}))
+      .VariableDims();
   ops.Define("MirrorPadGrad", mirror)
       .Shape([](Op op) {
         return op[0].shape().has_rank() ? Grown(op[0].dims(), op[1], 0, op[0].rank(), -1) : Shape();
@@ -125,7 +130,7 @@ std::optional<Dims> BlockOf(Op op) {
   const std::optional<Dims> block =
       op.inputs.size() == 3 ? KnownInts(op[1]) : Dims(2, op.attrs.Int("block_size"));
   for (const int64_t size : block.value_or(Dims()))
-    Require(size > 0, "a block's size must be positive, but is ", size);
+    Require(size > 0 && !Varies(size), "a block's size must be positive, but is ", size);
   return block;
 }
 
@@ -149,13 +154,13 @@ Value LowerBlocked(Op op, bool to_batch) {
   const int count = static_cast<int>(block.size());
   const Dims& batched = to_batch ? op.dims() : op[0].dims();
   const Dims rest = Part(batched, count + 1);
-  Dims split = {batched[0] / ElementCount(block)};
+  Dims split = {Dim(batched[0]) / ElementCount(block)};
   Dims padded = split;
   Dims order(2 * count + 2, 0);
   order.back() = 2 * count + 1;
   for (int i = 0; i < count; ++i) {
     split = Joined(split, {batched[i + 1], block[i]});
-    padded.push_back(batched[i + 1] * block[i]);
+    padded.push_back(Dim(batched[i + 1]) * block[i]);
     order[i] = 2 * i + 2;
     order[count + 1 + i] = 2 * i + 1;
   }
@@ -182,7 +187,8 @@ void DefineBlocks(OpLibrary& ops, bool from_space) {
         .Lower([=](Op op) { return LowerBlocked(op, from_space); })
         .Gradient([=](Op op, Value, Value dy) {
           return Call(inverse, {dy, BlockOf(op).value_or(Dims()), op.inputs.back()});
-        });
+        })
+        .VariableDims();
   };
   if (from_space) {
     define(
@@ -216,7 +222,7 @@ void DefineBlocks(OpLibrary& ops, bool from_space) {
       .Lower([=](Op op) {
         const int64_t b = op.attrs.Int("block_size");
         const Value x = ChannelsFirst(op) ? MoveAxis(op[0], 1, 3) : op[0];
-        const int64_t n = x.dim(0), h = x.dim(1), w = x.dim(2), c = x.dim(3);
+        const Dim n = x.dim(0), h = x.dim(1), w = x.dim(2), c = x.dim(3);
         const Value swapped =
             prim::Transpose(prim::Reshape(x, from_space ? Dims{n, h / b, b, w / b, b * c}
                                                         : Dims{n, h, w, b, c / b}),
@@ -228,7 +234,8 @@ void DefineBlocks(OpLibrary& ops, bool from_space) {
       .Gradient([=](Op op, Value, Value dy) {
         return CallWithAttrs(from_space ? "DepthToSpace" : "SpaceToDepth", {dy}, op);
       })
-      .Batch(batching::Folded({0}));
+      .Batch(batching::Folded({0}))
+      .VariableDims();
 }
 
 // The gradient of an op that is its own inverse.
@@ -237,9 +244,9 @@ Value Again(Op op, Value, Value dy) { return CallWithAttrs(op.def.name, {dy, op[
 Value LowerReverseSequence(Op op) {
   const int time = Axis(op.attrs.Int("seq_dim"), op[0].rank());
   const int batch = Axis(op.attrs.Int("batch_dim"), op[0].rank());
-  Require(time != batch && op[1].dims() == Dims{op[0].dim(batch)},
+  Require(time != batch && Refine(op[1].shape(), Dims{op[0].dim(batch)}),
           "it needs two different axes, and one length per row");
-  CheckRange(op[1], 0, op[0].dim(time) + 1, "the sequence length");
+  CheckRange(op[1], 0, Dim(op[0].dim(time)) + 1, "the sequence length");
   const int moved_time = time < batch ? time + 1 : time;
   const Value x = MoveAxis(MoveAxis(op[0], batch, 0), moved_time, 1);
   const Value t = Positions({1, x.dim(1)}, 1, op[1].dtype());
@@ -261,7 +268,8 @@ void DefineOrderings(OpLibrary& ops) {
               inverse[Axis(order[i], std::ssize(order))] = static_cast<int64_t>(i);
             return Call(op.def.name, {dy, inverse});
           })
-          .Batch({BatchTranspose, [](const Node& node) { return batching::RowsAre(node, {0}); }});
+          .Batch({BatchTranspose, [](const Node& node) { return batching::RowsAre(node, {0}); }})
+          .VariableDims();
   ops.Define("ConjugateTranspose", permuting).Like(transpose).Lower([](Op op) {
     return Conj(Transposed(op));
   });
@@ -273,7 +281,8 @@ void DefineOrderings(OpLibrary& ops) {
         for (const int64_t axis : Ints(op[1])) x = ReverseAxis(x, Axis(axis, x.rank()));
         return x;
       })
-      .Batch(batching::AlongAxes(-1));
+      .Batch(batching::AlongAxes(-1))
+      .VariableDims();
   ops.Define("Reverse(tensor: T, static dims: bool) -> output: T")
       .Shape(SameShape)
       .Gradient(Again)
@@ -289,7 +298,8 @@ void DefineOrderings(OpLibrary& ops) {
          "batch_dim = 0")
       .Shape(SameShape)
       .Lower(LowerReverseSequence)
-      .Gradient(Again);
+      .Gradient(Again)
+      .VariableDims();
   ops.Define(
          "Roll(input: T, shift: Tshift, static axis: Taxis) -> output: T; Tshift: index, Taxis: "
          "index")
@@ -303,14 +313,16 @@ void DefineOrderings(OpLibrary& ops) {
           const int64_t n = x.dim(axis);
           const Value shift = FloorMod(SliceAxis(Reshape(op[1], {-1}), 0, i, 1), n);
           const std::optional<int64_t> k = KnownInt(shift);
-          x = k ? prim::Concat({SliceAxis(x, axis, n - *k, *k), SliceAxis(x, axis, 0, n - *k)},
-                               axis)
+          x = k ? prim::Concat(
+                      {SliceAxis(x, axis, Dim(n) - *k, *k), SliceAxis(x, axis, 0, Dim(n) - *k)},
+                      axis)
                 : prim::Gather(x, FloorMod(Positions({n}, 0, shift.dtype()) - shift, n), axis);
         }
         return x;
       })
       .Gradient([](Op op, Value, Value dy) { return Call("Roll", {dy, -op[1], op[2]}); })
-      .Batch(batching::AlongAxes(2, {0}));
+      .Batch(batching::AlongAxes(2, {0}))
+      .VariableDims();
 }
 
 }  // namespace
@@ -332,7 +344,7 @@ void RegisterLayoutOps(OpLibrary& ops) {
         Dims once, repeated;
         for (int axis = 0; axis < op[0].rank(); ++axis) {
           once = Joined(once, {1, op[0].dim(axis)});
-          repeated = Joined(repeated, {op.dims()[axis] / op[0].dim(axis), op[0].dim(axis)});
+          repeated = Joined(repeated, {Ints(op[1])[axis], op[0].dim(axis)});
         }
         return prim::Reshape(prim::Broadcast(prim::Reshape(op[0], once), repeated), op.dims());
       })
@@ -343,7 +355,8 @@ void RegisterLayoutOps(OpLibrary& ops) {
             Reshape(dy, Reshape(Stack({Cast(op[1], DType::kInt32), ShapeOf(op[0])}, 1), {-1})),
             copies);
       })
-      .Batch(batching::PerAxis(1, {1}));
+      .Batch(batching::PerAxis(1, {1}))
+      .VariableDims();
 }
 
 }  // namespace tracefuse

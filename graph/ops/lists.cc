@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/base/limits.h"
+#include "graph/base/size.h"
 #include "graph/ir/list_type.h"
 #include "graph/ops/define.h"
 
@@ -51,7 +52,7 @@ std::optional<int64_t> RowCount(const Value& value) {
 }
 
 ListType NewList(Op op, const Value& element_shape, std::optional<int64_t> length) {
-  Require(length.value_or(0) >= 0 && length.value_or(0) <= kMaxListLength,
+  Require(length.value_or(0) >= 0 && Least(length.value_or(0)) <= kMaxListLength,
           "a list's length must be between 0 and the limit of ", kMaxListLength);
   return {op.attrs.Get<DType>("element_dtype"), StatedShape(element_shape), std::nullopt, length};
 }
@@ -300,7 +301,8 @@ void RegisterMakers(OpLibrary& ops) {
       .Shape([](Op op) { return NewList(op, op[0], KnownScalar(op[1])).ToType(); })
       .Host([](const AttrMap& attrs, Inputs in) {
         return Resized(Empty(attrs, in[0]), First(in[1]));
-      });
+      })
+      .VariableDims();
   ops.Define(
          "TensorListFromTensor(tensor: element_dtype, static element_shape: shape_type) -> "
          "output_handle: variant; shape_type: index")
@@ -309,7 +311,8 @@ void RegisterMakers(OpLibrary& ops) {
       })
       .Host([](const AttrMap& attrs, Inputs in) {
         return Scatter(Empty(attrs, in[1]), in[0], Count(in[0].dims()[0]));
-      });
+      })
+      .VariableDims();
   ops.Define(
          "TensorListScatterV2(tensor: element_dtype, indices: int32, static element_shape: "
          "shape_type, static num_elements: int32) -> output_handle: variant; shape_type: index")
@@ -342,7 +345,8 @@ void RegisterWriters(OpLibrary& ops) {
         TRACEFUSE_RETURN_IF_ERROR(
             Put(list, First(in[1]), in[2], attrs.Bool("resize_if_index_out_of_bounds")));
         return std::vector{Box(std::move(list))};
-      });
+      })
+      .VariableDims();
   ops.Define(
          "TensorListPushBack(input_handle: variant, tensor: element_dtype) -> output_handle: "
          "variant")
@@ -392,20 +396,22 @@ void RegisterReaders(OpLibrary& ops) {
          "TensorListGetItem(input_handle: variant, index: int32, static element_shape: int32) -> "
          "item: element_dtype")
       .Shape([](Op op) { return ReadShape(op, op[2]); })
-      .Host([](const AttrMap&, Inputs in) { return GetItem(Unbox(in[0]), First(in[1]), in[2]); });
+      .Host([](const AttrMap&, Inputs in) { return GetItem(Unbox(in[0]), First(in[1]), in[2]); })
+      .VariableDims();
   ops.Define(
          "TensorListGather(input_handle: variant, indices: int32, static element_shape: int32) -> "
          "values: element_dtype")
       .Shape([](Op op) { return Rows(RowCount(op[1]), ReadShape(op, op[2])); })
-      .Host([](const AttrMap&, Inputs in) { return Gather(Unbox(in[0]), in[1].ToInts(), in[2]); });
+      .Host([](const AttrMap&, Inputs in) { return Gather(Unbox(in[0]), in[1].ToInts(), in[2]); })
+      .VariableDims();
   ops.Define(
          "TensorListStack(input_handle: variant, static element_shape: int32) -> "
          "tensor: element_dtype; num_elements = -1")
       .Shape([](Op op) {
         const std::optional<int64_t> length = Input(op).length;
         const int64_t expected = op.attrs.Int("num_elements");
-        Require(expected < 0 || length.value_or(expected) == expected, "the list must have ",
-                expected, " elements, but has ", length.value_or(0));
+        Require(expected < 0 || MayEqual(length.value_or(expected), expected),
+                "the list must have ", expected, " elements, but has ", length.value_or(0));
         return Rows(length, ReadShape(op, op[1]));
       })
       .Host([](const AttrMap& attrs, Inputs in) -> Outputs {
@@ -415,7 +421,8 @@ void RegisterReaders(OpLibrary& ops) {
           return InvalidArgument("the list must have ", expected, " elements, but has ", length);
         }
         return Gather(Unbox(in[0]), Count(length), in[1]);
-      });
+      })
+      .VariableDims();
   ops.Define(
          "TensorListConcatV2(input_handle: variant, static element_shape: shape_type, "
          "leading_dims: int64) -> tensor: element_dtype, lengths: int64; shape_type: index")
@@ -425,7 +432,8 @@ void RegisterReaders(OpLibrary& ops) {
       .Shape([](Op op) { return Type{DType::kInt32, Shape::Scalar(), {Input(op).length}}; })
       .Host([](const AttrMap&, Inputs in) -> Outputs {
         return std::vector{Tensor::Scalar(static_cast<int32_t>(Unbox(in[0]).items.size()))};
-      });
+      })
+      .VariableDims();
   ops.Define(
          "TensorListElementShape(input_handle: variant) -> element_shape: shape_type; shape_type: "
          "index")
@@ -442,7 +450,8 @@ void RegisterReaders(OpLibrary& ops) {
         const DType dtype = attrs.Get<DType>("shape_type");
         if (!declared.has_rank()) return std::vector{Tensor::Full(dtype, {}, -1)};
         return std::vector{Tensor::FromInts(dtype, {declared.rank()}, declared.dims())};
-      });
+      })
+      .VariableDims();
 }
 
 // TensorFlow 1's arrays, which passes/tensorflow/convert_arrays.h turns into lists.

@@ -1,6 +1,7 @@
 // Ops with a parameter per channel: biases, batch norm and local response normalisation.
 #include <algorithm>
 
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/windows.h"
 
@@ -47,8 +48,8 @@ Values LowerBatchNorm(Op op) {
   const Value y = Cast(centred * PerChannel(op, scale) + PerChannel(op, op[2]), op[0].dtype());
   Values results = {y, mean, variance, mean, variance, Scalar(0, mean.dtype())};
   if (training) {
-    const double count = static_cast<double>(ElementCount(With(x.dims(), ChannelAxis(op), 1)));
-    results[2] = variance * (count / std::max(count - 1, 1.0));
+    const Value count = Input(ElementCount(With(x.dims(), ChannelAxis(op), 1))).As(DType::kFloat64);
+    results[2] = variance * Cast(count / Maximum(count - 1, 1), variance.dtype());
     const float factor = op.attrs.Float("exponential_avg_factor");
     for (int i = 1; i <= 2 && factor != 1; ++i)
       results[i] = op[i + 2] * (1 - factor) + results[i] * factor;
@@ -88,7 +89,8 @@ void DefineBatchNorm(OpLibrary& ops) {
         .InFloat32()
         .Lower(LowerBatchNorm)
         .Gradient(ByDecomposition)
-        .Batch(batching::Decomposed(IsPerRow));
+        .Batch(batching::Decomposed(IsPerRow))
+        .VariableDims();
     ops.Define(Cat("FusedBatchNormGrad", version,
                    "(y_backprop: T, x: T, scale: ", version.empty() ? "T" : "float32",
                    ", reserve_space_1: ", u, ", reserve_space_2: ", u,
@@ -153,7 +155,8 @@ void RegisterNormalizationOps(OpLibrary& ops) {
                                  .Gradient([](Op op, Value, Value dy) {
                                    return Values{dy, CallWithAttrs("BiasAddGrad", {dy}, op)};
                                  })
-                                 .Batch(batching::Decomposed(IsPerRow));
+                                 .Batch(batching::Decomposed(IsPerRow))
+                                 .VariableDims();
   ops.Define("BiasAddV1(value: T, bias: T) -> output: T; T: number").Like(bias_add);
   ops.Define("BiasAddGrad(out_backprop: T) -> output: T" + format)
       .Shape([](Op op) { return Channels(op, {}); })
@@ -161,7 +164,8 @@ void RegisterNormalizationOps(OpLibrary& ops) {
       .Gradient([](Op op, Value, Value dy) {
         return CallWithAttrs("BiasAdd", {ZerosLike(op[0]), dy}, op);
       })
-      .Batch(batching::Decomposed());
+      .Batch(batching::Decomposed())
+      .VariableDims();
   DefineBatchNorm(ops);
   ops.Define(
          "LRN(input: T) -> output: T; T: floating, depth_radius = 5, bias = 1.0, alpha = 1.0, beta "
@@ -170,7 +174,8 @@ void RegisterNormalizationOps(OpLibrary& ops) {
       .InFloat32()
       .Lower(LowerLocalResponse)
       .Gradient(ByDecomposition)
-      .Batch(batching::Folded({0}));
+      .Batch(batching::Folded({0}))
+      .VariableDims();
 }
 
 }  // namespace tracefuse

@@ -1,6 +1,7 @@
 // Pooling, and other ops that look at each window of an image.
 #include <algorithm>
 
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/windows.h"
 
@@ -34,7 +35,8 @@ Value Pooled(const Value& x, const Sliding& s, Combiner combiner) {
   bool is_global = true;
   for (int i = 0; i < x.rank(); ++i) {
     if (s.sizes[i] == 1 && s.output[i] == s.input[i] && s.window.strides[i] == 1) continue;
-    is_global &= s.output[i] == 1 && s.sizes[i] - s.window.low[i] >= s.input[i];
+    is_global &=
+        s.output[i] == 1 && !Varies(s.input[i]) && s.sizes[i] - s.window.low[i] >= s.input[i];
     whole_axes.push_back(i);
   }
   return is_global ? ReduceKeeping(x, combiner, whole_axes)
@@ -43,6 +45,15 @@ Value Pooled(const Value& x, const Sliding& s, Combiner combiner) {
 
 // How many elements of each window are not padding.
 Value Counts(const Sliding& s, DType dtype) {
+  if (Varies(s.input)) {
+    Value counts = Scalar(1, dtype);
+    for (int i = 0; i < s.input.size(); ++i) {
+      if (s.sizes[i] == 1) continue;
+      const Value start = Positions(s.output, i) * s.window.strides[i] - s.window.low[i];
+      counts = counts * Cast(Minimum(start + s.sizes[i], s.input[i]) - Maximum(start, 0), dtype);
+    }
+    return counts;
+  }
   std::vector<double> counts = {1};
   Dims dims;
   for (size_t i = 0; i < s.input.size(); ++i) {
@@ -143,7 +154,8 @@ void DefinePools(OpLibrary& ops, const std::string& suffix, const char* input,
                        ? CallWithAttrs("MaxPoolGradV2", {op[0], y, dy, op[1], op[2]}, op)
                        : CallWithAttrs(max + "Grad", {op[0], y, dy}, op);
           })
-          .Batch(batching::Folded({0}));
+          .Batch(batching::Folded({0}))
+          .VariableDims();
   const OpDefiner max_grad =
       ops.Define(max + "Grad", "(orig_input: " + original + ", orig_output: " + original +
                                    ", grad: T)" + max_attrs)
@@ -161,7 +173,8 @@ void DefinePools(OpLibrary& ops, const std::string& suffix, const char* input,
       .Gradient([average](Op op, Value, Value dy) {
         return CallWithAttrs(average + "Grad", {ShapeOf(op[0]), dy}, op);
       })
-      .Batch(batching::Folded({0}));
+      .Batch(batching::Folded({0}))
+      .VariableDims();
   ops.Define(average + "Grad",
              "(static orig_input_shape: int32, grad: T)" + attrs + ", T: floating")
       .Shape([](Op op) {

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
+#include "graph/base/size.h"
 #include "graph/ops/define.h"
 #include "graph/ops/shape_rules.h"
 #include "graph/primitives/primitive_ops.h"
@@ -25,7 +26,9 @@ const Dims& OfRank(const Value& x, int rank) {
 // A list attr with `count` entries, none below `least`.
 const Dims& List(Op op, const char* name, int64_t count, int64_t least) {
   const Dims& list = op.attrs.Ints(name);
-  const auto in_range = [&](int64_t entry) { return entry >= least && entry <= kMaxTensorBytes; };
+  const auto in_range = [&](int64_t entry) {
+    return Varies(entry) || (entry >= least && entry <= kMaxTensorBytes);
+  };
   Require(list.size() == count && std::ranges::all_of(list, in_range), "'", name, "' needs ", count,
           " entries of at least ", least, ", but is ", list);
   return list;
@@ -63,8 +66,8 @@ Dims WindowPositions(Op op, DimsView dims, DimsView sizes) {
   const Dims& high = List(op, "high", count, 0);
   Dims positions(count);
   for (int i = 0; i < count; ++i) {
-    const int64_t room = dims[i] + low[i] + high[i] - ((sizes[i] - 1) * dilations[i] + 1);
-    positions[i] = room < 0 ? 0 : room / strides[i] + 1;
+    const Dim room = Dim(dims[i]) + low[i] + high[i] - ((sizes[i] - 1) * dilations[i] + 1);
+    positions[i] = Larger(room / strides[i] + 1, 0);
   }
   return positions;
 }
@@ -148,8 +151,8 @@ void DefineMovement(OpLibrary& ops) {
   });
   Define(ops, kReshape, "(x: T) -> y: T; T: numeric, dims: ints").Shape([](Op op) {
     const Dims& dims = ResultDims(op);
-    Require(ElementCount(dims) == ElementCount(DimsOf(op[0])), "cannot reshape ", op[0].shape(),
-            " to ", dims);
+    Require(MayEqual(ElementCount(dims), ElementCount(DimsOf(op[0]))), "cannot reshape ",
+            op[0].shape(), " to ", dims);
     return Type{.shape = dims, .elements = op[0].type().elements};
   });
   Define(ops, kTranspose, "(x: T) -> y: T; T: numeric, permutation: ints").Shape([](Op op) {
@@ -168,6 +171,7 @@ void DefineMovement(OpLibrary& ops) {
         const Dims& starts = List(op, "starts", std::ssize(whole), -1);
         const Dims& strides = List(op, "strides", std::ssize(whole), -kMaxTensorBytes);
         for (size_t i = 0; i < dims.size(); ++i) {
+          if (Varies({whole[i], starts[i], dims[i]})) continue;  // prim::Slice checks those.
           const __int128 last = starts[i] + __int128{dims[i] - 1} * strides[i];
           Require(dims[i] == 0 ||
                       (starts[i] >= 0 && starts[i] < whole[i] && last >= 0 && last < whole[i]),
@@ -180,7 +184,7 @@ void DefineMovement(OpLibrary& ops) {
     Dims dims = DimsOf(op[0]);
     const Dims& low = List(op, "low", std::ssize(dims), 0);
     const Dims& high = List(op, "high", std::ssize(dims), 0);
-    for (size_t i = 0; i < dims.size(); ++i) dims[i] += low[i] + high[i];
+    for (size_t i = 0; i < dims.size(); ++i) dims[i] = Dim(dims[i]) + low[i] + high[i];
     return Shape(dims);
   });
   Define(ops, kConcat, "(parts: N*T) -> y: T; T: numeric, axis: int").Shape([](Op op) {
@@ -188,7 +192,8 @@ void DefineMovement(OpLibrary& ops) {
     const int64_t axis = AxisOf(op, std::ssize(dims));
     int64_t total = 0;
     for (const Value& part : op.inputs) {
-      total += dims[axis] = OfRank(part, op[0].rank())[axis];
+      dims[axis] = OfRank(part, op[0].rank())[axis];
+      total = Dim(total) + dims[axis];
       Require(part.dims() == dims, "cannot join ", op[0].shape(), " and ", part.shape());
     }
     dims[axis] = total;
@@ -268,8 +273,8 @@ void DefineAccumulation(OpLibrary& ops) {
       });
   Define(ops, kArgSort, "(keys: T) -> order: int32; T: index, count: int").Shape([](Op op) {
     const int64_t count = op.attrs.Int("count");
-    Require(count >= 0 && count <= OfRank(op[0], 2)[1], "cannot take ", count, " of ",
-            op[0].shape());
+    Require(count >= 0 && MayBeAtMost(count, OfRank(op[0], 2)[1]), "cannot take ", Dim(count),
+            " of ", op[0].shape());
     return Shape({op[0].dim(0), count});
   });
 }
@@ -314,9 +319,26 @@ void DefineControl(OpLibrary& ops) {
       });
 }
 
+void DefineSizes(OpLibrary& ops) {
+  Define(ops, kSizes, "() -> y: dtype; dtype: real|bool, dims: ints, sizes: ints, denominator: int")
+      .Shape([](Op op) {
+        const Dims& sizes = op.attrs.Ints("sizes");
+        Require(ElementCount(ResultDims(op)) == sizes.size(), "it needs one size for each element");
+        const bool is_index = IsSigned(op.attrs.Get<DType>("dtype"));
+        return Type{.shape = ResultDims(op),
+                    .elements = is_index ? Elements(sizes.begin(), sizes.end()) : Elements()};
+      });
+  Define(ops, kSetSize, "(value: int64); size: ints").HasEffect().Stateful().Shape([](Op) {
+    return Types();
+  });
+  for (const Primitive primitive : {kPack, kUnpack})
+    Define(ops, primitive, "(x: T) -> y: T").Shape(SameShape);
+}
+
 }  // namespace
 
 void RegisterPrimitives(OpLibrary& ops) {
+  DefineSizes(ops);
   DefineElementwise(ops);
   DefineMovement(ops);
   DefineAccumulation(ops);

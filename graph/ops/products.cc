@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
@@ -39,8 +40,8 @@ Shape ProductShape(Op op) {
   const Shape b = plain ? WithRank(op[1], 2) : op[1].dims();
   const int64_t left = a.dim(Flips(op, 0) ? -2 : -1);
   const int64_t right = b.dim(Flips(op, 1) ? -1 : -2);
-  Require(left == right || left == kUnknownDim || right == kUnknownDim, "cannot multiply ", a,
-          " by ", b, ": the inner dims are ", left, " and ", right);
+  Require(MayEqual(left, right) || left == kUnknownDim || right == kUnknownDim, "cannot multiply ",
+          a, " by ", b, ": the inner dims are ", Dim(left), " and ", Dim(right));
   return Joined(Broadcast(Part(a.dims(), 0, -2), Part(b.dims(), 0, -2)).dims(),
                 {a.dim(Flips(op, 0) ? -1 : -2), b.dim(Flips(op, 1) ? -2 : -1)});
 }
@@ -242,7 +243,8 @@ void RegisterProductOps(OpLibrary& ops) {
                                 .Shape(ProductShape)
                                 .Lower(LowerProduct)
                                 .Gradient(ProductGradient)
-                                .Batch({BatchProduct, MultipliesRows});
+                                .Batch({BatchProduct, MultipliesRows})
+                                .VariableDims();
   for (const char* name : {"BatchMatMul", "BatchMatMulV2"}) {
     ops.Define(name, "(x: T, y: T) -> output: T; T: number, adj_x = false, adj_y = false")
         .Like(product);
@@ -261,7 +263,8 @@ void RegisterProductOps(OpLibrary& ops) {
       })
       .Lower(LowerEinsum)
       .Gradient(ByDecomposition)
-      .Batch({BatchEinsum});
+      .Batch({BatchEinsum})
+      .VariableDims();
   ops.Define("Cross(a: T, b: T) -> product: T; T: real")
       .Shape([](Op op) {
         const Shape shape = CommonShape(op);
@@ -276,7 +279,8 @@ void RegisterProductOps(OpLibrary& ops) {
         return turned(op[0], 1) * turned(op[1], 2) - turned(op[0], 2) * turned(op[1], 1);
       })
       .Gradient([](Op op, Value, Value dy) { return Values{Cross(op[1], dy), Cross(dy, op[0])}; })
-      .Batch(batching::Leading(1));
+      .Batch(batching::Leading(1))
+      .VariableDims();
 }
 
 }  // namespace tracefuse

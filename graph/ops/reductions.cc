@@ -1,8 +1,10 @@
 // Reductions, scans, softmax and losses.
 #include <algorithm>
 
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -33,6 +35,7 @@ Shape ReducedShape(Op op) {
 // Halves each row until one element is left.
 Value ComplexProduct(Value x, const Dims& axes) {
   for (const int64_t axis : axes) {
+    Require(!Varies(x.dim(axis)), "a product of complex numbers needs a fixed length");
     if (x.dim(axis) == 0) x = PadAxis(x, axis, 0, 1, 1);
     while (x.dim(axis) > 1) {
       x = PadAxis(x, axis, 0, x.dim(axis) % 2, 1);
@@ -59,7 +62,8 @@ OpDefiner Reduction(OpLibrary& ops, const char* name, const std::string& dtypes,
                         "; Tidx: index, keep_dims = false" + (type == "T" ? ", T: " + dtypes : ""))
       .Shape(ReducedShape)
       .Lower([combiner](Op op) { return Reduced(op, op[0], combiner); })
-      .Batch(batching::AlongAxes(-1));
+      .Batch(batching::AlongAxes(-1))
+      .VariableDims();
 }
 
 // `y`, which has the result's shape, with the reduced axes back at size 1.
@@ -77,10 +81,11 @@ Value ExtremeGradient(Op op, Value y, Value dy) {
 }
 
 Value LowerMean(Op op) {
-  const int64_t count = ElementCount(op[0].dims()) / ElementCount(op.dims());
+  int64_t count = 1;
+  for (const int64_t axis : AxesOf(op)) count = Dim(count) * op[0].dims()[axis];
   if (!IsInteger(op.dtype())) return Reduced(op, op[0], Combiner::kAdd) / count;
   const DType wide = IsSigned(op.dtype()) ? DType::kInt64 : DType::kUInt64;
-  return Cast(Reduced(op, Cast(op[0], wide), Combiner::kAdd) / std::max<int64_t>(count, 1),
+  return Cast(Reduced(op, Cast(op[0], wide), Combiner::kAdd) / int64_t{Larger(count, 1)},
               op.dtype());
 }
 
@@ -124,7 +129,8 @@ void DefineReductions(OpLibrary& ops) {
       .InFloat32()
       .Lower([](Op op) { return Sum(Square(op[0])) * 0.5; })
       .Gradient([](Op op, Value, Value dy) { return op[0] * dy; })
-      .Batch(batching::Decomposed());
+      .Batch(batching::Decomposed())
+      .VariableDims();
 
   for (const auto& [name, combiner] :
        {std::pair("ArgMax", Combiner::kMax), {"ArgMin", Combiner::kMin}}) {
@@ -142,16 +148,18 @@ void DefineReductions(OpLibrary& ops) {
         .NoGradient()
         .Lower([combiner](Op op) {
           const int axis = Axis(Int(op[1]), op[0].rank());
-          RequireFits(op[0].dim(axis) - 1, op.dtype(), "the last index");
+          prim::CheckAtMost(1, op[0].dim(axis), "the axis to search is empty");
+          RequireFits(Most(op[0].dim(axis)) - 1, op.dtype(), "the last index");
           Value x = op[0];
           // TensorFlow passes over a NaN.
           if (IsFloat(x.dtype())) x = Select(IsNan(x), prim::IdentityOf(combiner, x.dtype()), x);
           const Value best = Equal(x, ReduceKeeping(x, combiner, {axis}));
-          const Value positions =
-              Positions(x.dims(), axis, x.dim(axis) > INT32_MAX ? DType::kInt64 : DType::kInt32);
+          const Value positions = Positions(
+              x.dims(), axis, Most(x.dim(axis)) > INT32_MAX ? DType::kInt64 : DType::kInt32);
           return Cast(Min(Select(best, positions, x.dim(axis)), axis), op.dtype());
         })
-        .Batch(batching::AlongAxes(-1));
+        .Batch(batching::AlongAxes(-1))
+        .VariableDims();
   }
 }
 
@@ -171,14 +179,15 @@ OpDefiner Scan(OpLibrary& ops, const char* name, const std::string& dtypes, Comb
         if (op.attrs.Bool("exclusive"))
           x = PadAxis(x, axis, 1, -1, prim::IdentityOf(combiner, x.dtype()));
         if (IsComplex(x.dtype()) && combiner == Combiner::kMul) {
-          for (int64_t step = 1; step < x.dim(axis); step *= 2)
+          for (int64_t step = 1; step < Most(x.dim(axis)); step *= 2)
             x = x * PadAxis(x, axis, step, -step, 1);
           return oriented(x);
         }
         return oriented(
             OnParts(x, [&](const Value& part) { return prim::Scan(part, combiner, axis); }));
       })
-      .Batch(batching::AlongAxes(-1));
+      .Batch(batching::AlongAxes(-1))
+      .VariableDims();
 }
 
 Value ScanBack(const char* name, Op op, const Value& x) {
@@ -238,7 +247,8 @@ void DefineSoftmax(OpLibrary& ops) {
         return weights * Reciprocal(Sum(weights, -1, true));
       })
       .Gradient([](Op, Value y, Value dy) { return (dy - Sum(dy * y, -1, true)) * y; })
-      .Batch(batching::Leading(1));
+      .Batch(batching::Leading(1))
+      .VariableDims();
   ops.Define("LogSoftmax(logits: T) -> logsoftmax: T; T: floating")
       .Shape(RowsShape)
       .InFloat32()
@@ -247,7 +257,8 @@ void DefineSoftmax(OpLibrary& ops) {
         return shifted - Log(Sum(Exp(shifted), -1, true));
       })
       .Gradient([](Op, Value y, Value dy) { return dy - Sum(dy, -1, true) * Exp(y); })
-      .Batch(batching::Leading(1));
+      .Batch(batching::Leading(1))
+      .VariableDims();
   ops.Define(
          "SoftmaxCrossEntropyWithLogits(features: T, labels: T) -> loss: T, backprop: T; T: "
          "floating")
@@ -261,7 +272,8 @@ void DefineSoftmax(OpLibrary& ops) {
         return Values{Sum(op[1] * -log_p, 1), Exp(log_p) - op[1]};
       })
       .Gradient(LossGradient)
-      .Batch(batching::Decomposed());
+      .Batch(batching::Decomposed())
+      .VariableDims();
   ops.Define(
          "SparseSoftmaxCrossEntropyWithLogits(features: T, labels: Tlabels) -> loss: T, backprop: "
          "T; T: floating, Tlabels: index")
@@ -280,7 +292,8 @@ void DefineSoftmax(OpLibrary& ops) {
                       Exp(log_p) - Cast(is_label, log_p.dtype())};
       })
       .Gradient(LossGradient)
-      .Batch(batching::Folded({0, 1}));
+      .Batch(batching::Folded({0, 1}))
+      .VariableDims();
 }
 
 }  // namespace

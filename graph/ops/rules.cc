@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/base/size.h"
 #include "graph/primitives/evaluator.h"
 
 namespace tracefuse {
@@ -54,7 +55,7 @@ Value RealTable(DType dtype, Dims dims, const std::vector<double>& values) {
 Value Positions(const Dims& dims, int axis, DType dtype) {
   axis = Axis(axis, std::ssize(dims));
   const Dims line = With(Dims(dims.size(), 1), axis, dims[axis]);
-  const bool wide = dtype == DType::kInt64 || dims[axis] > INT32_MAX;
+  const bool wide = dtype == DType::kInt64 || Most(dims[axis]) > INT32_MAX;
   return Cast(prim::Iota(wide ? DType::kInt64 : DType::kInt32, line, axis), dtype);
 }
 
@@ -68,7 +69,7 @@ Value SliceAxis(const Value& x, int axis, int64_t start, int64_t count, int64_t 
 }
 
 Value ReverseAxis(const Value& x, int axis) {
-  return SliceAxis(x, axis, x.dim(axis) - 1, x.dim(axis), -1);
+  return SliceAxis(x, axis, Dim(x.dim(axis)) - 1, x.dim(axis), -1);
 }
 
 Value MoveAxis(const Value& x, int from, int to) {
@@ -85,10 +86,10 @@ Value PadOrCrop(const Value& x, const Dims& low, const Dims& high, double fill) 
   Dims before = low;
   Dims after = low;
   for (int i = 0; i < x.rank(); ++i) {
-    const int64_t total = x.dim(i) + low[i] + high[i];
-    starts[i] = std::clamp<int64_t>(-low[i], 0, x.dim(i));
-    before[i] = std::clamp<int64_t>(low[i], 0, std::max<int64_t>(total, 0));
-    kept[i] = std::min(x.dim(i) - starts[i], total - before[i]);
+    const Dim total = Dim(x.dim(i)) + low[i] + high[i];
+    starts[i] = Clamped(0 - Dim(low[i]), 0, x.dim(i));
+    before[i] = Clamped(low[i], 0, Larger(total, 0));
+    kept[i] = Smaller(Dim(x.dim(i)) - starts[i], total - before[i]);
     after[i] = total - before[i] - kept[i];
   }
   return prim::Pad(prim::Slice(x, starts, Dims(x.rank(), 1), kept), Scalar(fill, x.dtype()), before,
@@ -112,19 +113,20 @@ Value ReduceAll(const Value& x, Combiner combiner) {
 
 Value AsIndices(const Value& indices, int64_t limit) {
   const bool narrow = SizeOf(indices.dtype()) < 4 || indices.dtype() == DType::kInt32;
-  return prim::Convert(indices, narrow && limit <= INT32_MAX ? DType::kInt32 : DType::kInt64);
+  return prim::Convert(indices, narrow && Most(limit) <= INT32_MAX ? DType::kInt32 : DType::kInt64);
 }
 
 void CheckRange(const Value& indices, int64_t low, int64_t limit, const char* what) {
   if (ElementCount(indices.dims()) == 0) return;
   if (const Tensor* known = indices.constant()) {
-    if (std::ranges::all_of(known->ToInts(), [&](int64_t i) { return i >= low && i < limit; }))
+    if (std::ranges::all_of(known->ToInts(),
+                            [&](int64_t i) { return i >= Most(low) && i < Least(limit); }))
       return;
   }
   const Value least = Cast(ReduceAll(indices, Combiner::kMin), DType::kInt64);
   const Value most = Cast(ReduceAll(indices, Combiner::kMax), DType::kInt64);
   prim::Check((least >= low) & (most < limit), Select(least < low, least, most),
-              Cat(what, " {} is out of range [", low, ", ", limit, ")"));
+              Cat(what, " {} is out of range [", Dim(low), ", ", Dim(limit), ")"));
 }
 
 Value GatherInRows(const Value& x, const Value& indices) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/base/size.h"
+
 namespace tracefuse {
 
 Shape SameShape(Op op) { return op[0].shape(); }
@@ -29,9 +31,9 @@ Shape Broadcast(const Shape& a, const Shape& b) {
   for (int i = 1; i <= dims.size(); ++i) {
     const int64_t x = i <= a.rank() ? a.dim(-i) : 1;
     const int64_t y = i <= b.rank() ? b.dim(-i) : 1;
-    Require(x == y || x == 1 || y == 1 || x == kUnknownDim || y == kUnknownDim, "the shapes ", a,
-            " and ", b, " do not broadcast together");
-    dims[dims.size() - i] = x == 1 || (x == kUnknownDim && y != 1) ? y : x;
+    Require(x == y || x == 1 || y == 1 || x == kUnknownDim || y == kUnknownDim || MayEqual(x, y),
+            "the shapes ", a, " and ", b, " do not broadcast together");
+    dims[dims.size() - i] = x == 1 || y == 1 ? (x == 1 ? y : x) : MergeDims(x, y, "");
   }
   return dims;
 }
@@ -43,27 +45,24 @@ Shape MergeShapes(const Shape& a, const Shape& b) {
 }
 
 int64_t MergeDims(int64_t a, int64_t b, const char* what) {
-  Require(a == b || a == kUnknownDim || b == kUnknownDim, what, " must be equal, but are ", a,
-          " and ", b);
-  return std::max(a, b);
+  if (a == b || a == kUnknownDim || b == kUnknownDim) return std::max(a, b);
+  Require(MayEqual(a, b), what, " must be equal, but are ", Dim(a), " and ", Dim(b));
+  return Varies(b) ? a : b;
 }
 
 int64_t AddDims(int64_t a, int64_t b) {
-  int64_t sum = 0;
-  Require(!__builtin_add_overflow(a, b, &sum), "a dim is too large");
-  return a == kUnknownDim || b == kUnknownDim ? kUnknownDim : sum;
+  return a == kUnknownDim || b == kUnknownDim ? kUnknownDim : int64_t{Dim(a) + b};
 }
 
 int64_t MultiplyDims(int64_t a, int64_t b) {
-  int64_t product = 0;
-  Require(!__builtin_mul_overflow(a, b, &product), "a dim is too large");
-  return product != 0 && (a == kUnknownDim || b == kUnknownDim) ? kUnknownDim : product;
+  return a != 0 && b != 0 && (a == kUnknownDim || b == kUnknownDim) ? kUnknownDim
+                                                                    : int64_t{Dim(a) * b};
 }
 
 int64_t DivideDims(int64_t a, int64_t b, const char* what) {
-  Require(b > 0 && (a == kUnknownDim || a % b == 0), what, " must be a multiple of ", b,
-          ", but is ", a);
-  return a == kUnknownDim ? a : a / b;
+  Require(b > 0 && (a == kUnknownDim || MayEqual(Dim(a) % b, 0)), what, " must be a multiple of ",
+          Dim(b), ", but is ", Dim(a));
+  return a == kUnknownDim ? a : int64_t{Dim(a) / b};
 }
 
 int64_t ProductOfDims(DimsView dims) {
@@ -83,12 +82,16 @@ bool HasRankAtLeast(const Value& x, int rank) {
 }
 
 int Axis(int64_t axis, int64_t rank) {
+  Require(!Varies(axis), "an axis must be known when the graph is compiled");
   Require(axis >= -rank && axis < rank, "axis ", axis, " is out of range for rank ", rank);
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
 std::optional<Elements> PartialInts(const Value& x) {
   if (!x.type().elements.empty()) return x.type().elements;
+  if (const Node* node = x.node(); node != nullptr && node->primitive() == Primitive::kSizes &&
+                                   node->attrs().Int("denominator") == 1)
+    return Elements(node->attrs().Ints("sizes").begin(), node->attrs().Ints("sizes").end());
   // Reading a Handle waits for it, so that shapes never depend on timing.
   if (x.handle() != nullptr && IsInteger(x.dtype())) static_cast<void>(x.handle()->Read());
   if (const Tensor* tensor = x.constant(); tensor != nullptr && IsNumeric(x.dtype())) {
@@ -153,15 +156,20 @@ Elements JoinedElements(absl::Span<const Value> parts) {
 
 void RequireFits(int64_t number, DType dtype, const char* what) {
   const int bits = 8 * SizeOf(dtype) - (IsSigned(dtype) ? 1 : 0);
-  Require(bits >= 63 || number < int64_t{1} << bits, what, ", ", number, ", does not fit in ",
-          dtype);
+  Require(bits >= 63 || Most(number) < int64_t{1} << bits, what, ", ", Most(number),
+          ", does not fit in ", dtype);
 }
 
 Type CastType(const Value& x, DType dtype) {
   Type type{dtype, x.shape()};
   if (dtype == DType::kInt32 || dtype == DType::kInt64) type.elements = x.type().elements;
   for (std::optional<int64_t>& element : type.elements) {
-    if (element && dtype == DType::kInt32) element = static_cast<int32_t>(*element);
+    if (!element || dtype != DType::kInt32) continue;
+    if (!Varies(*element)) {
+      element = static_cast<int32_t>(*element);
+    } else if (Least(*element) < INT32_MIN || Most(*element) > INT32_MAX) {
+      element.reset();
+    }
   }
   return type;
 }

@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -37,7 +39,7 @@ Values FromTypes(Op op) {
       numbers.push_back(element.value_or(0));
       RequireFits(numbers.back(), type.dtype, "the result");
     }
-    constants.push_back(Constant(Tensor::FromInts(type.dtype, type.shape.dims(), numbers)));
+    constants.push_back(prim::Sizes(type.dtype, type.shape.dims(), numbers));
   }
   return constants;
 }
@@ -72,7 +74,7 @@ Types ConcatOffsets(Op op) {
 
 void DefineQueries(OpLibrary& ops) {
   const auto query = [&](const char* signature) {
-    return ops.Define(signature).NoGradient().Lower(FromTypes);
+    return ops.Define(signature).VariableDims().NoGradient().Lower(FromTypes);
   };
   query("Shape(input: T) -> output: out_type; out_type: index = int32").Shape(ShapeTypes);
   query("ShapeN(input: N*T) -> output: N*out_type; out_type: index = int32").Shape(ShapeTypes);
@@ -119,15 +121,14 @@ Type ReshapeType(Op op) {
           list, [&](int64_t n) { return n == kUnknownDim || (n == 0 && skip_zeros); }, 1);
       return ElementCount(list);
     };
-    const int64_t free = product(op[0].dims()) / product(dims);
-    Require(ElementCount(With(dims,
-                              static_cast<int>(std::ranges::find(dims, kUnknownDim) - dims.begin()),
-                              free)) == count,
-            "cannot reshape ", op[0].shape(), " to ", dims);
+    const int64_t free = Dim(product(op[0].dims())) / product(dims);
+    const auto at = static_cast<int>(std::ranges::find(dims, kUnknownDim) - dims.begin());
+    Require(MayEqual(ElementCount(With(dims, at, free)), count), "cannot reshape ", op[0].shape(),
+            " to ", dims);
     std::ranges::replace(dims, kUnknownDim, free);
   }
   if (!Shape(dims).is_static()) return {.shape = dims};
-  Require(ElementCount(dims) == count, "cannot reshape ", op[0].shape(), " to ", dims);
+  Require(MayEqual(ElementCount(dims), count), "cannot reshape ", op[0].shape(), " to ", dims);
   return Reshaped(op, dims);
 }
 
@@ -139,8 +140,10 @@ Type SqueezeType(Op op) {
   Dims dims;
   for (int axis = 0; axis < op[0].rank(); ++axis) {
     const bool drops = axes.empty() ? op[0].dim(axis) == 1 : std::ranges::count(axes, axis) > 0;
-    Require(!drops || std::abs(op[0].dim(axis)) == 1, "cannot squeeze axis ", axis, " of ",
-            op[0].shape());
+    const bool may_be_one = op[0].dim(axis) == kUnknownDim || MayEqual(op[0].dim(axis), 1);
+    Require(drops || !axes.empty() || !may_be_one, "its rank would depend on the size of ",
+            Dim(op[0].dim(axis)));
+    Require(!drops || may_be_one, "cannot squeeze axis ", axis, " of ", op[0].shape());
     if (!drops) dims.push_back(op[0].dim(axis));
   }
   return Reshaped(op, dims);
@@ -151,6 +154,17 @@ Shape RangeShape(Op op) {
     KnownInt(x);
     if (x.handle() != nullptr) static_cast<void>(x.handle()->Read());
     if (x.constant() == nullptr && !KnownInt(x)) return Shape::OfRank(1);
+  }
+  if (std::ranges::any_of(
+          op.inputs, [](const Value& x) { return x.constant() == nullptr && Varies(Int(x)); })) {
+    const int64_t step = Int(op[2]);
+    const auto is_whole = [](const Value& x) {
+      return x.constant() == nullptr || x.constant()->DoubleAt(0) == static_cast<double>(Int(x));
+    };
+    Require(!Varies(step) && step != 0 && std::ranges::all_of(op.inputs, is_whole),
+            "with a variable end, it needs whole numbers and a fixed step");
+    return Dims{((Dim(Int(op[1])) - Int(op[0])) * (step > 0 ? 1 : -1) + std::abs(step) - 1) /
+                std::abs(step)};
   }
   const auto number = [&](int i) -> long double {
     return IsInteger(op[i].dtype()) ? static_cast<long double>(Int(op[i]))
@@ -189,12 +203,14 @@ void DefineMakers(OpLibrary& ops) {
       })
       .Lower([](Op op) { return prim::Broadcast(prim::Reshape(op[1], {}), op.dims()); })
       .Gradient([](Op, Value, Value dy) { return Values{{}, Sum(dy)}; })
-      .Batch(BatchRepetition(1));
+      .Batch(BatchRepetition(1))
+      .VariableDims();
   const auto zeros = [](Op op) { return Full(op.dtype(), op.dims(), 0); };
   ops.Define("Empty(static shape: int32) -> output: dtype; dtype: numeric, init = false")
       .Shape(GivenShape)
       .NoGradient()
-      .Lower(zeros);
+      .Lower(zeros)
+      .VariableDims();
   ops.Define("ZerosLike(x: T) -> y: T; T: numeric")
       .Shape(SameShape)
       .Elementwise()
@@ -212,12 +228,13 @@ void DefineMakers(OpLibrary& ops) {
         Type type{.shape = RangeShape(op)};
         const bool follows = IsSigned(op[0].dtype()) && type.shape.dim(0) <= kMaxFollowedElements;
         for (int64_t i = 0; follows && i < type.shape.dim(0); ++i)
-          type.elements.emplace_back(Int(op[0]) + i * Int(op[2]));
+          type.elements.emplace_back(Dim(Int(op[0])) + i * Int(op[2]));
         return type;
       })
       .NoGradient()
       .InFloat32()
-      .Lower([](Op op) { return op[0] + Positions(op.dims(), 0, op[0].dtype()) * op[2]; });
+      .Lower([](Op op) { return op[0] + Positions(op.dims(), 0, op[0].dtype()) * op[2]; })
+      .VariableDims();
   ops.Define("LinSpace(start: T, stop: T, static num: Tidx) -> output: T; T: floating, Tidx: index")
       .Shape([](Op op) -> Shape { return Dims{KnownSize(op[2], "the count")}; })
       .InFloat32()
@@ -241,7 +258,8 @@ void RegisterShapeOps(OpLibrary& ops) {
           .Shape(ReshapeType)
           .Lower([](Op op) { return prim::Reshape(op[0], op.dims()); })
           .Gradient([](Op op, Value, Value dy) { return ReshapeLike(dy, op[0]); })
-          .Batch({BatchReshape, KeepsRowSize});
+          .Batch({BatchReshape, KeepsRowSize})
+          .VariableDims();
   ops.Define("Squeeze(input: T) -> output: T; squeeze_dims = []").Like(reshape).Shape(SqueezeType);
   ops.Define("ExpandDims(input: T, static dim: Tdim) -> output: T; Tdim: index")
       .Like(reshape)
@@ -261,7 +279,8 @@ void RegisterShapeOps(OpLibrary& ops) {
       })
       .Lower([](Op op) { return prim::Broadcast(op[0], op.dims()); })
       .Gradient([](Op op, Value, Value dy) { return Unbroadcast(dy, op[0]); })
-      .Batch(BatchRepetition(0));
+      .Batch(BatchRepetition(0))
+      .VariableDims();
 }
 
 }  // namespace tracefuse

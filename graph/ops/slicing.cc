@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -14,6 +16,9 @@ struct Cut {
   Dims run_time_index;          // The entry of `begin` that picks one element at run time, or -1.
   Shape result;
 };
+
+// Counts a negative index from the end.
+Dim Wrapped(Dim index, int64_t length) { return index + IsBelow(index, 0) * length; }
 
 Cut ResolveCut(Op op, const Shape& input) {
   const std::optional<Elements> begin = PartialInts(op[1]);
@@ -44,13 +49,14 @@ Cut ResolveCut(Op op, const Shape& input) {
     }
     const int64_t n = input.dim(axis);
     const int64_t step = std::clamp((*steps)[i], -kMaxTensorBytes, kMaxTensorBytes);
-    Require(step != 0, "a stride must not be 0");
+    Require(step != 0 && !Varies((*steps)[i]), "a stride must be fixed, and not 0");
     if (has(mask("shrink_axis_mask"))) {
       const int64_t index = (*begin)[i].value_or(0);
-      Require(n == kUnknownDim || (index >= -n && index < n), "index ", index,
-              " is out of range for axis ", axis, " of ", input);
+      Require(
+          n == kUnknownDim || (MayBeAtMost(0 - Dim(n), index) && MayBeAtMost(Dim(index) + 1, n)),
+          "index ", Dim(index), " is out of range for axis ", axis, " of ", input);
       if (!(*begin)[i]) cut.run_time_index[axis] = i;
-      cut.starts[axis] = index < 0 ? index + n : index;
+      cut.starts[axis] = Wrapped(index, n);
       cut.sizes[axis++] = 1;
       continue;
     }
@@ -58,17 +64,25 @@ Cut ResolveCut(Op op, const Shape& input) {
     const auto bound = [&](const std::optional<int64_t>& given, bool masked,
                            bool is_low) -> std::optional<int64_t> {
       if (n == kUnknownDim || (!masked && !given)) return std::nullopt;
-      return masked ? low + (is_low ? 0 : n)
-                    : std::clamp(*given < 0 ? *given + n : *given, low, low + n);
+      return masked ? low + Dim(is_low ? 0 : n) : Clamped(Wrapped(*given, n), low, low + Dim(n));
     };
-    const std::optional<int64_t> first = bound((*begin)[i], has(mask("begin_mask")), step > 0);
-    const std::optional<int64_t> last = bound((*end)[i], has(mask("end_mask")), step < 0);
+    std::optional<int64_t> first = bound((*begin)[i], has(mask("begin_mask")), step > 0);
+    std::optional<int64_t> last = bound((*end)[i], has(mask("end_mask")), step < 0);
+    // A window of a fixed length at a computed place, as in x[i:i+1], must lie inside.
+    if (first && last && !has(mask("begin_mask") | mask("end_mask")) && Varies(*(*begin)[i]) &&
+        step > 0) {
+      if (const Dim length = Dim(*(*end)[i]) - *(*begin)[i]; !Varies(length) && !Varies(n)) {
+        first = Wrapped(*(*begin)[i], n);
+        last = *first + length;
+      }
+    }
     cut.starts[axis] = first.value_or(0);
     cut.strides[axis] = step;
-    dims.push_back(cut.sizes[axis++] =
-                       first && last ? std::max<int64_t>(
-                                           (*last - *first + step - (step > 0 ? 1 : -1)) / step, 0)
-                                     : kUnknownDim);
+    const auto count_taken = [&] {
+      return Larger(
+          ((Dim(*last) - *first) * (step > 0 ? 1 : -1) + std::abs(step) - 1) / std::abs(step), 0);
+    };
+    dims.push_back(cut.sizes[axis++] = first && last ? int64_t{count_taken()} : kUnknownDim);
   }
   cut.result = Joined(dims, Part(input.dims(), axis));
   return cut;
@@ -77,7 +91,7 @@ Cut ResolveCut(Op op, const Shape& input) {
 // The index along `axis` that is only known at run time, checked and counted from the start.
 Value RunTimeIndex(Op op, const Cut& cut, int axis, int64_t length) {
   const Value index = SliceAxis(op[1], 0, cut.run_time_index[axis], 1);
-  CheckRange(index, -length, length);
+  CheckRange(index, 0 - Dim(length), length);
   return Select(index < 0, index + length, index);
 }
 
@@ -116,6 +130,7 @@ Value PlaceCut(Op op, const Dims& dims, const Value& part) {
 Elements TakenElements(const Value& x, int64_t start, int64_t stride, int64_t count) {
   Elements taken;
   const Elements& all = x.type().elements;
+  if (Varies({start, count})) return taken;
   for (int64_t i = 0; x.rank() == 1 && !all.empty() && i < count; ++i)
     taken.push_back(all[start + i * stride]);
   return taken;
@@ -190,7 +205,8 @@ void DefineStridedSlices(OpLibrary& ops) {
         return CallWithAttrs("StridedSliceGrad",
                              {Cast(ShapeOf(op[0]), op[1].dtype()), op[1], op[2], op[3], dy}, op);
       })
-      .Batch(BatchStrided({0}));
+      .Batch(BatchStrided({0}))
+      .VariableDims();
   define("StridedSliceGrad(static shape: Index", ", dy: T")
       .Shape([](Op op) {
         MergeShapes(ResolveCut(op, HeldShape(op[0])).result, op[4].shape());
@@ -226,11 +242,12 @@ Type SliceType(Op op) {
     const int64_t first = (*begin)[i].value_or(0);
     const int64_t count = (*size)[i].value_or(-1);
     Require(first >= 0 && count >= -1 &&
-                (dims[i] == kUnknownDim || std::max<int64_t>(count, 0) <= dims[i] - first),
-            "a slice of ", count, " from ", first, " is out of range for axis ", i, " of ",
-            op[0].shape());
+                (dims[i] == kUnknownDim ||
+                 MayBeAtMost(Dim(std::max<int64_t>(count, 0)) + first, dims[i])),
+            "a slice of ", Dim(count), " from ", Dim(first), " is out of range for axis ", i,
+            " of ", op[0].shape());
     dims[i] = count >= 0                                            ? count
-              : (*begin)[i] && (*size)[i] && dims[i] != kUnknownDim ? dims[i] - first
+              : (*begin)[i] && (*size)[i] && dims[i] != kUnknownDim ? int64_t{Dim(dims[i]) - first}
                                                                     : kUnknownDim;
   }
   const bool follows = dims.size() == 1 && begin->front();
@@ -247,8 +264,8 @@ Value LowerSlice(Op op) {
     starts.push_back(begin[axis].value_or(0));
     if (begin[axis]) continue;
     const Value first = SliceAxis(op[1], 0, axis, 1);
-    CheckRange(first, 0, x.dim(axis) - op.dims()[axis] + 1, "the slice's start");
-    if (op.dims()[axis] < x.dim(axis))
+    CheckRange(first, 0, Dim(x.dim(axis)) - op.dims()[axis] + 1, "the slice's start");
+    if (op.dims()[axis] != x.dim(axis))
       x = prim::Gather(x, first + Positions({op.dims()[axis]}, 0, first.dtype()), axis);
   }
   return prim::Slice(x, starts, Dims(x.rank(), 1), op.dims());
@@ -314,7 +331,8 @@ void DefineConcat(OpLibrary& ops, const char* signature, bool axis_first) {
         if (axis_first) gradients.insert(gradients.begin(), Value());
         return gradients;
       })
-      .Batch(batching::AlongAxes(axis_first ? 0 : -1));
+      .Batch(batching::AlongAxes(axis_first ? 0 : -1))
+      .VariableDims();
 }
 
 int64_t OutputCount(Op op, const char* attr) {
@@ -335,10 +353,10 @@ Types SplitTypes(Op op, const Value& x, const Value& axis_input, const Value* si
     std::ranges::fill(sizes, DivideDims(x.dim(axis), std::ssize(types), "the dim to split"));
   } else if (const std::optional<Dims> known = KnownInts(*size_splits)) {
     int64_t rest = x.dim(axis);
-    for (const int64_t size : sizes = *known) rest -= std::clamp<int64_t>(size, 0, kMaxTensorBytes);
+    for (const int64_t size : sizes = *known) rest = Dim(rest) - std::max<int64_t>(size, 0);
     const int64_t free = std::ranges::count(sizes, -1);
     Require(sizes.size() == types.size() && free <= 1 &&
-                (x.dim(axis) == kUnknownDim || (free == 1 ? rest >= 0 : rest == 0)),
+                (x.dim(axis) == kUnknownDim || (free == 1 ? Most(rest) >= 0 : MayEqual(rest, 0))),
             "cannot split axis ", axis, " of ", x.shape(), " into ", types.size(), " parts of ",
             sizes);
     if (x.dim(axis) != kUnknownDim) std::ranges::replace(sizes, -1, rest);
@@ -354,8 +372,9 @@ Values Pieces(Op op, const Value& x, int64_t given) {
   for (const Type& type : op.types) {
     const int64_t size = type.shape.rank() == x.rank() ? type.shape.dim(axis) : 1;
     pieces.push_back(prim::Reshape(SliceAxis(x, axis, start, size), type.shape.dims()));
-    start += size;
+    start = Dim(start) + size;
   }
+  prim::CheckEqual(start, x.dim(axis), "the parts must make up the whole");
   return pieces;
 }
 
@@ -365,7 +384,8 @@ void DefineSplits(OpLibrary& ops) {
       .Lower([](Op op) { return Pieces(op, op[1], Int(op[0])); })
       .Gradient(
           [](Op op, const Values&, const Values& dys) { return Values{{}, Concat(dys, op[0])}; })
-      .Batch(batching::AlongAxes(0));
+      .Batch(batching::AlongAxes(0))
+      .VariableDims();
   ops.Define(
          "SplitV(value: T, static size_splits: Tlen, static split_dim: int32) -> output: "
          "num_split*T; Tlen: integer")
@@ -374,7 +394,8 @@ void DefineSplits(OpLibrary& ops) {
       .Gradient([](Op op, const Values&, const Values& dys) {
         return Values{Concat(dys, op[2]), {}, {}};
       })
-      .Batch(batching::AlongAxes(2, {0}));
+      .Batch(batching::AlongAxes(2, {0}))
+      .VariableDims();
   ops.Define("Unpack(value: T) -> output: num*T; axis = 0")
       .Shape([](Op op) {
         Types types(OutputCount(op, "num"));
@@ -392,7 +413,8 @@ void DefineSplits(OpLibrary& ops) {
       .Gradient([](Op op, const Values&, const Values& dys) {
         return Values{Stack(dys, op.attrs.Int("axis"))};
       })
-      .Batch(batching::AlongAttr());
+      .Batch(batching::AlongAttr())
+      .VariableDims();
 }
 
 // The known elements of a stack, which takes `run` of them from each part in turn.
@@ -415,6 +437,7 @@ void RegisterSlicingOps(OpLibrary& ops) {
       .Lower(LowerSlice)
       .Gradient(SliceGradient)
       .Batch({BatchSlice})
+      .VariableDims()
       .def()
       .waives_static = [](Op op, int position) {
     const Elements& size = op[2].type().elements;
@@ -444,7 +467,8 @@ void RegisterSlicingOps(OpLibrary& ops) {
         return CallMulti("Unpack", {dy},
                          {{"num", std::ssize(op.inputs)}, {"axis", op.attrs.Int("axis")}});
       })
-      .Batch(batching::AlongAttr());
+      .Batch(batching::AlongAttr())
+      .VariableDims();
 }
 
 }  // namespace tracefuse

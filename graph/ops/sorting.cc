@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -22,8 +24,8 @@ Value OrderKeys(const Value& x) {
 Types TopKShape(Op op) {
   const int64_t k = op.inputs.size() > 1 ? KnownSize(op[1], "k") : op.attrs.Int("k");
   if (!HasRankAtLeast(op[0], 1)) return Types(2);
-  Require(op[0].dim(-1) == kUnknownDim || k <= op[0].dim(-1), "cannot take the top ", k, " of ",
-          op[0].shape());
+  Require(op[0].dim(-1) == kUnknownDim || MayBeAtMost(k, op[0].dim(-1)), "cannot take the top ",
+          Dim(k), " of ", op[0].shape());
   return Types(2, {.shape = With(op[0].dims(), -1, k)});
 }
 
@@ -35,8 +37,8 @@ Value Rows(const Value& x) {
 Value Search(const Value& sorted, const Value& values, bool after) {
   const int64_t n = sorted.dim(1);
   // A step may pass the end by almost as much again.
-  Value passed = Full(2 * n > INT32_MAX ? DType::kInt64 : DType::kInt32, values.dims(), 0);
-  for (auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(n)); step > 0; step /= 2) {
+  Value passed = Full(2 * Most(n) > INT32_MAX ? DType::kInt64 : DType::kInt32, values.dims(), 0);
+  for (auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(Most(n))); step > 0; step /= 2) {
     const Value next = passed + step;
     const Value element = GatherInRows(sorted, Minimum(next, n) - 1);
     passed = Select((next <= n) & (after ? ~(values < element) : element < values), next, passed);
@@ -55,15 +57,17 @@ void RegisterSortingOps(OpLibrary& ops) {
           .Shape(TopKShape)
           .Lower([](Op op) {
             for (const DType dtype : {op.types[1].dtype, DType::kInt32}) {
-              RequireFits(op[0].dim(-1) - 1, dtype, "the last index");
+              RequireFits(Most(op[0].dim(-1)) - 1, dtype, "the last index");
             }
+            prim::CheckAtMost(op.dims().back(), op[0].dim(-1), "there are too few elements");
             const Value rows = Rows(op[0]);
             const Value order = prim::ArgSort(~OrderKeys(rows), op.dims().back());
             return Values{prim::Reshape(GatherInRows(rows, order), op.dims()),
                           Cast(prim::Reshape(order, op.dims()), op.types[1].dtype)};
           })
           .Gradient(ByDecomposition)
-          .Batch(batching::Leading(1, {0}));
+          .Batch(batching::Leading(1, {0}))
+          .VariableDims();
   ops.Define("TopK(input: T) -> values: T, indices: int32; T: real, k: int, sorted = true")
       .Like(top_k);
   const OpDefiner in_top_k =
@@ -96,7 +100,8 @@ void RegisterSortingOps(OpLibrary& ops) {
           RequireFits(op[0].dim(1), op.dtype(), "the last place");
           return Cast(Search(op[0], op[1], after), op.dtype());
         })
-        .Batch(batching::Folded({0, 1}));
+        .Batch(batching::Folded({0, 1}))
+        .VariableDims();
   }
   ops.Define("Bucketize(input: T) -> output: int32; T: real, boundaries: floats")
       .Shape(SameShape)

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
@@ -71,6 +72,7 @@ Value Forward(const Value& x) {
 
 Value Transform(const Value& x, int axis, bool inverse) {
   const int64_t n = x.dim(axis);
+  Require(!Varies(n), "a transform needs a fixed length, but ", Dim(n), " varies");
   const Value rows = OnParts(inverse ? Conj(x) : x, [&](const Value& part) {
     return Reshape(MoveAxis(part, axis, -1), {-1, n});
   });
@@ -84,7 +86,7 @@ Value Transform(const Value& x, int axis, bool inverse) {
 // Crops or pads the last axes.
 Value Fitted(Value x, const Dims& sizes) {
   for (int i = -static_cast<int>(sizes.size()); i < 0; ++i)
-    x = PadAxis(x, i, 0, sizes.end()[i] - x.dim(i));
+    x = PadAxis(x, i, 0, Dim(sizes.end()[i]) - x.dim(i));
   return x;
 }
 
@@ -103,10 +105,12 @@ void DefineTransforms(OpLibrary& ops, int rank, const std::string& suffix) {
         .Shape([rank](Op op) { return HasRankAtLeast(op[0], rank) ? op[0].shape() : Shape(); })
         .Lower([=](Op op) { return leading_axes(Transform(op[0], -1, inverse), inverse); })
         .Gradient([](Op op, Value, Value dy) { return Conj(Call(op.def.name, {Conj(dy)})); })
-        .Batch(batching::Leading(rank));
+        .Batch(batching::Leading(rank))
+        .VariableDims();
   }
   const auto shape = [rank](Op op) -> Shape {
     const Dims sizes = MergeShapes(HeldShape(op[1]), Shape::OfRank(rank)).dims();
+    Require(!Varies(sizes), "a transform needs a fixed length");
     if (!HasRankAtLeast(op[0], rank)) return {};
     return Joined(Part(op[0].dims(), 0, -rank), op.def.name[0] == 'R' ? Halved(sizes) : sizes);
   };
@@ -122,7 +126,8 @@ void DefineTransforms(OpLibrary& ops, int rank, const std::string& suffix) {
             false);
       })
       .Gradient(ByDecomposition)
-      .Batch(batching::Leading(rank, {0}));
+      .Batch(batching::Leading(rank, {0}))
+      .VariableDims();
   ops.Define("IRFFT" + suffix,
              "(input: Tcomplex, static fft_length: int32) -> output: Treal; Treal: float32|float64 "
              "= float32, Tcomplex: complex")
@@ -134,7 +139,8 @@ void DefineTransforms(OpLibrary& ops, int rank, const std::string& suffix) {
         return Real(Transform(Concat({half, mirror}, -1), -1, true));
       })
       .Gradient(ByDecomposition)
-      .Batch(batching::Leading(rank, {0}));
+      .Batch(batching::Leading(rank, {0}))
+      .VariableDims();
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/base/size.h"
+
 namespace tracefuse {
 
 bool ChannelsFirst(Op op) { return op.attrs.String("data_format").starts_with("NC"); }
@@ -29,17 +31,18 @@ Sliding Slide(Op op, const Dims& input, const Dims& sizes, const Dims& strides,
     if (input[i] == kUnknownDim) continue;
     const int64_t reach = (known_sizes[i] - 1) * dilations[i] + 1;
     if (padding == "SAME") {
-      s.output[i] = (input[i] + strides[i] - 1) / strides[i];
-      const int64_t total =
-          input[i] == 0 ? 0
-                        : std::max<int64_t>((s.output[i] - 1) * strides[i] + reach - input[i], 0);
+      s.output[i] = (Dim(input[i]) + strides[i] - 1) / strides[i];
+      const Dim lacking = (Dim(s.output[i]) - 1) * strides[i] + reach - input[i];
+      const Dim total = input[i] == 0 ? Dim(0) : Clamped(lacking, 0, reach - 1);
       s.window.low[i] = total / 2;
-      s.window.high[i] = total - total / 2;
+      // With a variable amount, which may then be negative, the windows' count stays in its form.
+      s.window.high[i] = (Varies(total) ? lacking : total) - s.window.low[i];
     } else if (sizes[i] != kUnknownDim) {
       s.window.low[i] = given[2 * i];
       s.window.high[i] = given[2 * i + 1];
-      s.output[i] = (input[i] + given[2 * i] + given[2 * i + 1] - reach + strides[i]) / strides[i];
-      Require(s.output[i] >= 0, "a window of ", sizes, " does not fit in ", input);
+      const Dim room = Dim(input[i]) + given[2 * i] + given[2 * i + 1] - reach + strides[i];
+      s.output[i] = Larger(room / strides[i], 0);
+      Require(Most(room) > -strides[i], "a window of ", sizes, " does not fit in ", input);
     }
   }
   return s;

@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "graph/ir/transform.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse::prim {
 namespace {
@@ -136,6 +137,10 @@ Value Broadcast(Value x, Dims dims) {
     padded.insert(padded.end(), x.dims().begin(), x.dims().end());
     x = Reshape(x, std::move(padded));
   }
+  if (x.dims() == dims) return x;
+  Dims own = x.dims();
+  for (size_t i = 0; i < std::min(own.size(), dims.size()); ++i) own[i] = own[i] == 1 ? 1 : dims[i];
+  x = Conform(x, own);
   return x.dims() == dims ? x : Emit(kBroadcast, {x}, {{"dims", std::move(dims)}});
 }
 
@@ -146,6 +151,9 @@ Value Reshape(Value x, Dims dims) {
   if (tensor != nullptr && Shape(dims).is_static() && ElementCount(dims) == tensor->size()) {
     return Constant(tensor->Reshaped(std::move(dims)));
   }
+  if (tracefuse::Varies(x.dims()) || tracefuse::Varies(dims))
+    CheckEqual(ElementCount(x.dims()), ElementCount(dims),
+               "a reshape must keep the number of elements");
   return Emit(kReshape, {x}, {{"dims", std::move(dims)}});
 }
 
@@ -159,6 +167,15 @@ Value Slice(Value x, Dims starts, Dims strides, Dims dims) {
     if (dims[i] <= 1) strides[i] = 1;
   }
   if (dims == x.dims() && AllAre(starts, 0) && AllAre(strides, 1)) return x;
+  for (int i = 0; i < x.rank() && dims.size() == x.rank() && starts.size() == x.rank(); ++i) {
+    if (!tracefuse::Varies({x.dim(i), starts[i], dims[i]})) continue;
+    const Dim last = starts[i] + (Dim(dims[i]) - 1) * strides[i];
+    const Dim is_taken = Smaller(dims[i], 1);
+    const Dim end = (strides[i] > 0 ? last : Dim(starts[i])) + 1;
+    const Dim begin = strides[i] > 0 ? Dim(starts[i]) : last;
+    if (Least(begin) < 0) CheckAtMost(0, begin * is_taken, "a slice is out of range");
+    if (Most(end - x.dim(i)) > 0) CheckAtMost(end * is_taken, x.dim(i), "a slice is out of range");
+  }
   return Emit(
       kSlice, {x},
       {{"starts", std::move(starts)}, {"strides", std::move(strides)}, {"dims", std::move(dims)}});
@@ -166,6 +183,11 @@ Value Slice(Value x, Dims starts, Dims strides, Dims dims) {
 
 Value Pad(Value x, Value scalar, Dims low, Dims high) {
   if (AllAre(low, 0) && AllAre(high, 0)) return x;
+  for (const Dims* amounts : {&low, &high}) {
+    for (const int64_t amount : *amounts) {
+      if (tracefuse::Varies(amount)) CheckAtMost(0, amount, "padding must not be negative");
+    }
+  }
   const Value padded =
       Emit(kPad, {x, scalar}, {{"low", std::move(low)}, {"high", std::move(high)}});
   return padded && IsEmpty(x) ? Broadcast(scalar, padded.dims()) : padded;
@@ -173,6 +195,12 @@ Value Pad(Value x, Value scalar, Dims low, Dims high) {
 
 Value Concat(Values parts, int axis) {
   if (!std::ranges::all_of(parts, IsEmpty)) std::erase_if(parts, IsEmpty);
+  for (Value& part : parts) {
+    Dims dims = parts[0].dims();
+    if (axis < 0 || axis >= dims.size()) break;
+    dims[axis] = part.dim(axis);
+    part = Conform(part, dims);
+  }
   return parts.size() == 1 ? parts[0] : Emit(kConcat, std::move(parts), {{"axis", int64_t{axis}}});
 }
 
@@ -208,6 +236,11 @@ Value Scan(Value x, Combiner combiner, int axis) {
 }
 
 Value Dot(Value a, Value b) {
+  if (a.rank() >= 2) {
+    Dims dims = a.dims();
+    dims.end()[-2] = std::exchange(dims.back(), b.dim(-1));
+    b = Conform(b, dims);
+  }
   return OrIdentity(Emit(kDot, {a, std::move(b)}), IsEmpty(a), Combiner::kAdd);
 }
 

@@ -52,13 +52,21 @@ class Resolver : public Rewriter {
     return Finish(results);
   }
 
-  // The variables whose first values were read, and that were then written.
-  std::vector<int> Changed() const {
-    std::vector<int> changed;
-    for (const auto& [id, first] : first_values_) {
-      if (values_.at(id) != first) changed.push_back(id);
+  // The variables whose first values were read, and that were then written; and those that it
+  // touches at all, if any graph writes them.
+  std::vector<int> State(WrittenVariables* shared) {
+    std::vector<int> state;
+    for (const auto& [id, value] : values_) {
+      const auto first = first_values_.find(id);
+      const bool is_written = first == first_values_.end() || first->second != value;
+      const std::string& key = variables_[id].key;
+      if (shared != nullptr && !key.empty() && is_written) shared->insert(key);
+      if (shared != nullptr && shared->contains(key) ? variables_.Load(id).ok()
+                                                     : is_written && first != first_values_.end())
+        state.push_back(id);
     }
-    return changed;
+    std::ranges::sort(state);
+    return state;
   }
 
  private:
@@ -326,7 +334,7 @@ class Resolver : public Rewriter {
 }  // namespace
 
 absl::StatusOr<PureGraph> ResolveState(const GraphPtr& graph, const VariableReader& read_variable,
-                                       bool keep_random_ops) {
+                                       bool keep_random_ops, WrittenVariables* shared) {
   if (!Contains(*graph, [](const Node& node) { return node.def()->is_stateful; }))
     return PureGraph{graph};
   VariableTable variables(read_variable);
@@ -336,14 +344,16 @@ absl::StatusOr<PureGraph> ResolveState(const GraphPtr& graph, const VariableRead
   {
     Resolver resolver(variables, keep_random_ops);
     TRACEFUSE_ASSIGN_OR_RETURN(pure.graph, resolver.Run(*graph, {}, {}, true));
-    changed = resolver.Changed();
+    changed = resolver.State(shared);
   }
   if (changed.empty()) return pure;
   TRACEFUSE_ASSIGN_OR_RETURN(pure.graph,
                              Resolver(variables, keep_random_ops).Run(*graph, {}, changed, true));
   for (int id : changed) {
-    pure.state.push_back({variables[id].name, variables[id].initial.value_or(Tensor()),
-                          id == VariableTable::kRandomCounter});
+    pure.state.push_back({.name = variables[id].name,
+                          .initial = variables[id].initial.value_or(Tensor()),
+                          .is_system_seed = id == VariableTable::kRandomCounter,
+                          .key = variables[id].key});
   }
   return pure;
 }

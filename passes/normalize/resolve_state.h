@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,10 @@ struct StateValue {
   Tensor initial;
   // If set, it is an int64 scalar that each user starts from SystemSeed() instead.
   bool is_system_seed = false;
+  // Whether a call writes only parts that no call has read yet, so that a failed one does no harm.
+  bool only_grows = false;
+  // Graphs of one model share the pieces that have the same key, unless that is empty.
+  std::string key;
 };
 
 struct PureGraph {
@@ -24,6 +29,10 @@ struct PureGraph {
   GraphPtr graph;
   std::vector<StateValue> state;
 };
+
+// The keys of the variables that any of a model's graphs writes, so that all of them take those as
+// state. Each graph adds its own.
+using WrittenVariables = std::set<std::string>;
 
 // Nodes with the same string in this attr are copies of one op, and share its count of draws or
 // prints.
@@ -34,6 +43,6 @@ inline constexpr char kCopyOfAttr[] = "_copy_of";
 // counters: one for all ops without a seed, and one for each op with a seed or with a limit on its
 // prints. Calls must have been inlined, and loops rotated.
 absl::StatusOr<PureGraph> ResolveState(const GraphPtr& graph, const VariableReader& read_variable,
-                                       bool keep_random_ops);
+                                       bool keep_random_ops, WrittenVariables* shared = nullptr);
 
 }  // namespace tracefuse

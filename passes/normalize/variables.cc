@@ -36,7 +36,10 @@ int VariableTable::Find(const Node& node) {
   if (is_new && counts) {
     all_.push_back({node.name() + "/counter", nullptr, Tensor::Scalar<int64_t>(0)});
   } else if (is_new) {
-    all_.push_back({node.name(), &node});
+    const auto& [container, name, own] = key;
+    all_.push_back({node.name(), &node, std::nullopt,
+                    own != nullptr ? Cat("node ", node.name())
+                                   : Cat("variable ", container.size(), ' ', container, name)});
   }
   return entry->second;
 }

@@ -18,6 +18,7 @@ class VariableTable {
     std::string name;
     const Node* node = nullptr;  // Null for a counter.
     std::optional<Tensor> initial;
+    std::string key;  // As StateValue::key.
 
     bool is_reference() const { return node != nullptr && node->op() != "VarHandleOp"; }
   };
@@ -36,7 +37,7 @@ class VariableTable {
 
  private:
   const VariableReader& read_;
-  std::vector<Variable> all_ = {{"random_counter", nullptr, Tensor::Scalar<int64_t>(0)}};
+  std::vector<Variable> all_ = {{"random_counter", nullptr, Tensor::Scalar<int64_t>(0), "random"}};
   // By container and name, or else by node.
   absl::flat_hash_map<std::tuple<std::string, std::string, const Node*>, int> ids_;
 };

@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "graph/base/size.h"
 
 namespace tracefuse {
 namespace {
@@ -25,7 +26,7 @@ bool HasFoldableWeights(const Node& node) {
   return (!is_convolution || node.attrs().String("data_format").ends_with("C")) &&
          (result.dtype() == DType::kFloat32 || result.dtype() == DType::kFloat64) &&
          node.input(1).constant() != nullptr && node.input(1).constant()->size() > 0 &&
-         result.dim(-1) > 0;
+         result.dim(-1) > 0 && !Varies(result.dim(-1));
 }
 
 // A constant's value for each channel of `x`, if it varies along no other axis.

@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "graph/ops/precision.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -99,7 +100,7 @@ Value Reshape(Rewriter& rewriter, const Node& node, const Values& in) {
   // One unknown dim needs no computed shape, which would end a cluster.
   const bool is_implied = shape.has_rank() && std::ranges::count(shape.dims(), kUnknownDim) <= 1 &&
                           std::ranges::count(shape.dims(), 0) == 0;
-  if (!is_implied || (x == in[0] && in[1].constant() != nullptr)) return {};
+  if (!is_implied || (x == in[0] && prim::IsKnown(in[1]))) return {};
   return rewriter.Replace("Reshape", {x, IndexVector(shape.dims())})[0];
 }
 

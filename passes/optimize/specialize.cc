@@ -7,7 +7,10 @@
 #include "graph/base/limits.h"
 #include "graph/ir/list_type.h"
 #include "graph/primitives/evaluator.h"
+#include "graph/primitives/sizes.h"
 #include "passes/optimize/narrow_weights.h"
+#include "passes/sizes/control_flow.h"
+#include "passes/sizes/growing_lists.h"
 #include "passes/tensorflow/flatten_variants.h"
 
 namespace tracefuse {
@@ -55,7 +58,7 @@ std::vector<bool> ShapeDeciders(const Graph& graph, bool is_nested) {
   return decides;
 }
 
-std::optional<Tensor> KnownValue(const Type& type) {
+std::optional<Dims> KnownValue(const Type& type) {
   if (!IsInteger(type.dtype) || !type.shape.is_static() || type.elements.empty() ||
       type.elements.size() != ElementCount(type.shape.dims())) {
     return std::nullopt;
@@ -65,7 +68,7 @@ std::optional<Tensor> KnownValue(const Type& type) {
     if (!element) return std::nullopt;
     values.push_back(*element);
   }
-  return Tensor::FromInts(type.dtype, type.shape.dims(), values);
+  return values;
 }
 
 Argument ArgumentFor(const Value& value) {
@@ -83,6 +86,7 @@ struct Context {
   bool fold_all = true;
   bool keeps_gradients = false;
   int64_t visits = 0;
+  std::optional<DataSizes> data_sizes;
 };
 
 class Specializer : public Rewriter {
@@ -102,6 +106,8 @@ class Specializer : public Rewriter {
       const auto& [type, value] = arguments[i];
       bound_.push_back(value && is_nested ? Value() : Parameter(type, name));
       if (value) bound_.back() = NamedConstant(*value, name);
+      if (const std::optional<Dims> sizes = KnownValue(type); sizes && Varies(*sizes))
+        bound_.back() = prim::Sizes(type.dtype, type.shape.dims(), *sizes);
     }
     return Expand(old, bound_, is_nested);
   }
@@ -142,14 +148,19 @@ class Specializer : public Rewriter {
       if (holds->size() == 1 && holds->IntAt(0) != 0) return {};
     }
 
+    std::optional<Values> sized;
+    if (!Guard([&] { sized = WithVariableDims(spec); }, &node.spec())) return {};
+    if (sized) return *std::move(sized);
+
     std::vector<Tensor> known;
     for (const Type& type : spec.types) {
-      if (std::optional<Tensor> value = KnownValue(type)) known.push_back(*std::move(value));
+      if (const std::optional<Dims> value = KnownValue(type))
+        known.push_back(Tensor::FromInts(type.dtype, type.shape.dims(), *value));
     }
     if (known.empty() || known.size() != spec.types.size() || spec.def->has_effect) {
       if (!ShouldFold(spec, decides_shape)) return Append(std::move(spec));
       std::vector<Tensor> tensors;
-      for (const Value& input : inputs) tensors.push_back(*input.constant());
+      for (const Value& input : spec.inputs) tensors.push_back(*input.constant());
       absl::StatusOr<std::vector<Tensor>> folded = EvaluateOp(spec, tensors);
       // The fault is reported if and when the node runs: its branch may never be taken.
       if (!folded.ok()) return Append(std::move(spec));
@@ -162,6 +173,29 @@ class Specializer : public Rewriter {
       outputs.push_back(NamedConstant(std::move(value), name, node.origin()));
     }
     return outputs;
+  }
+
+  // The node's results if they are sizes, or have sizes that depend on data. It may also give the
+  // node sizes for inputs.
+  std::optional<Values> WithVariableDims(NodeSpec& spec) {
+    const auto holds_sizes = [](const Type& type) {
+      return std::ranges::any_of(type.elements, [](auto n) { return Varies(n.value_or(0)); });
+    };
+    if (std::ranges::all_of(spec.types,
+                            [](const Type& type) { return KnownValue(type).has_value(); }) &&
+        std::ranges::any_of(spec.types, holds_sizes)) {
+      Values sizes;
+      for (const Type& type : spec.types)
+        sizes.push_back(prim::Sizes(type.dtype, type.shape.dims(), *KnownValue(type)));
+      return sizes;
+    }
+    if (std::optional<Values> folded = FoldWithSizes(spec)) return folded;
+    if (!context_.data_sizes ||
+        std::ranges::all_of(spec.inputs, [](const Value& x) { return x.constant() != nullptr; }))
+      return std::nullopt;
+    if (std::optional<Values> bounded = context_.data_sizes->Bounded(spec)) return bounded;
+    context_.data_sizes->Resolve(spec, [&] { Require(Infer(spec)); });
+    return std::nullopt;
   }
 
   // A custom gradient needs types as the graph does, to be mapped or differentiated again.
@@ -229,7 +263,11 @@ class Specializer : public Rewriter {
       if (!attempt.ok()) return {};
       branches.push_back(*attempt);
     }
-    return Emit(BranchSpec(node, IsIf(node), kept, branches));
+    if (!context_.data_sizes) return Emit(BranchSpec(node, IsIf(node), kept, branches));
+    Values results;
+    Guard([&] { results = BranchAnySizes(*context_.data_sizes, node, kept, branches); },
+          &node.spec());
+    return results;
   }
 
   // A branch that does not fit these shapes is an error only when it is taken.
@@ -331,6 +369,8 @@ class Specializer : public Rewriter {
     }
     Propagate(plan.status());
     if (!plan.ok()) return {};
+    if (context_.data_sizes && ChangesSizes(state, plan->arguments))
+      return GrowingLoop(node, state, plan->arguments);
 
     GraphOr test;
     {
@@ -351,16 +391,51 @@ class Specializer : public Rewriter {
     return state;
   }
 
+  Values GrowingLoop(const Node& node, const Values& state, absl::Span<const Argument> settled) {
+    const auto call = [&](const char* attr, const Values& operands) {
+      std::vector<Argument> arguments;
+      for (const Value& operand : operands)
+        arguments.push_back({{operand.dtype(), operand.shape()}});
+      GraphOr function;
+      {
+        Specializer inner(context_);
+        function =
+            inner.Finish(inner.Enter(*node.attrs().Get<FunctionAttr>(attr).body, arguments, true));
+      }
+      Builder::Current().Propagate(function.status());
+      Require(function.ok());
+      return Builder::Current().Inline(**function, operands);
+    };
+    Values results;
+    Guard([&] { results = LoopAnySizes(*context_.data_sizes, node, state, settled, call); },
+          &node.spec());
+    return results;
+  }
+
   Context& context_;
   Values bound_;  // What Enter() gave for each of the old graph's parameters.
 };
 
 }  // namespace
 
-GraphOr Specialize(const Graph& graph, absl::Span<const Argument> arguments, bool fold_all) {
-  Context context{fold_all};
-  Specializer specializer(context);
-  return specializer.Finish(specializer.Enter(graph, arguments, false));
+GraphOr Specialize(const Graph& graph, absl::Span<const Argument> arguments, bool fold_all,
+                   const DataSizes::Ranges* ranges) {
+  const auto specialize = [&](const Graph& source) {
+    Context context{fold_all};
+    if (ranges != nullptr) context.data_sizes.emplace(*ranges);
+    Specializer specializer(context);
+    return specializer.Finish(specializer.Enter(source, arguments, false));
+  };
+  const Node* loop = ranges != nullptr ? FindLoopThatGrowsList(graph) : nullptr;
+  if (loop == nullptr) return specialize(graph);
+  if (const auto range = ranges->find(loop->origin()); range != ranges->end()) {
+    TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr bounded, BoundLists(graph, range->second.second));
+    return specialize(*bounded);
+  }
+  // A loop that is unrolled needs no bound.
+  TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr specialized, specialize(graph));
+  if (FindLoopThatGrowsList(*specialized) == nullptr) return specialized;
+  return InvalidArgument(*loop, ": ", AskForRange(loop->origin()));
 }
 
 GraphOr SpecializeForGradients(const Graph& graph, absl::Span<const Argument> arguments) {

@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "graph/ir/clustered_graph.h"
 #include "graph/ops/batching.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -26,7 +27,7 @@ bool IsStatic(const Value& value) { return value.shape().is_static(); }
 
 bool HasRunTimeStaticInput(const Node& node) {
   return std::ranges::any_of(StaticInputs(node),
-                             [&](int i) { return node.input(i).constant() == nullptr; });
+                             [&](int i) { return !prim::IsKnown(node.input(i)); });
 }
 
 bool CompilesWhole(const Graph& graph);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "graph/base/size.h"
 #include "graph/primitives/primitive_ops.h"
 
 namespace tracefuse {
@@ -73,15 +74,16 @@ class Loop {
   void Hoist(const Node& dot) {
     const Value left = dot.input(0);
     const Node& gather = *WithoutReshapes(left).node();
-    if (left.rank() != 2 || left.dim(0) > kMostRowsPerTrip || !IsInvariant(dot.input(1)) ||
+    if (left.rank() != 2 || Most(left.dim(0)) > kMostRowsPerTrip || !IsInvariant(dot.input(1)) ||
         gather.primitive() != Primitive::kGather || gather.attrs().Int("axis") != 0 ||
         ElementCount(gather.input(1).dims()) != 1 || !IsInvariant(gather.input(0)) ||
         !Counts(gather.input(1))) {
       return;
     }
     const Dims dims = {gather.input(0).dim(0), left.dim(0), dot.output().dim(1)};
-    if (ElementCount(dims) > kMostHoistedBytes / SizeOf(left.dtype())) return;
-    const Value slices = prim::Reshape(Outside(gather.input(0)), {dims[0] * dims[1], left.dim(1)});
+    if (ElementCount(Bounds(dims)) > kMostHoistedBytes / SizeOf(left.dtype())) return;
+    const Value slices =
+        prim::Reshape(Outside(gather.input(0)), {Dim(dims[0]) * dims[1], left.dim(1)});
     const Value all = Builder::Current().Emit(
         {.op = dot.op(), .inputs = {slices, Outside(dot.input(1))}, .origin = dot.origin()})[0];
     hoisted_[&dot] = {prim::Reshape(all, dims), &gather};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/base/size.h"
 #include "graph/primitives/primitive_ops.h"
 
 namespace tracefuse {
@@ -61,7 +62,7 @@ std::optional<std::vector<Part>> Needs(const Node& node, const Part& part) {
     case Primitive::kSlice:
       for (size_t axis = 0; axis < rank; ++axis) {
         const int64_t stride = attrs.Ints("strides")[axis];
-        needs[0][axis] = MakeSpan(attrs.Ints("starts")[axis] + stride * part[axis].start,
+        needs[0][axis] = MakeSpan(attrs.Ints("starts")[axis] + stride * Dim(part[axis].start),
                                   stride * part[axis].stride, part[axis].count);
       }
       return needs;
@@ -91,7 +92,8 @@ std::optional<std::vector<Part>> Needs(const Node& node, const Part& part) {
       needs[1].back() = part.back();
       return needs;
     case Primitive::kConvolution:
-      if (part.back() != Whole(node.output()).back()) return std::nullopt;
+      if (part.back() != Whole(node.output()).back() || Varies(node.input(0).dims()))
+        return std::nullopt;
       needs[0][0] = part[0];
       for (size_t axis = 1; axis + 1 < rank; ++axis) {
         const auto [start, step, count] = part[axis];
@@ -153,13 +155,14 @@ std::vector<std::optional<Narrowing>> Decide(const Graph& graph) {
       agree = agree && reader && (wanted == nullptr || *wanted == reader->needs[operand]);
       if (agree) wanted = &reader->needs[operand];
     }
-    const bool is_less =
-        agree && wanted != nullptr &&
-        ElementCount(Of(*wanted, &Span::count)) < ElementCount(node.output().dims());
+    const bool is_less = agree && wanted != nullptr &&
+                         ElementCount(Bounds(Of(*wanted, &Span::count))) <
+                             ElementCount(Bounds(node.output().dims()));
     if (auto needs = is_less ? Needs(node, *wanted) : std::nullopt) {
       decided[node.id()] = {*wanted, *std::move(needs)};
     } else if (node.primitive() == Primitive::kSlice ||
-               (node.primitive() == Primitive::kConvolution && IsPointwise(node))) {
+               (node.primitive() == Primitive::kConvolution && IsPointwise(node) &&
+                !Varies(node.input(0).dims()))) {
       decided[node.id()] = {Whole(node.output()), *Needs(node, Whole(node.output()))};
     }
   }
@@ -169,6 +172,9 @@ std::vector<std::optional<Narrowing>> Decide(const Graph& graph) {
 }  // namespace
 
 GraphOr NarrowToSlices(const GraphPtr& graph) {
+  // A slice must not move up past the node that sets its size.
+  if (Contains(*graph, [](const Node& node) { return node.primitive() == Primitive::kSetSize; }))
+    return graph;
   const std::vector<std::optional<Narrowing>> decided = Decide(*graph);
   const auto is_narrowed = [&](const Node& node) {
     return decided[node.id()] && decided[node.id()]->part != Whole(node.output());

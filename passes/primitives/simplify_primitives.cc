@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/primitives/evaluator.h"
+#include "graph/primitives/sizes.h"
 #include "passes/optimize/narrow_weights.h"
 
 namespace tracefuse {
@@ -36,7 +37,7 @@ class Simplifier : public Rewriter {
       const Tensor* holds = inputs[0].constant();
       return holds != nullptr && holds->IntAt(0) != 0 ? Values() : Copy(node, inputs);
     }
-    if (inputs.empty() || node.primitive() == kPrint) return Copy(node, inputs);
+    if (inputs.empty() || node.output_count() == 0) return Copy(node, inputs);
     if (Value folded = Fold(node, inputs)) return {folded};
     if (Value simpler = Shorten(node, inputs)) return {simpler};
     return Copy(node, inputs);
@@ -80,6 +81,7 @@ class Simplifier : public Rewriter {
 
   Value Fold(const Node& node, const Values& inputs) {
     const Dims& dims = node.spec().types[0].shape.dims();
+    if (prim::Varies(node.attrs())) return {};
     if (node.primitive() == kReshape && inputs[0].constant() != nullptr) {
       return Constant(inputs[0].constant()->Reshaped(dims));
     }
@@ -164,6 +166,7 @@ class Simplifier : public Rewriter {
   // No primitive can trap, so computing one ahead of a loop that never runs is harmless.
   void Hoist(NodeSpec& loop) {
     const GraphPtr body = loop.attrs.Get<FunctionAttr>("body").body;
+    if (Contains(*body, [](const Node& node) { return node.primitive() == kSetSize; })) return;
     std::vector<Value> outside(body->nodes().size());  // For each node that is invariant.
     std::vector<bool> reads_operand(body->nodes().size());
     for (size_t i = loop.types.size(); i < loop.inputs.size(); ++i) {

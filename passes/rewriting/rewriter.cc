@@ -4,6 +4,7 @@
 
 #include "graph/autodiff/autodiff.h"
 #include "graph/ir/extract.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -156,9 +157,10 @@ NodeSpec ConstantSpec(Tensor value) {
 }
 
 Value IndexVector(DimsView values) {
-  const bool fits = std::ranges::all_of(values, [](int64_t value) { return value <= INT32_MAX; });
-  return Constant(
-      Tensor::FromInts(fits ? DType::kInt32 : DType::kInt64, {std::ssize(values)}, values));
+  const bool fits =
+      std::ranges::all_of(values, [](int64_t value) { return Most(value) <= INT32_MAX; });
+  return prim::Sizes(fits ? DType::kInt32 : DType::kInt64, {std::ssize(values)},
+                     {values.begin(), values.end()});
 }
 
 }  // namespace tracefuse

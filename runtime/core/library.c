@@ -24,10 +24,10 @@ typedef struct {
   tracefuse_gpu* gpu;
   void* own_workspace;
   void* mapped_weights;
-  // A call reads `state` and writes `next_state`, and they change places if it succeeds.
   char* state;
-  char* next_state;
-  void* both_states;
+  const tracefuse_entry* last;  // That of the last call that succeeded.
+  int64_t* sizes;               // Those that the program gives,
+  int64_t* shapes;              // and the outputs' dims in that call.
   char message[TRACEFUSE_MESSAGE_BYTES];
   void* ports[];  // The program's inputs, then its outputs.
 } context;
@@ -36,12 +36,27 @@ static const char* _Atomic creation_error = "";
 
 static const char kNoMemory[] = "not enough memory";
 
-static int64_t program_inputs(void) {
-  return tracefuse_model.input_count + tracefuse_model.state_count;
+static int64_t shape_words(const tracefuse_entry* entry) {
+  return entry->shape_starts[entry->output_count];
 }
 
-static int64_t program_ports(void) {
-  return program_inputs() + tracefuse_model.output_count + tracefuse_model.state_count;
+// Enough for any entry's ports, for its sizes, and for its shapes.
+static int64_t table_words(void) {
+  int64_t most = 0;
+  for (int64_t i = 0; i < tracefuse_model.entry_count; ++i) {
+    const tracefuse_entry* entry = &tracefuse_model.entries[i];
+    const int64_t words =
+        entry->input_count + entry->output_count + 2 * entry->state_count + 2 + shape_words(entry);
+    if (words > most) most = words;
+  }
+  return most;
+}
+
+static void note_shapes(context* self, const tracefuse_entry* entry) {
+  if (self->last == entry && entry->size_count == 0) return;
+  self->last = entry;
+  for (int64_t i = 0; i < shape_words(entry); ++i)
+    self->shapes[i] = entry->shapes[i] >= 0 ? entry->shapes[i] : self->sizes[~entry->shapes[i]];
 }
 
 static size_t weights_file_bytes(void) {
@@ -106,7 +121,9 @@ static const char* map_weights(context* self, const options* given) {
 
 // Returns false if the state needs a seed and the system gives none.
 static bool start_state(context* self) {
-  memcpy(self->state, tracefuse_model.initial_state, tracefuse_model.state_bytes);
+  const size_t bytes = tracefuse_model.initial_bytes;
+  memcpy(self->state, tracefuse_model.initial_state, bytes);
+  memset(self->state + bytes, 0, tracefuse_model.state_bytes - bytes);
   return tracefuse_model.seed_offset < 0 ||
          syscall(SYSTEM_CALL_GETRANDOM, self->state + tracefuse_model.seed_offset, sizeof(int64_t),
                  0) == sizeof(int64_t);
@@ -141,16 +158,17 @@ static const char* set_up(context* self, const options* given) {
   } else {
     self->call.workspace = self->own_workspace = tracefuse_allocate(bytes);
   }
-  self->state = self->both_states = tracefuse_allocate(2 * tracefuse_model.state_bytes);
+  self->state = tracefuse_allocate(tracefuse_model.state_bytes);
   if (self->call.workspace == NULL || self->state == NULL) return kNoMemory;
-  self->next_state = self->state + tracefuse_model.state_bytes;
   if (!start_state(self)) return "the system gives no seed for the random numbers";
 
   if (threads > 1) self->call.pool = tracefuse_pool_create(threads);
   if (threads > 1 && self->call.pool == NULL) return kNoMemory;
   self->call.inputs = (const void* const*)self->ports;
-  self->call.outputs = self->ports + program_inputs();
   self->call.message = self->message;
+  self->sizes = (int64_t*)(self->ports + table_words());
+  self->shapes = self->sizes + table_words();
+  note_shapes(self, tracefuse_model.entries);
   return NULL;
 }
 
@@ -163,13 +181,13 @@ void model_destroy(context* self) {
   tracefuse_pool_destroy(self->call.pool);
   if (self->gpu != NULL) tracefuse_model.gpu->close(self->gpu);
   if (self->mapped_weights != NULL) munmap(self->mapped_weights, weights_file_bytes());
-  free(self->both_states);
+  free(self->state);
   free(self->own_workspace);
   free(self);
 }
 
 int model_create_with(const options* given, context** result) {
-  const size_t bytes = sizeof(context) + program_ports() * sizeof(void*);
+  const size_t bytes = sizeof(context) + 3 * table_words() * sizeof(int64_t);
   context* self = tracefuse_allocate(bytes);
   const char* problem = self != NULL ? set_up(memset(self, 0, bytes), given) : kNoMemory;
   *result = problem == NULL ? self : NULL;
@@ -188,34 +206,83 @@ const char* model_error(const context* self) {
   return self != NULL ? self->message : atomic_load(&creation_error);
 }
 
-// Points `count` ports from `first` at row `row` of the caller's buffers, and the next at `state`.
-static void connect(context* self, int64_t first, int64_t count, void* const* buffers, size_t row,
-                    char* state) {
-  const int64_t* sizes = tracefuse_model.ports + first;
-  for (int64_t i = 0; i < count + tracefuse_model.state_count; ++i) {
-    self->ports[first + i] = i < count ? (char*)buffers[i] + row * sizes[i] : state + sizes[i];
-  }
+static void** add_state(const context* self, const tracefuse_entry* entry, void** port) {
+  const int64_t* offsets = entry->ports + entry->input_count + entry->output_count;
+  for (int64_t i = 0; i < entry->state_count; ++i) *port++ = self->state + offsets[i];
+  return port;
+}
+
+// Runs on the caller's buffers from row `row` on.
+static int run(context* self, const tracefuse_variant* variant, size_t row, const int64_t* dims,
+               const void* const* inputs, void* const* outputs) {
+  const tracefuse_entry* entry = &tracefuse_model.entries[variant->entry];
+  const int64_t* row_bytes = entry->ports;
+  void** port = self->ports;
+  for (int64_t i = 0; i < entry->input_count; ++i) *port++ = (char*)inputs[i] + row * *row_bytes++;
+  if (entry->dim_count > 0) *port++ = (void*)dims;
+  self->call.outputs = port = add_state(self, entry, port);
+  for (int64_t i = 0; i < entry->output_count; ++i)
+    *port++ = (char*)outputs[i] + row * *row_bytes++;
+  if (entry->size_count > 0) *port++ = self->sizes;
+  add_state(self, entry, port);
+  const int status =
+      self->gpu != NULL ? tracefuse_model.gpu->run(self->gpu, variant - self->variants, &self->call)
+                        : tracefuse_program_run(&variant->program, &self->call);
+  if (status == 0) note_shapes(self, entry);
+  return status;
 }
 
 int model_run_batch(context* self, size_t batch, const void* const* inputs, void* const* outputs) {
   const tracefuse_variant* variant = self->variants;
-  for (size_t row = 0; row < batch; row += variant->batch) {
+  int status = 0;
+  for (size_t row = 0; row < batch && status == 0; row += variant->batch) {
     while ((size_t)variant->batch > batch - row) ++variant;
-    connect(self, 0, tracefuse_model.input_count, (void* const*)inputs, row, self->state);
-    connect(self, program_inputs(), tracefuse_model.output_count, outputs, row, self->next_state);
-    const int status = self->gpu != NULL ? tracefuse_model.gpu->run(
-                                               self->gpu, variant - self->variants, &self->call)
-                                         : tracefuse_program_run(&variant->program, &self->call);
-    if (status != 0) return status;
+    status = run(self, variant, row, NULL, inputs, outputs);
   }
-  char* const written = self->next_state;
-  self->next_state = self->state;
-  self->state = written;
-  return 0;
+  return status;
+}
+
+static bool holds(const tracefuse_variant* variant, const int64_t* dims) {
+  for (int64_t i = 0; i < tracefuse_model.entries[variant->entry].dim_count; ++i) {
+    if (dims[i] > variant->bounds[i]) return false;
+  }
+  return true;
+}
+
+static int fail(context* self, const char* message, int64_t number) {
+  tracefuse_write_message(self->message, message, number);
+  return 1;
+}
+
+// Takes the entry's smallest variant that holds the sizes. Each checks every dim's whole range.
+int model_run_entry(context* self, int entry, const int64_t* dims, const void* const* inputs,
+                    void* const* outputs) {
+  if (entry < 0 || entry >= tracefuse_model.entry_count)
+    return fail(self, "there is no entry {}", entry);
+  if (dims == NULL && tracefuse_model.entries[entry].dim_count > 0)
+    return fail(self, "the model has variable dims, so the call needs their sizes", 0);
+  const tracefuse_variant* variant = self->variants;
+  const tracefuse_variant* last = tracefuse_model.variants + tracefuse_model.variant_count - 1;
+  while (variant->entry != entry) ++variant;
+  while (variant < last && variant[1].cpu_level == variant->cpu_level &&
+         variant[1].entry == entry && holds(variant + 1, dims))
+    ++variant;
+  return run(self, variant, 0, dims, inputs, outputs);
+}
+
+int model_run_sized(context* self, const int64_t* dims, const void* const* inputs,
+                    void* const* outputs) {
+  return model_run_entry(self, 0, dims, inputs, outputs);
 }
 
 int model_run(context* self, const void* const* inputs, void* const* outputs) {
-  return model_run_batch(self, 1, inputs, outputs);
+  return model_run_entry(self, 0, NULL, inputs, outputs);
+}
+
+const int64_t* model_output_shape(const context* self, int output) {
+  return output >= 0 && output < self->last->output_count
+             ? self->shapes + self->last->shape_starts[output]
+             : NULL;
 }
 
 void model_get_state(const context* self, void* state) {

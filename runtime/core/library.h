@@ -5,12 +5,30 @@
 
 #include "runtime/core/gpu.h"
 
-// The model, compiled for one CPU level and one batch size. Its inputs and outputs are the
-// caller's, followed by the state.
+// One of the functions that the library computes.
+typedef struct {
+  // For each of the caller's inputs and then outputs: the bytes that one row of the batch takes, or
+  // 0 if all rows share it. Then the offset of each piece of state that it uses.
+  const int64_t* ports;
+  // The outputs' dims in a row, with ~i for the program's size i, and where each output's begin.
+  const int64_t* shapes;
+  const int64_t* shape_starts;
+  int64_t input_count;  // The caller's.
+  int64_t output_count;
+  int64_t dim_count;
+  int64_t size_count;
+  int64_t state_count;
+} tracefuse_entry;
+
+// An entry, compiled for one CPU level, and for one batch size or one set of bounds. Its inputs
+// are the caller's, any dims and the state. Its outputs are the caller's, any sizes of those, and
+// the state again, at the same addresses. A CPU's program updates the state through its inputs.
 typedef struct {
   tracefuse_program program;
   int64_t cpu_level;
   int64_t batch;
+  const int64_t* bounds;  // One for each dim.
+  int64_t entry;
 } tracefuse_variant;
 
 // A weights file is this header, little-endian, followed by the constants.
@@ -35,19 +53,16 @@ typedef struct {
 } tracefuse_library_gpu;
 
 typedef struct {
-  const tracefuse_variant* variants;  // Newest level first, and then largest batch first.
-  // One entry for each of a program's inputs and then outputs. For the caller's: the bytes that one
-  // row of the batch takes, or 0 if all rows share it. For state: its offset in the state.
-  const int64_t* ports;
-  const char* initial_state;
-  const char* constants;     // Null if they are in a file.
-  const char* weights_file;  // That file's default path.
+  const tracefuse_variant* variants;  // Newest level first, then by entry, largest first.
+  const tracefuse_entry* entries;
+  const char* initial_state;  // Zeros follow its `initial_bytes`.
+  const char* constants;      // Null if they are in a file.
+  const char* weights_file;   // That file's default path.
   const char* old_cpu_message;
   const tracefuse_library_gpu* gpu;  // Null for a CPU.
   int64_t variant_count;
-  int64_t input_count;  // The caller's.
-  int64_t output_count;
-  int64_t state_count;
+  int64_t entry_count;
+  int64_t initial_bytes;
   int64_t state_bytes;
   int64_t seed_offset;  // Of 8 bytes of the state that start at random, or -1.
   uint64_t constant_bytes;

@@ -15,6 +15,10 @@ extern "C" {
 typedef void (*tracefuse_kernel)(void* const* operands, int64_t task, int64_t continues,
                                  void* scratch);
 
+// In the place of a step's count: that the kernel knows how many tasks this call has. Given this
+// as its task, it stores their number at `scratch`, as an int64_t.
+enum { TRACEFUSE_COUNT_TASKS = -1 };
+
 typedef struct {
   tracefuse_kernel kernel;
   void* const* operands;

@@ -74,8 +74,9 @@ static int run_steps(const tracefuse_program* program, const tracefuse_call* cal
       case TRACEFUSE_LAUNCH_HERE: {
         const int64_t start = call->observe ? system_now() : 0;
         launch.kernel = program->kernels[step->target];
-        tracefuse_pool_run(step->kind == TRACEFUSE_LAUNCH ? call->pool : NULL, &launch,
-                           step->count);
+        int64_t tasks = step->count;
+        if (tasks == TRACEFUSE_COUNT_TASKS) launch.kernel(operands, tasks, 0, &tasks);
+        tracefuse_pool_run(step->kind == TRACEFUSE_LAUNCH ? call->pool : NULL, &launch, tasks);
         if (call->observe)
           call->observe(call->observer, next - 1, start - origin, system_now() - origin);
         break;

@@ -51,7 +51,7 @@ TEST_F(Cli, MistakesGetAStatusAndAHint) {
       {"run m.pbtxt --input x=x.npy --output scaled", 1, "did you mean 'dense/scaled'"},
       {"run m.pbtxt --input x=x.npy --save no/folder.npz", 1, "no/folder.npz"},
       {"bench m.pbtxt --shape x=1,3", 1, "must have the shape [?,2]"},
-      {"bench m.pbtxt --shape x=1,2 --shape x=5,2", 1, "--shape is given twice for the input 'x'"},
+      {"bench m.pbtxt --shape x=1,2 --shape x=5,2", 1, "--shape is given twice for 'x'"},
       {"bench m.pbtxt --input x=x.npy --shape x=5,2", 1, "its value from --input has [1,2]"},
       {"run m.pbtxt --input x=x.npy --input x=y.npy", 1, "--input is given twice"},
       {"run m.pbtxt --inputs a.npz --inputs b.npz", 2, "--inputs"},

@@ -21,7 +21,7 @@ void ExpectEachWithin(const Example& example, const Tensor& allowed, double shar
                       const std::vector<const char*>& devices = {"cpu", "cuda-sim"}) {
   const Tensor want = Evaluate(*example.graph, example.arguments).value()[0];
   for (const char* device : devices) {
-    const Tensor got = RunCompiled(example, {.threads = 2, .verify = true}, device).value()[0];
+    const Tensor got = RunCompiled(example, {.device = device, .threads = 2}).value()[0];
     for (int64_t i = 0; i < want.size(); ++i) {
       const double a = got.DoubleAt(i);
       const double b = want.DoubleAt(i);
@@ -114,15 +114,17 @@ TEST(Rounding, EachElementwiseOpRoundsItsOwnResult) {
   const Example example = DifferenceOfEqualSquares();
   ExpectMatchesEvaluator(example);
   // Without ".rn", the GPU's own compiler may fuse them.
-  const std::string ptx = DumpCode(example.graph, "cuda", {}, CodeFormat::kAssembly).value();
+  const std::string ptx =
+      DumpCode(example.graph, {.device = "cuda"}, CodeFormat::kAssembly).value();
   EXPECT_THAT(ptx, HasSubstr("mul.rn"));
   EXPECT_THAT(ptx, Not(HasSubstr("fma")));
 }
 
 TEST(Rounding, AnOptionFusesAProductIntoItsSum) {
-  const DeviceOptions options{.triple = "x86_64-linux-gnu", .level = "x86-64-v3", .fma = true};
+  const JitOptions options{.cpu = "x86-64-v3", .fma = true};
   EXPECT_THAT(
-      DumpCode(DifferenceOfEqualSquares().graph, "cpu", options, CodeFormat::kAssembly).value(),
+      DumpCode(DifferenceOfEqualSquares().graph, options, CodeFormat::kAssembly, "x86_64-linux-gnu")
+          .value(),
       HasSubstr("vfmsub"));
 }
 

@@ -100,7 +100,7 @@ TEST_P(AccuracyTest, Float32IsWithinAFewUlpsEverywhere) {
     return Values{Op(GetParam().op, {in.Feed(Tensor::Of<float>({std::ssize(xs)}, xs))})};
   });
   for (const std::string& level : HostCpuLevels()) {
-    const Tensor got = RunCompiled(example, {.level = level}).value()[0];
+    const Tensor got = RunCompiled(example, {.cpu = level}).value()[0];
     for (size_t i = 0; i < xs.size(); ++i) {
       const double want = GetParam().exact(xs[i]);
       const double value = got.DoubleAt(i);

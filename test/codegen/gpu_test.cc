@@ -19,7 +19,7 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 std::string Dump(const Example& example, CodeFormat format, bool tf32 = false) {
-  return DumpCode(example.graph, "cuda", {.tf32 = tf32}, format).value();
+  return DumpCode(example.graph, {.device = "cuda", .tf32 = tf32}, format).value();
 }
 
 // Checks the result, and returns the plan.
@@ -140,7 +140,7 @@ TEST(Gpu, OnlyAModelThatNeedsLibdeviceAsksForIt) {
   const auto ptx = [](DType dtype) {
     const Example example =
         MakeExample([&](Inputs& in) { return Values{Op(kExp, {Whole(in, dtype, {9})})}; });
-    return DumpCode(example.graph, "cuda", {}, CodeFormat::kAssembly).status();
+    return DumpCode(example.graph, {.device = "cuda"}, CodeFormat::kAssembly).status();
   };
   EXPECT_TRUE(ptx(DType::kFloat32).ok());
   EXPECT_THAT(std::string(ptx(DType::kFloat64).message()),

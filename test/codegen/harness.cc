@@ -48,13 +48,12 @@ int64_t FirstMismatch(const Tensor& got, const Tensor& want, double tolerance) {
 }
 
 void ExpectClose(const absl::StatusOr<std::vector<Tensor>>& got, const std::vector<Tensor>& want,
-                 double tolerance, const Example& example, const char* device,
-                 const DeviceOptions& options) {
-  const auto plan = [&] { return *DumpCode(example.graph, device, options, CodeFormat::kPlan); };
-  ASSERT_TRUE(got.ok()) << device << ": " << got.status() << '\n' << plan();
+                 double tolerance, const Example& example, const JitOptions& options) {
+  const auto plan = [&] { return *DumpCode(example.graph, options, CodeFormat::kPlan); };
+  ASSERT_TRUE(got.ok()) << options.device << ": " << got.status() << '\n' << plan();
   for (size_t i = 0; i < want.size(); ++i) {
     const int64_t at = FirstMismatch((*got)[i], want[i], tolerance);
-    ASSERT_EQ(at, -1) << device << ' ' << options.level << ", result " << i << ": got "
+    ASSERT_EQ(at, -1) << options.device << ' ' << options.cpu << ", result " << i << ": got "
                       << (*got)[i].DoubleAt(at) << ", want " << want[i].DoubleAt(at) << " in "
                       << want[i] << '\n'
                       << plan();
@@ -97,11 +96,11 @@ Example MakeExample(const std::function<Values(Inputs&)>& build, uint32_t seed) 
   return {*graph, inputs.fed()};
 }
 
-absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example,
-                                                const DeviceOptions& options, const char* device) {
-  DeviceOptions verifying = options;
-  verifying.verify = true;
-  TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler, MakeCompiler(device, verifying));
+absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example, JitOptions options,
+                                                bool emulates_level) {
+  options.verify = true;
+  TRACEFUSE_ASSIGN_OR_RETURN(
+      const auto compiler, emulates_level ? MakeCpuCompiler(options, true) : MakeCompiler(options));
   TRACEFUSE_ASSIGN_OR_RETURN(const auto executable, compiler->Compile(example.graph));
   const bool at_end = options.threads != 2;
   std::vector<Tensor> copies;
@@ -117,7 +116,7 @@ absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example,
     outputs.push_back(results.back().mutable_data());
   }
   // The second call meets whatever the first left in the arena. The simulator makes both itself.
-  for (int call = 0; call < (absl::string_view(device) == "cpu" ? 2 : 1); ++call) {
+  for (int call = 0; call < (options.device == "cpu" ? 2 : 1); ++call) {
     TRACEFUSE_RETURN_IF_ERROR(executable->Run(inputs, outputs));
   }
   if (copies != example.arguments) return absl::InternalError("an input was changed");
@@ -128,27 +127,29 @@ void ExpectMatchesEvaluator(const Example& example, double tolerance) {
   const auto want = Evaluate(*example.graph, example.arguments);
   ASSERT_TRUE(want.ok()) << want.status();
   for (const std::string& level : HostCpuLevels()) {
-    const DeviceOptions options{.level = level, .threads = 1};
+    const JitOptions options{.threads = 1, .cpu = level};
     const auto got = RunCompiled(example, options);
-    ExpectClose(got, *want, tolerance, example, "cpu", options);
-    EXPECT_TRUE(RunCompiled(example, {.level = level, .threads = 2}) == got) << level;
+    ExpectClose(got, *want, tolerance, example, options);
+    EXPECT_TRUE(RunCompiled(example, {.threads = 2, .cpu = level}) == got) << level;
   }
   if (HostCpuLevels().back() == "x86-64-v3") {
-    const DeviceOptions wide{.level = "x86-64-v4", .threads = 2, .emulates_level = true};
-    ExpectClose(RunCompiled(example, wide), *want, tolerance, example, "cpu", wide);
+    const JitOptions wide{.threads = 2, .cpu = "x86-64-v4"};
+    ExpectClose(RunCompiled(example, wide, /*emulates_level=*/true), *want, tolerance, example,
+                wide);
   }
-  ExpectClose(RunCompiled(example, {}, "cuda-sim"), *want, tolerance, example, "cuda-sim", {});
+  const JitOptions simulator{.device = "cuda-sim"};
+  ExpectClose(RunCompiled(example, simulator), *want, tolerance, example, simulator);
 }
 
 void ExpectSimulatorMatchesEvaluator(const Example& example, double tolerance, bool tf32) {
-  ExpectClose(RunCompiled(example, {.tf32 = tf32}, "cuda-sim"),
-              Evaluate(*example.graph, example.arguments).value(), tolerance, example, "cuda-sim",
-              {.tf32 = tf32});
+  const JitOptions options{.device = "cuda-sim", .tf32 = tf32};
+  ExpectClose(RunCompiled(example, options), Evaluate(*example.graph, example.arguments).value(),
+              tolerance, example, options);
 }
 
 std::string PlanOf(const Example& example, bool winograd) {
-  return DumpCode(example.graph, "cpu", {"x86_64-linux-gnu", "x86-64-v4", 1, winograd},
-                  CodeFormat::kPlan)
+  return DumpCode(example.graph, {.winograd = winograd, .cpu = "x86-64-v4"}, CodeFormat::kPlan,
+                  "x86_64-linux-gnu")
       .value();
 }
 

@@ -42,9 +42,8 @@ class Inputs {
 Example MakeExample(const std::function<Values(Inputs&)>& build, uint32_t seed = 1);
 
 // Each buffer ends, or begins, at a page that may not be touched.
-absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example,
-                                                const DeviceOptions& options,
-                                                const char* device = "cpu");
+absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example, JitOptions options,
+                                                bool emulates_level = false);
 
 // On each level that this machine runs, on one thread and on two, which must agree bit for bit;
 // on AVX-512's plan if it has only AVX2; and on the GPU simulator.

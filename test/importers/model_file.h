@@ -31,7 +31,8 @@ class ModelFile {
     TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, Cut(model, binding));
     TRACEFUSE_ASSIGN_OR_RETURN(
         const auto callable,
-        Callable::Create(*graph, MakeReferenceCompiler(), {.verify = true}, model.read_variable));
+        Callable::Create({.graph = graph, .read_variable = model.read_variable},
+                         MakeReferenceCompiler(), {{.verify = true}}));
     for (; calls > 1; --calls) TRACEFUSE_RETURN_IF_ERROR(callable->Call(inputs).status());
     TRACEFUSE_ASSIGN_OR_RETURN(const auto results, callable->Call(inputs));
     return results[0];

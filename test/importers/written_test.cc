@@ -48,8 +48,9 @@ TEST_P(Written, GivesItsFrameworksResultsInTheSecondCall) {
   }
   const Model model = Must(LoadAndSetUpModel(PathOf(GetParam())));
   const GraphPtr graph = Must(Cut(model, Must(Bind(model, selection))));
-  const auto callable = Must(
-      Callable::Create(*graph, MakeReferenceCompiler(), {.verify = true}, model.read_variable));
+  const auto callable =
+      Must(Callable::Create({.graph = graph, .read_variable = model.read_variable},
+                            MakeReferenceCompiler(), {{.verify = true}}));
   ASSERT_EQ(callable->Call(inputs).status(), absl::OkStatus());
   const std::vector<Tensor> found = Must(callable->Call(inputs));
   ASSERT_FALSE(expected.empty());

@@ -44,6 +44,7 @@ const std::vector<std::set<std::string>> kRooms = {
     {"passes/rewriting"},
     {"passes/tensorflow"},
     {"passes/normalize"},
+    {"passes/sizes"},
     {"passes/optimize"},
     {"passes/partition"},
     {"passes/primitives"},

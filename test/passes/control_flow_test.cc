@@ -216,7 +216,7 @@ TEST(Lists, GiveTheSameDenseAndOnTheHost) {
     const std::vector<Tensor> inputs(
         absl::StrContains(nodes, "(list") || absl::StrContains(nodes, ", n,") ? 1 : 0, Int(1));
     EXPECT_EQ(Must(RunText(text, inputs)), expected) << nodes;
-    EXPECT_EQ(Must(RunText(text, inputs, {.disabled_passes = {"densify-lists"}})), expected)
+    EXPECT_EQ(Must(RunText(text, inputs, {{.disabled_passes = {"densify-lists"}}})), expected)
         << nodes;
     EXPECT_FALSE(NeedsHost(text)) << nodes;
   }

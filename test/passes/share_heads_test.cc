@@ -27,7 +27,7 @@ bool StillCopies(const char* rest) {
   const std::string graph = Cat(kHeads, rest);
   const std::vector<Tensor> inputs = {Ramp({1, 6, 2, 2}), Ramp({1, 2, 1, 2, 2})};
   EXPECT_EQ(Must(RunText(graph, inputs)),
-            Must(RunText(graph, inputs, {.disabled_passes = {"share-heads"}})));
+            Must(RunText(graph, inputs, {{.disabled_passes = {"share-heads"}}})));
   return absl::StrContains(OpsOf(*OptimizeText(graph)), "BroadcastTo");
 }
 

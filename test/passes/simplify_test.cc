@@ -97,9 +97,9 @@ TEST_P(RewriteTest, AndKeepsTheResult) {
   std::mt19937 random(1);
   for (float& element : x.mutable_elements<float>())
     element = std::uniform_real_distribution<float>(-1, 1)(random);
-  PipelineOptions plain{.constant_folding = false};
+  PipelineOptions plain{{.constant_folding = false}};
   for (const PassInfo& pass : AllPasses()) {
-    if (pass.is_optional) plain.disabled_passes.emplace_back(pass.name);
+    if (pass.is_optional) plain.jit.disabled_passes.emplace_back(pass.name);
   }
   const Tensor expected = Must(RunText(graph, {x}, plain));
   const Tensor found = Must(RunText(graph, {x}));
@@ -114,15 +114,15 @@ INSTANTIATE_TEST_SUITE_P(Pipeline, RewriteTest, ::testing::ValuesIn(kRewrites),
 TEST(Pipeline, WithoutFoldingStillKnowsShapes) {
   const GraphPtr graph = OptimizeText(
       Cat(kValues, "c = Mul(a, b)\n p = AddV2(spatial, spatial)\n d = Pad(x, p)\n y = Sub(d, c)"),
-      {.constant_folding = false});
+      {{.constant_folding = false}});
   EXPECT_EQ(OpsOf(*graph), "Mul Pad Sub");
   EXPECT_TRUE(CheckNeedsNoHost(*graph).ok());
 }
 
 TEST(Pipeline, OnlyOptionalPassesCanBeDisabled) {
-  EXPECT_THAT(CheckOptions({.disabled_passes = {"specialize"}}).ToString(),
+  EXPECT_THAT(CheckOptions({{.disabled_passes = {"specialize"}}}).ToString(),
               ::testing::HasSubstr("cannot be disabled"));
-  EXPECT_THAT(CheckOptions({.disabled_passes = {"fold-pading"}}).ToString(),
+  EXPECT_THAT(CheckOptions({{.disabled_passes = {"fold-pading"}}}).ToString(),
               ::testing::HasSubstr("'fold-padding'"));
 }
 

@@ -58,7 +58,7 @@ TEST_P(SinkTransposesTest, LeavesOnlyThoseThatAreNeededAndKeepsTheValues) {
   Tensor x(DType::kFloat32, {1, 4, 6, 2});
   for (int i = 0; float& element : x.mutable_elements<float>())
     element = static_cast<float>(i++ * 7 % 11 - 5) / 8;
-  const Tensor expected = Must(RunText(graph, {x}, {.disabled_passes = {"sink-transposes"}}));
+  const Tensor expected = Must(RunText(graph, {x}, {{.disabled_passes = {"sink-transposes"}}}));
   const Tensor found = Must(RunText(graph, {x}));
   ASSERT_EQ(found.dims(), expected.dims());
   EXPECT_THAT(found.elements<float>(),

@@ -9,8 +9,9 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 
 std::unique_ptr<Callable> WithVariables(const std::string& graph, const Tensor& initial) {
-  return Must(Callable::Create(*Must(CutAtY(Parse(graph))), MakeReferenceCompiler(), {},
-                               [=](const Node&) { return initial; }));
+  return Must(Callable::Create(
+      {.graph = Must(CutAtY(Parse(graph))), .read_variable = [=](const Node&) { return initial; }},
+      MakeReferenceCompiler()));
 }
 
 TEST(State, AVariableThatIsOnlyReadIsAConstant) {

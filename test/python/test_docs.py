@@ -16,7 +16,7 @@ import pytest
 
 import tracefuse
 import tracefuse.numpy as tnp
-from tracefuse import Type, _command
+from tracefuse import Type, _command, nn, raw
 
 ROOT = pathlib.Path(__file__).parents[2]
 BUILD = pathlib.Path(_command.PROGRAM).resolve().parents[1]
@@ -88,6 +88,21 @@ def files(tmp_path_factory):
     def cell(x, h, c):
         return {"logits": x + h, "next_h": tnp.tanh(c + x), "next_c": c + h}
 
+    def embedded(ids):
+        return tnp.take(np.eye(128, 16, dtype=np.float32), ids, axis=0)
+
+    def encoder(ids):
+        x = embedded(ids)
+        return {"states": nn.softmax(x @ x.mT) @ x}
+
+    def decoder(ids, keys):
+        x = embedded(ids)
+        keys = raw.ConcatV2(values=[keys, x], axis=1)
+        return {"logits": (nn.softmax(x @ keys.mT) @ keys)[:, -1], "next_keys": keys}
+
+    ids = Type((1, None), np.int32)
+    tracefuse.function(encoder).trace(ids).save(folder / "encoder.pb")
+    tracefuse.function(decoder).trace(ids, Type((1, None, 16))).save(folder / "decoder.pb")
     classifier = traced(lambda features: {"output_0": features @ weights}, (None, 16))
     classifier.save(folder / "model.pb")
     classifier.save_model(folder / "classifier")

@@ -40,7 +40,7 @@ Tensor Frame(int count) {
 class ExecutorTest : public ::testing::Test {
  protected:
   std::unique_ptr<Callable> Make(const std::string& graph, const PipelineOptions& options = {}) {
-    return Must(Callable::Create(*Must(CutAtY(Parse(graph))), compiler_, options));
+    return Must(Callable::Create({.graph = Must(CutAtY(Parse(graph)))}, compiler_, options));
   }
   std::shared_ptr<CountingCompiler> compiler_ = std::make_shared<CountingCompiler>();
 };
@@ -81,6 +81,21 @@ TEST_F(ExecutorTest, TwoHundredBoxCountsAfterSuppressionStopCompiling) {
   RecordProperty("compilations", compiler_->count);
 }
 
+TEST_F(ExecutorTest, TwoHundredLengthsOfAnInputNeedAtMostFiveCompilations) {
+  const GraphPtr graph = Must(CutAtY(Parse(R"(
+    x = Placeholder() dtype=float32 shape=shape[-1,3]
+    both = Const() value=int32[2]{0,1}
+    y = Sum(x, both)
+  )")));
+  const auto callable = Must(
+      Callable::Create({.graph = graph, .inputs = {{graph->parameters[0].type()}}}, compiler_));
+  for (int length = 1; length <= 200; ++length) {
+    ASSERT_EQ(Must(callable->Call({Tensor::Full(DType::kFloat32, {length, 3}, 1)}))[0],
+              Tensor::Scalar(3.F * static_cast<float>(length)));
+  }
+  EXPECT_LE(compiler_->count, 5);
+}
+
 TEST_F(ExecutorTest, PaddingRowsDoNotReachASumOverRows) {
   const auto callable =
       Make(Cat(kDetector, "both = Const() value=int32[2]{0,1}\n y = Sum(tail, both)"));
@@ -88,7 +103,7 @@ TEST_F(ExecutorTest, PaddingRowsDoNotReachASumOverRows) {
 }
 
 TEST_F(ExecutorTest, ClustersBelowTheMinimumSizeAreEvaluated) {
-  const auto callable = Make(Cat(kDetector, "y = Max(tail, last)"), {.min_cluster_size = 100});
+  const auto callable = Make(Cat(kDetector, "y = Max(tail, last)"), {{.min_cluster_size = 100}});
   EXPECT_EQ(Must(callable->Call({Frame(2)}))[0], Floats({2}, {32, 64}));
   EXPECT_EQ(compiler_->count, 0);
 }

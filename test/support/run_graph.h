@@ -29,10 +29,10 @@ inline absl::StatusOr<GraphPtr> CutAtY(const Model& model) {
 
 inline absl::StatusOr<Tensor> RunText(absl::string_view source, const std::vector<Tensor>& inputs,
                                       PipelineOptions options = {}) {
-  options.verify = true;
+  options.jit.verify = true;
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, CutAtY(Parse(source)));
   TRACEFUSE_ASSIGN_OR_RETURN(const auto callable,
-                             Callable::Create(*graph, MakeReferenceCompiler(), options));
+                             Callable::Create({.graph = graph}, MakeReferenceCompiler(), options));
   TRACEFUSE_ASSIGN_OR_RETURN(const auto results, callable->Call(inputs));
   return results[0];
 }

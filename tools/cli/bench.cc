@@ -14,7 +14,7 @@ absl::Status Bench(const ModelFlags& model_flags, const TimingFlags& flags) {
   const double median = times[times.size() / 2];
   size_t kernels = 0;
   int64_t arena_bytes = 0;
-  for (const auto& executable : model.executor().executables()) {
+  for (const auto& executable : model.compiled().executables()) {
     kernels += executable->kernels().size();
     arena_bytes += executable->arena_bytes();
   }

@@ -25,9 +25,9 @@ absl::StatusOr<Coloring> ColorByCluster(const OpenModel& model, const ModelFlags
 }
 
 absl::StatusOr<Coloring> ColorByKernel(const OpenModel& model, const ModelFlags& flags) {
-  TRACEFUSE_ASSIGN_OR_RETURN(const WholeModel whole, model.Whole());
-  TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler, MakeCompiler(flags));
-  TRACEFUSE_ASSIGN_OR_RETURN(const auto executable, compiler->Compile(whole.primitives));
+  TRACEFUSE_ASSIGN_OR_RETURN(const WholeGraph whole, model.Whole({flags.jit}));
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler, MakeCompiler(flags.jit));
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto executable, compiler->Compile(whole.graph));
   Coloring coloring;
   for (const KernelInfo& kernel : executable->kernels()) PaintKernel(kernel, 0, coloring);
   return coloring;

@@ -76,6 +76,11 @@ Command& Command::Flag(const std::string& name, bool& value, const std::string& 
   return *this;
 }
 
+Command& Command::Disable(const std::string& name, bool& value, const std::string& help) {
+  app_->add_flag_callback(name, [&value] { value = false; }, help);
+  return *this;
+}
+
 Command& Command::Required() {
   app_->get_options().back()->required();
   return *this;

@@ -44,6 +44,8 @@ class Command {
   Command& Choice(const std::string& name, std::string& value,
                   const std::vector<std::string>& choices, const std::string& help);
   Command& Flag(const std::string& name, bool& value, const std::string& help);
+  // A flag that makes `value` false.
+  Command& Disable(const std::string& name, bool& value, const std::string& help);
   // Applies to the last option declared.
   Command& Required();
   Command& Examples(const std::vector<std::string>& lines);

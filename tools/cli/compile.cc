@@ -7,118 +7,78 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "codegen/library.h"
-#include "graph/ir/builder.h"
 #include "tools/cli/json.h"
 #include "tools/cli/model_flags.h"
 #include "tools/cli/subcommands.h"
 #include "tools/cli/terminal.h"
+#include "tracing/driver/option_text.h"
+#include "tracing/driver/set_up.h"
 
 namespace tracefuse::cli {
 namespace {
 
 struct CompileFlags {
-  std::string name = "model";
-  std::string folder;
-  std::string target;
-  std::vector<std::string> state;  // IN=OUT
   bool dynamic_batch = false;
-  bool external_weights = false;
   bool self_test = false;
   bool json = false;
 };
 
-// An output that is fed back into an input.
-struct Feedback {
-  std::string input;
-  std::string output;
-};
-
-size_t IndexOf(const std::vector<std::string>& names, absl::string_view name) {
-  return std::ranges::find_if(names,
-                              [&](absl::string_view known) {
-                                return absl::StripSuffix(known, ":0") ==
-                                       absl::StripSuffix(name, ":0");
-                              }) -
-         names.begin();
-}
-
-// Turns inputs into state that starts as zeros. Only the first `kept_outputs` stay outputs.
-absl::Status FeedBack(const std::vector<Feedback>& loops, size_t kept_outputs,
-                      LibraryModel& model) {
-  const Graph& graph = *model.primitives;
-  const std::vector<std::string> inputs = std::exchange(model.input_names, {});
-  const std::vector<std::string> outputs = model.output_names;
-  std::vector<size_t> state_inputs;
-  std::vector<size_t> next_state;
-  for (size_t i = 0; i < model.state.size(); ++i) {
-    state_inputs.push_back(inputs.size() + i);
-    next_state.push_back(outputs.size() + i);
-  }
-  for (const auto& [input, output] : loops) {
-    const size_t from = IndexOf(inputs, input);
-    if (from == inputs.size() || std::ranges::count(state_inputs, from) > 0) {
-      return InvalidArgument("--state names '", input,
-                             "', which is no input or is named twice; the inputs are ",
-                             absl::StrJoin(inputs, ", "));
-    }
-    const Value before = graph.parameters[state_inputs.emplace_back(from)];
-    const Value after = graph.results[next_state.emplace_back(IndexOf(outputs, output))];
-    if (before.dtype() != after.dtype() || before.dims() != after.dims()) {
-      return InvalidArgument("output '", output, "' is ", after.type(),
-                             ", so it cannot be fed back into '", input, "', which is ",
-                             before.type());
-    }
-    TRACEFUSE_ASSIGN_OR_RETURN(Tensor zeros, Tensor::Allocate(before.dtype(), before.dims()));
-    model.state.push_back({inputs[from], std::move(zeros)});
-  }
-
-  Builder builder;
-  Values arguments(graph.parameters.size());
-  const auto declare = [&](size_t i) {
-    arguments[i] = builder.Parameter(graph.parameters[i].type());
+// Opens the model with the outputs that are only fed back after the chosen ones.
+absl::StatusOr<OpenModel> OpenWithState(const ModelFlags& flags,
+                                        const std::shared_ptr<const Model>& model,
+                                        std::vector<Feedback>& loops) {
+  TRACEFUSE_ASSIGN_OR_RETURN(OpenModel opened, OpenModel::Open(flags, model));
+  if (flags.library.state.empty()) return opened;
+  TRACEFUSE_ASSIGN_OR_RETURN(const Module chosen, opened.ToModule({}));
+  ModelFlags more = flags;
+  more.outputs = chosen.output_names;
+  const auto is_input = [&](const Assignment& each) {
+    return IndexOfName(chosen.input_names, each.name) < chosen.input_names.size();
   };
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (std::ranges::count(state_inputs, i) > 0) continue;
-    declare(i);
-    model.input_names.push_back(inputs[i]);
+  for (const std::string& text : flags.library.state) {
+    const std::string output = SplitAssignment(text, is_input).value_or(Assignment()).value;
+    if (IndexOfName(more.outputs, output) == more.outputs.size()) more.outputs.push_back(output);
   }
-  std::ranges::for_each(state_inputs, declare);
-  const Values all = builder.Inline(graph, arguments);
-  Values results(all.begin(), all.begin() + static_cast<ptrdiff_t>(kept_outputs));
-  for (size_t i : next_state) results.push_back(all[i]);
-  model.output_names.resize(kept_outputs);
-  TRACEFUSE_ASSIGN_OR_RETURN(model.primitives, builder.Finish(results));
-  return absl::OkStatus();
+  TRACEFUSE_ASSIGN_OR_RETURN(opened, OpenModel::Open(more, model));
+  TRACEFUSE_ASSIGN_OR_RETURN(const Module all, opened.ToModule({}));
+  TRACEFUSE_ASSIGN_OR_RETURN(loops, FindFeedback(all, flags.library));
+  for (Feedback& loop : loops) {
+    if (!flags.outputs.empty()) loop.keep = Feedback::Keep::kAlways;
+    if (loop.output >= chosen.output_names.size()) loop.keep = Feedback::Keep::kNever;
+  }
+  return opened;
 }
 
-// The inputs whose first dim the model leaves open, with that dim set to `batch`.
-absl::StatusOr<ShapeOverrides> ShapesForBatch(const OpenModel& model, int64_t batch) {
-  ShapeOverrides shapes;
-  const std::vector<Type> types = model.KnownInputTypes();
-  for (size_t i = 0; i < types.size(); ++i) {
-    const Endpoint& input = model.binding().inputs[i];
-    Dims dims = types[i].shape.dims();
-    if (dims.empty() || input.type.shape.dim(0) != kUnknownDim) continue;
-    dims[0] = batch;
-    shapes[input.name] = dims;
-  }
-  if (!shapes.empty()) return shapes;
-  return InvalidArgument("--dynamic-batch needs an input that is no scalar");
+// The flags for one of several signatures, without those that name only another one's inputs.
+ModelFlags ForSignature(const Model& model, ModelFlags flags, const std::string& key) {
+  const auto is_for_others = [&](const std::string& text) {
+    bool names_any = false;
+    for (const Signature& signature : model.signatures) {
+      const bool names = std::ranges::any_of(signature.inputs, [&](const SignatureTensor& input) {
+        return text.starts_with(input.key + "=");
+      });
+      if (names && signature.key == key) return false;
+      names_any |= names && std::ranges::count(flags.signatures, signature.key) > 0;
+    }
+    return names_any;
+  };
+  for (auto* texts : {&flags.library.shapes, &flags.library.state, &flags.inputs})
+    std::erase_if(*texts, is_for_others);
+  flags.signatures = {key};
+  return flags;
 }
 
 // Values for the library's inputs, in a batch of one if that is dynamic.
-absl::StatusOr<std::vector<Tensor>> SelfTestInputs(const OpenModel& opened,
-                                                   const LibraryModel& model) {
+absl::StatusOr<std::vector<Tensor>> SelfTestInputs(const OpenModel& opened, const Module& module,
+                                                   absl::Span<const Feedback> loops) {
   TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<Tensor> values,
                              opened.InputValues(/*make_up=*/true));
   std::vector<Tensor> kept;
   for (size_t i = 0; i < values.size(); ++i) {
-    const std::string& name = opened.binding().inputs[i].name;
-    if (std::ranges::count(model.input_names, name) == 0) continue;
-    const Dims& dims = model.primitives->parameters[kept.size()].dims();
-    if (values[i].size() < ElementCount(dims))
-      return InvalidArgument("the self-test needs a row of '", name, "'");
+    if (std::ranges::count(loops, i, &Feedback::input) > 0) continue;
+    Dims dims = values[i].dims();
+    if (!module.inputs[i].type.shape.is_static() && std::exchange(dims[0], 1) == 0)
+      return InvalidArgument("the self-test needs a row of '", module.input_names[i], "'");
     kept.push_back(values[i].Reshaped(dims));
   }
   return kept;
@@ -129,9 +89,9 @@ void ShowProgress(const std::string& activity, double done) {
             << std::flush;
 }
 
-void PrintSummary(const CompileFlags& flags, const LibrarySummary& summary) {
+void PrintSummary(const CompileOptions& flags, bool as_json, const LibrarySummary& summary) {
   const auto path = [&](const std::string& file) { return flags.folder + "/" + file; };
-  if (flags.json) {
+  if (as_json) {
     Json files = Json::Array();
     for (const auto& [file, bytes] : summary.files)
       files.Push(Json::Object({{"path", path(file)}, {"bytes", bytes}}));
@@ -158,67 +118,43 @@ void PrintSummary(const CompileFlags& flags, const LibrarySummary& summary) {
 }
 
 absl::Status Compile(Command& command, ModelFlags model_flags, const CompileFlags& flags) {
-  if (model_flags.device != "cpu" && model_flags.device != "cuda") {
+  if (model_flags.jit.device != "cpu" && model_flags.jit.device != "cuda") {
     return command.UsageError("compile writes libraries for --device cpu or cuda");
   }
-  TRACEFUSE_ASSIGN_OR_RETURN(OpenModel opened, OpenModel::Open(model_flags));
-  std::vector<std::string> inputs;
-  for (const Endpoint& input : opened.binding().inputs) inputs.push_back(input.name);
-  std::vector<Feedback> loops;
-  for (const std::string& text : flags.state) {
-    const std::optional<Assignment> loop = SplitAssignment(
-        text, [&](const Assignment& each) { return IndexOf(inputs, each.name) < inputs.size(); });
-    if (!loop) return command.UsageError(Cat("--state takes IN=OUT, not '", text, "'"));
-    loops.push_back({loop->name, loop->value});
+  for (const std::string& text : model_flags.library.state) {
+    if (text.find('=', 1) == std::string::npos)
+      return command.UsageError(Cat("--state takes IN=OUT, not '", text, "'"));
   }
+  CompileOptions& library = model_flags.library;
+  library.cpu = absl::StrSplit(model_flags.jit.cpu, ',', absl::SkipEmpty());
+  const std::vector<std::string>& keys = model_flags.signatures;
+  if (keys.size() > 1 && (flags.dynamic_batch || flags.self_test || !model_flags.outputs.empty() ||
+                          !model_flags.inputs_file.empty()))
+    return command.UsageError(
+        "--dynamic-batch, --self-test, --output and --inputs take one signature");
+  TRACEFUSE_ASSIGN_OR_RETURN(Model loaded, LoadAndSetUpModel(model_flags.path));
+  const auto model = std::make_shared<const Model>(std::move(loaded));
 
-  const size_t chosen_outputs = opened.binding().outputs.size();
-  if (!loops.empty()) {
-    model_flags.outputs.clear();
-    for (const Endpoint& output : opened.binding().outputs)
-      model_flags.outputs.push_back(output.name);
-    for (const Feedback& loop : loops) {
-      std::vector<std::string>& outputs = model_flags.outputs;
-      if (IndexOf(outputs, loop.output) == outputs.size()) outputs.push_back(loop.output);
+  std::vector<EntryPoint> entries;
+  LibraryExtras extras;
+  for (const std::string& key : keys.empty() ? std::vector<std::string>(1) : keys) {
+    EntryPoint& entry = entries.emplace_back(EntryPoint{.name = key});
+    TRACEFUSE_ASSIGN_OR_RETURN(
+        OpenModel opened,
+        OpenWithState(ForSignature(*model, model_flags, key), model, entry.loops));
+    if (flags.dynamic_batch) TRACEFUSE_RETURN_IF_ERROR(opened.OpenBatch());
+    TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<Type> types, opened.InputTypes());
+    TRACEFUSE_ASSIGN_OR_RETURN(entry.module, opened.ToModule(types));
+    if (flags.self_test) {
+      TRACEFUSE_ASSIGN_OR_RETURN(extras.self_test_inputs,
+                                 SelfTestInputs(opened, entry.module, entry.loops));
     }
-    TRACEFUSE_ASSIGN_OR_RETURN(opened, OpenModel::Open(model_flags, opened.shared_model()));
   }
-
-  if (flags.dynamic_batch) opened.OpenBatch();
-  const auto whole_for = [&](int64_t batch) -> absl::StatusOr<WholeModel> {
-    if (!flags.dynamic_batch) return opened.Whole();
-    TRACEFUSE_ASSIGN_OR_RETURN(const ShapeOverrides shapes, ShapesForBatch(opened, batch));
-    return opened.Whole(shapes);
-  };
-  TRACEFUSE_ASSIGN_OR_RETURN(const WholeModel whole, whole_for(1));
-  LibraryModel model{whole.primitives, whole.input_names, whole.output_names};
-  for (const StateValue& state : whole.state)
-    model.state.push_back({state.name, state.initial, state.is_system_seed});
-  if (!loops.empty()) TRACEFUSE_RETURN_IF_ERROR(FeedBack(loops, chosen_outputs, model));
-  if (flags.dynamic_batch) {
-    model.for_batch = [&](int64_t batch) -> absl::StatusOr<GraphPtr> {
-      const absl::StatusOr<WholeModel> larger = whole_for(batch);
-      if (!larger.ok()) return WithContext(larger.status(), "with a batch of ", batch);
-      return larger->primitives;
-    };
-  }
-
-  LibraryOptions options{.name = flags.name,
-                         .folder = flags.folder,
-                         .triple = flags.target,
-                         .levels = absl::StrSplit(model_flags.cpu, ',', absl::SkipEmpty()),
-                         .winograd = !model_flags.no_winograd,
-                         .fma = model_flags.fma,
-                         .gpu = model_flags.device == "cuda",
-                         .tf32 = model_flags.tf32,
-                         .external_weights = flags.external_weights};
-  if (flags.self_test) {
-    TRACEFUSE_ASSIGN_OR_RETURN(options.self_test_inputs, SelfTestInputs(opened, model));
-  }
-  if (isatty(STDERR_FILENO) != 0) options.progress = ShowProgress;
-  const absl::StatusOr<LibrarySummary> summary = WriteLibrary(model, options);
-  if (options.progress) ShowProgress("", 0);
-  if (summary.ok()) PrintSummary(flags, *summary);
+  if (isatty(STDERR_FILENO) != 0) extras.progress = ShowProgress;
+  const absl::StatusOr<LibrarySummary> summary =
+      CompileLibrary(entries, model_flags.jit, library, extras);
+  if (extras.progress) ShowProgress("", 0);
+  if (summary.ok()) PrintSummary(library, flags.json, *summary);
   return summary.status();
 }
 
@@ -226,19 +162,19 @@ absl::Status Compile(Command& command, ModelFlags model_flags, const CompileFlag
 
 void AddCompile(CommandLine& cli) {
   Command& command = cli.Add("compile", "Write a model as a C library");
-  const ModelFlags& model = AddModelFlags(command);
+  ModelFlags& model = AddModelFlags(command);
   auto& flags = command.Keep<CompileFlags>();
   command
-      .Option("--name", flags.name, "NAME",
+      .Option("--name", model.library.name, "NAME",
               "Begins the names of files and functions (default: model)")
-      .Option("-o", flags.folder, "DIR", "The folder to write into")
+      .Option("-o", model.library.folder, "DIR", "The folder to write into")
       .Required()
-      .Option("--target", flags.target, "TRIPLE",
+      .Option("--target", model.library.target, "TRIPLE",
               "x86_64-linux-gnu or aarch64-linux-gnu (default: this machine's)")
       .Flag("--dynamic-batch", flags.dynamic_batch, "Take any batch size, through NAME_run_batch")
-      .Option("--state", flags.state, "IN=OUT",
+      .Option("--state", model.library.state, "IN=OUT",
               "Feed an output back into an input at the next call")
-      .Flag("--external-weights", flags.external_weights,
+      .Flag("--external-weights", model.library.external_weights,
             "Put the weights in NAME.weights, which the library maps")
       .Flag("--self-test", flags.self_test,
             "Also write a C program that checks and times the library")

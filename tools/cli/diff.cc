@@ -165,9 +165,9 @@ class Probe {
   static absl::StatusOr<Probe> Create(const OpenModel& model, const ModelFlags& flags) {
     Probe probe;
     probe.flags_ = flags;
-    TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr cut, Cut(model.model(), model.binding()));
-    TRACEFUSE_ASSIGN_OR_RETURN(const PureGraph pure, Normalize(*cut, model.model().read_variable,
-                                                               flags.pipeline_options()));
+    TRACEFUSE_ASSIGN_OR_RETURN(const Module loaded, model.ToModule({}));
+    TRACEFUSE_ASSIGN_OR_RETURN(const Module pure,
+                               CompileTo(Stage::kNormalized, loaded, {flags.jit}));
     TRACEFUSE_ASSIGN_OR_RETURN(probe.inputs_, model.InputValues(/*make_up=*/true));
     for (const StateValue& state : pure.state) probe.inputs_.push_back(state.initial);
     probe.graph_ = InferTypes(*pure.graph);
@@ -180,9 +180,9 @@ class Probe {
     std::vector<Feed> feeds;
     for (const Value& each : graph_->parameters) feeds.push_back({each, each.type(), each.name()});
     TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr cut, Prune(*graph_, feeds, values));
-    TRACEFUSE_ASSIGN_OR_RETURN(auto compiler, MakeCompiler(flags_));
-    TRACEFUSE_ASSIGN_OR_RETURN(const auto callable, Callable::Create(*cut, std::move(compiler),
-                                                                     flags_.pipeline_options()));
+    TRACEFUSE_ASSIGN_OR_RETURN(auto compiler, MakeCompiler(flags_.jit));
+    TRACEFUSE_ASSIGN_OR_RETURN(const auto callable,
+                               Callable::Create({.graph = cut}, std::move(compiler), {flags_.jit}));
     return callable->Call(inputs_);
   }
 
@@ -253,7 +253,7 @@ absl::Status Diff(Command& command, const ModelFlags& a_flags, const DiffFlags& 
   }
   ModelFlags b_flags = a_flags;
   if (!flags.other_path.empty()) b_flags.path = flags.other_path;
-  if (!flags.other_device.empty()) b_flags.device = flags.other_device;
+  if (!flags.other_device.empty()) b_flags.jit.device = flags.other_device;
   TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel a, OpenForViewing(a_flags));
   TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel b,
                              flags.other_path.empty() ? a : OpenForViewing(b_flags));

@@ -99,9 +99,10 @@ absl::StatusOr<std::string> Render(Command& command, const ModelFlags& model_fla
   TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel model,
                              is_code ? OpenModel::Open(model_flags) : OpenForViewing(model_flags));
   if (is_code) {
-    TRACEFUSE_ASSIGN_OR_RETURN(const WholeModel whole, model.Whole());
-    return DumpCode(whole.primitives, flags.format == "ptx" ? "cuda" : model_flags.device,
-                    model_flags.device_options(), code_formats.at(flags.format));
+    TRACEFUSE_ASSIGN_OR_RETURN(const WholeGraph whole, model.Whole({model_flags.jit}));
+    JitOptions options = model_flags.jit;
+    if (flags.format == "ptx") options.device = "cuda";
+    return DumpCode(whole.graph, options, code_formats.at(flags.format));
   }
   if (!is_proto) return Draw(model, model_flags, flags);
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, GraphAfter(model, model_flags, flags.after));

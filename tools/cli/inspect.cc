@@ -5,8 +5,8 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
+#include "graph/base/size.h"
 #include "passes/normalize/prune.h"
-#include "passes/partition/cluster.h"
 #include "runtime/flops.h"
 #include "tools/cli/json.h"
 #include "tools/cli/stages.h"
@@ -70,21 +70,29 @@ void CountOps(const Model& model, Report& report) {
 }
 
 absl::Status TryCompiling(const OpenModel& model, const ModelFlags& flags, Report& report) {
-  PipelineOptions options = flags.pipeline_options();
-  options.disabled_passes.insert(options.disabled_passes.end(),
-                                 {"fold-batch-norm", "merge-common"});
+  PipelineOptions options{flags.jit};
+  options.jit.disabled_passes.insert(options.jit.disabled_passes.end(),
+                                     {"fold-batch-norm", "merge-common"});
   options.observer = [&](const PassInfo& pass, const GraphPtr& graph, double) {
     if (pass.name == absl::string_view("trim-control-flow"))
       report.unsupported = UnsupportedOps(*graph);
   };
-  const absl::StatusOr<std::vector<Type>> types = model.InputTypes();
-  TRACEFUSE_ASSIGN_OR_RETURN(const PureGraph pure,
-                             model.Optimized(types.value_or(model.KnownInputTypes()), options));
-  TRACEFUSE_RETURN_IF_ERROR(types.status());
-  TRACEFUSE_RETURN_IF_ERROR(CheckNeedsNoHost(*pure.graph));
-  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr primitives, Lower(*pure.graph));
+  if (const absl::Status sized = model.InputTypes().status(); !sized.ok()) {
+    TRACEFUSE_ASSIGN_OR_RETURN(const Module loaded, model.ToModule(model.KnownInputTypes()));
+    TRACEFUSE_RETURN_IF_ERROR(CompileTo(Stage::kOptimized, loaded, options).status());
+    return sized;
+  }
+  options.jit.disabled_passes.insert(options.jit.disabled_passes.end(),
+                                     {"simplify-primitives", "hoist-products", "merge-primitives",
+                                      "narrow-to-slices", "merge-products"});
+  TRACEFUSE_ASSIGN_OR_RETURN(const WholeGraph whole, model.Whole(options));
+  if (!whole.dims.empty() || !whole.output_sizes.empty()) {
+    for (size_t i = 0; i < report.outputs.size() && !flags.library.dims.empty(); ++i)
+      report.outputs[i].second.shape = whole.graph->results[i].shape();
+    return absl::OkStatus();
+  }
   double flops = 0;
-  ForEachNestedNode(*primitives, [&](const Node& node) { flops += Flops(node); });
+  ForEachNestedNode(*whole.graph, [&](const Node& node) { flops += Flops(node); });
   report.flops = flops;
   return absl::OkStatus();
 }

@@ -3,6 +3,9 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "graph/base/size.h"
+#include "graph/base/status.h"
+
 namespace tracefuse::cli {
 namespace {
 
@@ -37,7 +40,8 @@ Json Json::Object(std::initializer_list<std::pair<std::string, Json>> members) {
 
 Json Json::Described(const std::string& name, const Type& type) {
   Json shape = type.shape.has_rank() ? Array() : Json();
-  for (int64_t dim : type.shape.dims()) shape.Push(dim == kUnknownDim ? Json() : Json(dim));
+  for (int64_t dim : type.shape.dims())
+    shape.Push(dim == kUnknownDim ? Json() : Varies(dim) ? Json(Cat(Dim(dim))) : Json(dim));
   const Json dtype = type.dtype == DType::kInvalid ? Json() : Json(std::string(Name(type.dtype)));
   return Object({{"name", name}, {"dtype", dtype}, {"shape", shape}});
 }

@@ -2,49 +2,17 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <random>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
-#include "graph/base/limits.h"
 #include "graph/io/numpy/npy.h"
-#include "passes/partition/cluster.h"
 #include "tools/cli/terminal.h"
+#include "tracing/driver/option_text.h"
 #include "tracing/driver/set_up.h"
 
 namespace tracefuse::cli {
 namespace {
-
-absl::StatusOr<Dims> ParseDims(const std::string& text) {
-  Dims dims;
-  for (absl::string_view dim :
-       absl::StrSplit(text, absl::ByAnyChar(",x[]() "), absl::SkipEmpty())) {
-    if (!absl::SimpleAtoi(dim, &dims.emplace_back()) || dims.back() < 0 ||
-        dims.size() > kMaxRankInFile) {
-      return InvalidArgument("'", text, "' is not a shape, such as 1,224,224,3");
-    }
-  }
-  return dims;
-}
-
-// The values of a repeatable flag NAME=VALUE, in order. A name may not have two values.
-absl::StatusOr<std::vector<Assignment>> Assignments(
-    const char* flag, const std::vector<std::string>& texts, const char* form,
-    absl::FunctionRef<bool(const Assignment&)> fits) {
-  std::vector<Assignment> all;
-  for (const std::string& text : texts) {
-    const std::optional<Assignment> next = SplitAssignment(text, fits);
-    if (!next) return InvalidArgument("'", text, "' is not of the form ", form);
-    const auto earlier = std::ranges::find(all, next->name, &Assignment::name);
-    if (earlier != all.end() && earlier->value != next->value) {
-      return InvalidArgument(flag, " is given twice for the input '", next->name, "', as '",
-                             earlier->value, "' and as '", next->value, "'");
-    }
-    all.push_back(*next);
-  }
-  return all;
-}
 
 // Floats lie in [0, 1), where few ops fail. Integers are 0 or 1, because they are often indices.
 absl::StatusOr<Tensor> MadeUp(const Type& type, int seed) {
@@ -60,62 +28,39 @@ absl::StatusOr<Tensor> MadeUp(const Type& type, int seed) {
 
 }  // namespace
 
-std::optional<Assignment> SplitAssignment(const std::string& text,
-                                          absl::FunctionRef<bool(const Assignment&)> fits) {
-  std::optional<Assignment> first;
-  for (size_t at = text.find('=', 1); at != std::string::npos; at = text.find('=', at + 1)) {
-    Assignment assignment{text.substr(0, at), text.substr(at + 1)};
-    if (fits(assignment)) return assignment;
-    if (!first) first = std::move(assignment);
-  }
-  return first;
-}
-
-DeviceOptions ModelFlags::device_options() const {
-  return {.level = cpu,
-          .threads = threads,
-          .winograd = !no_winograd,
-          .fma = fma,
-          .verify = verify,
-          .tf32 = tf32};
-}
-
-PipelineOptions ModelFlags::pipeline_options() const {
-  return {.constant_folding = !no_constant_folding,
-          .min_cluster_size = min_cluster_size,
-          .disabled_passes = disabled_passes,
-          .verify = verify};
-}
-
 ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
   auto& flags = command.Keep<ModelFlags>();
   command.Option("MODEL", flags.path, "", "A TensorFlow, ONNX or TFLite model");
   if (path_is_required) command.Required();
-  command.Option("--signature", flags.signature, "KEY", "Default: serving_default, or the only one")
+  command
+      .Option("--signature", flags.signatures, "KEY",
+              "Default: serving_default, or the only one. A library can hold several")
       .Option("--inputs", flags.inputs_file, "FILE.npz",
               "Input values, keyed by node, node:port or signature key")
       .Option("--input", flags.inputs, "NAME=FILE.npy", "One input's value")
-      .Option("--shape", flags.shapes, "NAME=1,8,3", "One input's shape, instead of a value")
+      .Option("--shape", flags.library.shapes, "NAME=1,8,3",
+              "One input's shape, instead of a value")
+      .Option("--dim", flags.library.dims, "NAME=1..512",
+              "The range of a dim that a shape or the model names")
       .Option("--output", flags.outputs, "NAME",
               "Default: the signature's outputs, or the evident ones")
-      .Choice("--device", flags.device, DeviceNames(),
+      .Choice("--device", flags.jit.device, DeviceNames(),
               "cpu (the default), reference, cuda or cuda-sim")
-      .Option("--threads", flags.threads, "N", "Default: the usable cores, within any CPU quota")
-      .Option("--cpu", flags.cpu, "LEVEL", "Such as x86-64-v3. Default: this machine's")
-      .Flag("--no-winograd", flags.no_winograd, "Compute convolutions directly, which rounds less")
-      .Flag("--fma", flags.fma, "Let an elementwise a * b + c round only once")
-      .Flag("--tf32", flags.tf32, "Let a GPU round float32 products' operands to 10 bits")
-      .Option("--min-cluster-size", flags.min_cluster_size, "N",
+      .Option("--threads", flags.jit.threads, "N",
+              "Default: the usable cores, within any CPU quota")
+      .Option("--cpu", flags.jit.cpu, "LEVEL", "Such as x86-64-v3. Default: this machine's")
+      .Disable("--no-winograd", flags.jit.winograd,
+               "Compute convolutions directly, which rounds less")
+      .Flag("--fma", flags.jit.fma, "Let an elementwise a * b + c round only once")
+      .Flag("--tf32", flags.jit.tf32, "Let a GPU round float32 products' operands to 10 bits")
+      .Option("--min-cluster-size", flags.jit.min_cluster_size, "N",
               "Evaluate smaller clusters of ops instead of compiling them")
-      .Flag("--no-constant-folding", flags.no_constant_folding, "Fold only what shapes depend on")
-      .Option("--disable-pass", flags.disabled_passes, "NAME",
+      .Disable("--no-constant-folding", flags.jit.constant_folding,
+               "Fold only what shapes depend on")
+      .Option("--disable-pass", flags.jit.disabled_passes, "NAME",
               "Skip a pass; `tracefuse passes` lists them")
-      .Flag("--verify", flags.verify, "Check the graph after every pass, and the plan");
+      .Flag("--verify", flags.jit.verify, "Check the graph after every pass, and the plan");
   return flags;
-}
-
-absl::StatusOr<std::shared_ptr<Compiler>> MakeCompiler(const ModelFlags& flags) {
-  return tracefuse::MakeCompiler(flags.device, flags.device_options());
 }
 
 absl::StatusOr<OpenModel> OpenModel::Open(const ModelFlags& flags) {
@@ -128,13 +73,18 @@ absl::StatusOr<OpenModel> OpenModel::Open(const ModelFlags& flags,
   OpenModel open;
   open.flags_ = flags;
   open.model_ = std::move(model);
-  Selection selection{flags.signature, {}, flags.outputs};
+  if (flags.signatures.size() > 1)
+    return InvalidArgument("only `compile` takes several signatures");
+  Selection selection{flags.signatures.empty() ? "" : flags.signatures[0], {}, flags.outputs};
   // --input and --shape override --inputs.
   const auto give = [&](const std::string& name, const Given& given) {
     const size_t position = std::ranges::find(selection.inputs, name) - selection.inputs.begin();
     if (position == selection.inputs.size()) selection.inputs.push_back(name);
     open.given_.resize(selection.inputs.size());
-    if (given.value || open.given_[position].dims != given.dims) open.given_[position] = given;
+    Given& known = open.given_[position];
+    const bool keeps_value =
+        !given.value && known.value && Refine(known.value->dims(), *given.dims);
+    known = {keeps_value ? known.value : given.value, given.dims};
   };
   if (!flags.inputs_file.empty()) {
     TRACEFUSE_ASSIGN_OR_RETURN(const auto arrays, ReadNpz(flags.inputs_file));
@@ -146,41 +96,45 @@ absl::StatusOr<OpenModel> OpenModel::Open(const ModelFlags& flags,
   };
   TRACEFUSE_ASSIGN_OR_RETURN(const auto inputs,
                              Assignments("--input", flags.inputs, "NAME=FILE.npy", names_file));
-  ShapeOverrides fed;
+  std::map<std::string, Dims> fed;
   for (const auto& [name, path] : inputs) {
     const absl::StatusOr<Tensor> value = ReadNpy(path);
     TRACEFUSE_RETURN_IF_ERROR(WithContext(value.status(), "input '", name, "'"));
     give(name, {*value, fed[name] = value->dims()});
   }
-  const auto has_dims = [](const Assignment& shape) { return ParseDims(shape.value).ok(); };
-  TRACEFUSE_ASSIGN_OR_RETURN(const auto shapes,
-                             Assignments("--shape", flags.shapes, "NAME=1,224,224,3", has_dims));
-  for (const auto& [name, text] : shapes) {
-    TRACEFUSE_ASSIGN_OR_RETURN(Dims dims, ParseDims(text));
-    if (const auto value = fed.find(name); value != fed.end() && value->second != dims) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<DimRange> ranges, ParseRanges(flags.library.dims));
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto shapes, ParseShapes(flags.library.shapes, ranges));
+  for (const auto& [name, dims] : shapes) {
+    if (const auto value = fed.find(name); value != fed.end() && !Refine(value->second, dims)) {
       return InvalidArgument("--shape gives the input '", name, "' the shape ", Shape(dims),
                              ", but its value from --input has ", Shape(value->second));
     }
-    give(name, {std::nullopt, std::move(dims)});
+    give(name, {std::nullopt, dims});
   }
 
   TRACEFUSE_ASSIGN_OR_RETURN(open.binding_, Bind(*open.model_, selection));
   open.given_.resize(open.binding_.inputs.size());
   for (size_t i = 0; i < open.given_.size(); ++i) {
     Endpoint& input = open.binding_.inputs[i];
-    const auto& [value, dims] = open.given_[i];
+    auto& [value, dims] = open.given_[i];
     if (dims) TRACEFUSE_RETURN_IF_ERROR(CheckInputShape(input, *dims));
+    if (std::ranges::count(shapes, input.name, &std::pair<std::string, Dims>::first) == 0) {
+      const Shape named =
+          WithNamedDims(dims ? Shape(*dims) : input.type.shape, input.dim_names, ranges);
+      if (named.has_rank()) dims = named.dims();
+    }
     if (input.type.dtype == DType::kInvalid)
       input.type.dtype = value ? value->dtype() : DType::kFloat32;
   }
   return open;
 }
 
-void OpenModel::OpenBatch() {
+absl::Status OpenModel::OpenBatch() {
+  has_open_batch_ = true;
   std::vector<Endpoint*> batched;
   for (Endpoint& input : binding_.inputs) {
     const Shape& shape = input.type.shape;
-    if (shape.dim(0) == kUnknownDim && shape.rank() != 0) return;
+    if (shape.dim(0) == kUnknownDim && shape.rank() != 0) return absl::OkStatus();
     if (shape.rank() > 0 && (batched.empty() || batched[0]->type.shape.dim(0) == shape.dim(0))) {
       batched.push_back(&input);
     }
@@ -192,6 +146,8 @@ void OpenModel::OpenBatch() {
     dims[0] = kUnknownDim;
     input->type.shape = dims;
   }
+  return batched.empty() ? InvalidArgument("--dynamic-batch needs an input that is no scalar")
+                         : absl::OkStatus();
 }
 
 std::vector<Type> OpenModel::KnownInputTypes() const {
@@ -203,7 +159,7 @@ std::vector<Type> OpenModel::KnownInputTypes() const {
   return types;
 }
 
-absl::StatusOr<std::vector<Type>> OpenModel::InputTypes(const ShapeOverrides& overrides) const {
+absl::StatusOr<std::vector<Type>> OpenModel::InputTypes() const {
   std::vector<Type> types = KnownInputTypes();
   for (size_t i = 0; i < types.size(); ++i) {
     const Endpoint& input = binding_.inputs[i];
@@ -211,22 +167,29 @@ absl::StatusOr<std::vector<Type>> OpenModel::InputTypes(const ShapeOverrides& ov
       return InvalidArgument("input '", input.name, "' is of type ", input.type.dtype,
                              ", which is not supported; feed a tensor after it");
     }
-    if (const auto dims = overrides.find(input.name); dims != overrides.end()) {
-      TRACEFUSE_RETURN_IF_ERROR(CheckInputShape(input, dims->second));
-      types[i].shape = dims->second;
-    }
-    if (types[i].shape.is_static()) continue;
+    const bool is_batched =
+        has_open_batch_ && types[i].shape.rank() > 0 && input.type.shape.dim(0) == kUnknownDim;
+    if (types[i].shape.is_static() && !is_batched) continue;
     Dims dims = types[i].shape.dims();
     if (dims.empty() || std::count(dims.begin() + 1, dims.end(), kUnknownDim) > 0) {
       std::ranges::replace(dims, kUnknownDim, 1);
+      dims = Bounds(dims);
+      const std::string name =
+          !dims.empty() && input.dim_names.size() == dims.size()
+              ? input.dim_names[std::find(types[i].shape.dims().begin() + 1,
+                                          types[i].shape.dims().end(), kUnknownDim) -
+                                types[i].shape.dims().begin()]
+              : "";
       return InvalidArgument(
           "input '", input.name, "' has the shape ", types[i].shape,
           "; give its dims, as in --shape ",
           ShellQuoted(
-              Cat(input.name, "=", dims.empty() ? "1,224,224,3" : absl::StrJoin(dims, ","))));
+              Cat(input.name, "=", dims.empty() ? "1,224,224,3" : absl::StrJoin(dims, ","))),
+          name.empty() ? "" : Cat(", or a range, as in --dim ", ShellQuoted(name + "=1..512")));
     }
-    dims[0] = 1;
+    dims[0] = is_batched ? kUnknownDim : 1;
     types[i].shape = dims;
+    if (is_batched) continue;
     PrintNote(Cat("taking input '", input.name, "' as ", types[i].shape,
                   "; --shape sets another batch size"));
   }
@@ -243,51 +206,57 @@ absl::StatusOr<std::vector<Tensor>> OpenModel::InputValues(bool make_up) const {
   if (!missing.empty())
     return InvalidArgument("the outputs need values that are not given:", missing);
   TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<Type> types, InputTypes());
+  // A dim has the size that a value gives it, and otherwise its largest.
+  std::map<int64_t, int64_t> sizes;
+  for (size_t i = 0; i < given_.size(); ++i) {
+    for (int axis = 0; given_[i].value && axis < types[i].shape.rank(); ++axis) {
+      const int64_t dim = types[i].shape.dim(axis);
+      const int64_t size = given_[i].value->dims()[axis];
+      if (!Varies(dim) || (MayEqual(dim, size) && sizes.emplace(dim, size).first->second == size))
+        continue;
+      return InvalidArgument("input '", binding_.inputs[i].name, "' gives the dim ", Dim(dim),
+                             " the size ", size, ", but that must be from ", Least(dim), " to ",
+                             Most(dim), ", and the same everywhere");
+    }
+  }
   std::vector<Tensor> values;
   for (size_t i = 0; i < given_.size(); ++i) {
+    Dims dims = types[i].shape.dims();
+    for (int64_t& dim : dims) dim = sizes.contains(dim) ? sizes[dim] : std::abs(Most(dim));
     const std::optional<Tensor>& value = given_[i].value;
-    TRACEFUSE_ASSIGN_OR_RETURN(values.emplace_back(), value
-                                                          ? ConvertInput(binding_.inputs[i], *value)
-                                                          : MadeUp(types[i], static_cast<int>(i)));
+    TRACEFUSE_ASSIGN_OR_RETURN(values.emplace_back(),
+                               value ? ConvertInput(binding_.inputs[i], *value)
+                                     : MadeUp({types[i].dtype, dims}, static_cast<int>(i)));
   }
   return values;
 }
 
-absl::StatusOr<PureGraph> OpenModel::Optimized(const std::vector<Type>& inputs,
-                                               const PipelineOptions& options) const {
-  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr cut, Cut(*model_, binding_));
-  TRACEFUSE_ASSIGN_OR_RETURN(PureGraph pure, Normalize(*cut, model_->read_variable, options));
-  std::vector<Argument> arguments;
-  for (const Type& type : inputs) arguments.push_back({type});
-  for (const StateValue& value : pure.state) arguments.push_back(Argument::ShapeOf(value.initial));
-  TRACEFUSE_ASSIGN_OR_RETURN(pure.graph, Optimize(pure.graph, arguments, options));
-  return pure;
+absl::StatusOr<Module> OpenModel::ToModule(const std::vector<Type>& inputs) const {
+  Module module{.read_variable = model_->read_variable};
+  TRACEFUSE_ASSIGN_OR_RETURN(module.graph, Cut(*model_, binding_));
+  for (const Type& type : inputs) module.inputs.push_back({type});
+  for (const Endpoint& input : binding_.inputs) module.input_names.push_back(input.name);
+  for (const Endpoint& output : binding_.outputs) module.output_names.push_back(output.name);
+  return module;
 }
 
-absl::StatusOr<WholeModel> OpenModel::Whole(const ShapeOverrides& overrides,
-                                            const std::optional<PipelineOptions>& options) const {
-  const PipelineOptions chosen = options.value_or(flags_.pipeline_options());
-  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<Type> types, InputTypes(overrides));
-  TRACEFUSE_ASSIGN_OR_RETURN(PureGraph pure, Optimized(types, chosen));
-  TRACEFUSE_RETURN_IF_ERROR(CheckNeedsNoHost(*pure.graph));
-  for (size_t i = 0; i < pure.state.size(); ++i) {
-    const Value& next = pure.graph->results[binding_.outputs.size() + i];
-    if (next.dims() == pure.state[i].initial.dims()) continue;
-    return InvalidArgument("the variable '", pure.state[i].name,
-                           "' changes its shape, so it needs the host");
-  }
-  WholeModel whole{.state = std::move(pure.state)};
-  TRACEFUSE_ASSIGN_OR_RETURN(whole.primitives, ToPrimitives(pure.graph, chosen));
-  for (const Endpoint& input : binding_.inputs) whole.input_names.push_back(input.name);
-  for (const Endpoint& output : binding_.outputs) whole.output_names.push_back(output.name);
-  return whole;
+absl::StatusOr<WholeGraph> OpenModel::Whole(const PipelineOptions& options) const {
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<Type> types, InputTypes());
+  TRACEFUSE_ASSIGN_OR_RETURN(Module module, ToModule(types));
+  return LowerWhole(std::move(module), options, flags_.library);
 }
 
 absl::StatusOr<std::unique_ptr<Callable>> OpenModel::MakeCallable() const {
-  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr cut, Cut(*model_, binding_));
-  TRACEFUSE_ASSIGN_OR_RETURN(std::shared_ptr<Compiler> compiler, MakeCompiler(flags_));
-  return Callable::Create(*cut, std::move(compiler), flags_.pipeline_options(),
-                          model_->read_variable);
+  // The inputs come once, so only dims that the flags give a range compile for that range.
+  std::vector<Type> types = KnownInputTypes();
+  for (Type& type : types) {
+    Dims dims = type.shape.dims();
+    std::ranges::replace(dims, kUnknownDim, 1);
+    type.shape = dims;
+  }
+  TRACEFUSE_ASSIGN_OR_RETURN(Module module, ToModule(types));
+  TRACEFUSE_ASSIGN_OR_RETURN(std::shared_ptr<Compiler> compiler, MakeCompiler(flags_.jit));
+  return Callable::Create(std::move(module), std::move(compiler), {flags_.jit});
 }
 
 }  // namespace tracefuse::cli

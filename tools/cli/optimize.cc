@@ -3,6 +3,7 @@
 #include <map>
 
 #include "absl/strings/numbers.h"
+#include "graph/base/size.h"
 #include "graph/io/tensorflow/export.h"
 #include "graph/ir/walk.h"
 #include "tools/cli/model_flags.h"
@@ -36,7 +37,7 @@ Value NamedInput(Rewriter& rewriter, const std::string& name, const Type& type) 
 
 // A GraphDef has only names, so each input and output becomes a node with the name that the user
 // gave.
-GraphOr WithUsersNames(const PureGraph& pure, const Binding& binding) {
+GraphOr WithUsersNames(const Module& pure, const Binding& binding) {
   Rewriter rewriter;
   Values arguments;
   for (const Endpoint& input : binding.inputs) {
@@ -76,7 +77,7 @@ GraphOr WithUsersNames(const PureGraph& pure, const Binding& binding) {
 
 // A frozen graph gives what the first call would, which is wrong for every later one if an output
 // reads a variable that the model changes.
-absl::Status CheckOutputsReadNoState(const PureGraph& pure) {
+absl::Status CheckOutputsReadNoState(const Module& pure) {
   const Graph& graph = *pure.graph;
   std::vector<const Node*> roots(graph.effects.begin(), graph.effects.end());
   for (size_t i = 0; i + pure.state.size() < graph.results.size(); ++i)
@@ -107,14 +108,20 @@ void NoteChangedNames(const Graph& graph) {
 
 absl::Status WriteOptimized(const ModelFlags& flags, const OptimizeFlags& own) {
   TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel model, OpenModel::Open(flags));
-  PipelineOptions options = flags.pipeline_options();
+  PipelineOptions options{flags.jit};
   options.keep_random_ops = true;
   // On a CPU, TensorFlow's depthwise convolution does not dilate, and its lists update in place
   // where a scatter copies.
-  options.disabled_passes.insert(options.disabled_passes.end(),
-                                 {"dilate-convolutions", "densify-lists"});
-  TRACEFUSE_ASSIGN_OR_RETURN(const PureGraph pure,
-                             model.Optimized(model.KnownInputTypes(), options));
+  options.jit.disabled_passes.insert(options.jit.disabled_passes.end(),
+                                     {"dilate-convolutions", "densify-lists"});
+  std::vector<Type> types = model.KnownInputTypes();
+  for (Type& type : types) {
+    Dims dims = type.shape.dims();
+    std::ranges::replace_if(dims, [](int64_t dim) { return Varies(dim); }, kUnknownDim);
+    if (type.shape.has_rank()) type.shape = dims;
+  }
+  TRACEFUSE_ASSIGN_OR_RETURN(const Module loaded, model.ToModule(types));
+  TRACEFUSE_ASSIGN_OR_RETURN(const Module pure, CompileTo(Stage::kOptimized, loaded, options));
   if (!own.freeze_state) TRACEFUSE_RETURN_IF_ERROR(CheckOutputsReadNoState(pure));
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr named, WithUsersNames(pure, model.binding()));
   NoteChangedNames(*named);

@@ -43,7 +43,7 @@ absl::Status MeasurePasses(const ModelFlags& model_flags, const PassesFlags& fla
   Json list = Json::Array();
   absl::Status written;
   int64_t before = CountNodes(*model.model().graph);
-  PipelineOptions options = model_flags.pipeline_options();
+  PipelineOptions options{model_flags.jit};
   options.observer = [&](const PassInfo& pass, const GraphPtr& graph, double seconds) {
     const int64_t nodes = CountNodes(*graph);
     table.Add({pass.name, Duration(seconds), Cat(nodes),

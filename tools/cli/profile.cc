@@ -166,7 +166,7 @@ absl::Status RunProfile(const ModelFlags& model_flags, const TimingFlags& timing
   TRACEFUSE_ASSIGN_OR_RETURN(TimedModel model, TimedModel::Create(model_flags));
   TRACEFUSE_ASSIGN_OR_RETURN(Profile profile, Measure(model, timing));
   if (flags.peaks) {
-    TRACEFUSE_ASSIGN_OR_RETURN(profile.peaks, MeasurePeaks(model_flags.device_options()));
+    TRACEFUSE_ASSIGN_OR_RETURN(profile.peaks, MeasurePeaks(model_flags.jit));
   }
   if (!flags.trace.empty())
     TRACEFUSE_RETURN_IF_ERROR(WriteFile(flags.trace, TraceJson(profile.last_call)));

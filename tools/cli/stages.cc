@@ -14,9 +14,9 @@ absl::StatusOr<OpenModel> OpenForViewing(ModelFlags flags) {
   TRACEFUSE_ASSIGN_OR_RETURN(Model loaded, LoadAndSetUpModel(flags.path));
   const auto model = std::make_shared<const Model>(std::move(loaded));
   const std::vector<Signature>& signatures = model->signatures;
-  if (flags.signature.empty() && flags.outputs.empty() && !signatures.empty() &&
+  if (flags.signatures.empty() && flags.outputs.empty() && !signatures.empty() &&
       std::ranges::count(signatures, "serving_default", &Signature::key) == 0) {
-    flags.signature = signatures[0].key;
+    flags.signatures = {signatures[0].key};
   }
   return OpenModel::Open(flags, model);
 }
@@ -35,15 +35,17 @@ absl::Status ObservePipeline(const OpenModel& model, PipelineOptions options,
                              absl::FunctionRef<bool()> is_done) {
   // The first passes need no shapes, so a lack of them only matters once those have run.
   const absl::StatusOr<std::vector<Type>> types = model.InputTypes();
-  const absl::StatusOr<PureGraph> pure =
-      model.Optimized(types.value_or(model.KnownInputTypes()), options);
+  TRACEFUSE_ASSIGN_OR_RETURN(const Module loaded,
+                             model.ToModule(types.value_or(model.KnownInputTypes())));
+  const absl::StatusOr<Module> optimized = CompileTo(Stage::kOptimized, loaded, options);
   if (is_done()) return absl::OkStatus();
-  TRACEFUSE_RETURN_IF_ERROR(pure.status());
-  TRACEFUSE_RETURN_IF_ERROR(Partition(pure->graph, options).status());
+  TRACEFUSE_RETURN_IF_ERROR(optimized.status());
+  TRACEFUSE_RETURN_IF_ERROR(CompileTo(Stage::kClustered, *optimized, options).status());
   if (is_done()) return absl::OkStatus();
   TRACEFUSE_RETURN_IF_ERROR(types.status());
-  return CheckNeedsNoHost(*pure->graph).ok() ? ToPrimitives(pure->graph, options).status()
-                                             : absl::OkStatus();
+  return CheckNeedsNoHost(*optimized->graph).ok()
+             ? CompileTo(Stage::kLowered, *optimized, options).status()
+             : absl::OkStatus();
 }
 
 GraphPtr WithTypes(const GraphPtr& graph, const PassInfo& after) {
@@ -54,15 +56,16 @@ absl::StatusOr<GraphPtr> GraphAfter(const OpenModel& model, const ModelFlags& fl
                                     const std::string& pass) {
   if (pass.empty()) return ShownGraph(model);
   GraphPtr found;
-  PipelineOptions options = flags.pipeline_options();
+  PipelineOptions options{flags.jit};
   options.observer = [&](const PassInfo& ran, const GraphPtr& graph, double) {
     if (ran.name == pass) found = WithTypes(graph, ran);
   };
   TRACEFUSE_RETURN_IF_ERROR(ObservePipeline(model, options, [&] { return found != nullptr; }));
   if (found != nullptr) return found;
-  if (std::ranges::count(flags.disabled_passes, pass) > 0)
+  if (std::ranges::count(flags.jit.disabled_passes, pass) > 0)
     return InvalidArgument("the pass '", pass, "' is disabled");
-  return model.Whole().status();
+  TRACEFUSE_RETURN_IF_ERROR(model.Whole(options).status());
+  return found;
 }
 
 absl::StatusOr<const Node*> FindNode(const Graph& graph, const std::string& name) {

@@ -20,15 +20,17 @@ absl::StatusOr<TimedModel> TimedModel::Create(const ModelFlags& flags) {
   const double before_inputs = compiling.seconds();
   TRACEFUSE_ASSIGN_OR_RETURN(timed.inputs_, timed.model_.InputValues(/*make_up=*/true));
   const Stopwatch specializing;
-  TRACEFUSE_ASSIGN_OR_RETURN(timed.executor_, timed.callable_->Prepare(timed.inputs_));
+  TRACEFUSE_ASSIGN_OR_RETURN(timed.compiled_, timed.callable_->Prepare(timed.inputs_));
+  const Executor* executor = timed.compiled_->executor.get();
   // Clusters after a host op are only compiled by the first call.
-  if (timed.executor_->whole() == nullptr) TRACEFUSE_RETURN_IF_ERROR(timed.Call());
+  if (executor != nullptr && executor->whole() == nullptr) TRACEFUSE_RETURN_IF_ERROR(timed.Call());
   timed.compile_seconds_ = before_inputs + specializing.seconds();
 
-  if (timed.executor_->whole() == nullptr || timed.callable_->has_state()) return timed;
-  timed.whole_ = timed.executor_->whole();
+  if (executor == nullptr || executor->whole() == nullptr || timed.callable_->has_state())
+    return timed;
+  timed.whole_ = executor->whole();
   for (const Tensor& input : timed.inputs_) timed.input_buffers_.push_back(input.data());
-  for (const Value& result : timed.executor_->graph().results) {
+  for (const Value& result : executor->graph().results) {
     TRACEFUSE_ASSIGN_OR_RETURN(timed.outputs_.emplace_back(),
                                Tensor::Allocate(result.dtype(), result.dims()));
     timed.output_buffers_.push_back(timed.outputs_.back().mutable_data());
@@ -45,7 +47,7 @@ absl::Status TimedModel::Call(Timeline* timeline) {
   TRACEFUSE_RETURN_IF_ERROR(whole_->Run(input_buffers_, output_buffers_, &launches_));
   for (const KernelLaunch& launch : launches_) {
     timeline->events.push_back(
-        {{executor_, &whole_->kernels()[launch.kernel]}, launch.start_ns, launch.end_ns});
+        {{compiled_, &whole_->kernels()[launch.kernel]}, launch.start_ns, launch.end_ns});
   }
   return absl::OkStatus();
 }

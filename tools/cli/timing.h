@@ -34,7 +34,7 @@ class TimedModel {
   static absl::StatusOr<TimedModel> Create(const ModelFlags& flags);
 
   const OpenModel& model() const { return model_; }
-  const Executor& executor() const { return *executor_; }
+  const Callable::Compiled& compiled() const { return *compiled_; }
   double compile_seconds() const { return compile_seconds_; }
 
   // Computes everything from the inputs. Without the host, the outputs' buffers are reused.
@@ -43,7 +43,7 @@ class TimedModel {
  private:
   OpenModel model_;
   std::unique_ptr<Callable> callable_;
-  std::shared_ptr<Executor> executor_;
+  std::shared_ptr<const Callable::Compiled> compiled_;
   double compile_seconds_ = 0;
   Executable* whole_ = nullptr;
   std::vector<Tensor> inputs_;

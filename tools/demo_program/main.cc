@@ -71,10 +71,11 @@ absl::Status Demonstrate(const std::string& path) {
   std::cout << "\nSaved as " << path << " and loaded again.\n\nKernels:\n";
 
   TRACEFUSE_ASSIGN_OR_RETURN(const std::shared_ptr<Compiler> compiler, MakeCpuCompiler({}));
-  TRACEFUSE_ASSIGN_OR_RETURN(const auto compiled, Callable::Create(*graph, compiler));
-  TRACEFUSE_ASSIGN_OR_RETURN(const auto reference,
-                             Callable::Create(traced->graph(), MakeReferenceCompiler()));
-  absl::StatusOr<std::shared_ptr<Executor>> executor;
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto compiled, Callable::Create({.graph = graph}, compiler));
+  TRACEFUSE_ASSIGN_OR_RETURN(
+      const auto reference,
+      Callable::Create({.graph = {traced, &traced->graph()}}, MakeReferenceCompiler()));
+  absl::StatusOr<std::shared_ptr<const Callable::Compiled>> executor;
   const double compile_us = Fastest(1, [&] { executor = compiled->Prepare(inputs); });
   TRACEFUSE_RETURN_IF_ERROR(executor.status());
   for (const auto& executable : (*executor)->executables()) {

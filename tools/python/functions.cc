@@ -288,6 +288,17 @@ void BindTraces(nb::module_& module) {
       .def_rw("tf32", &JitOptions::tf32)
       .def_rw("verify", &JitOptions::verify);
 
+  nb::class_<CompileOptions>(module, "CompileOptions")
+      .def(nb::init<>())
+      .def_rw("name", &CompileOptions::name)
+      .def_rw("folder", &CompileOptions::folder)
+      .def_rw("target", &CompileOptions::target)
+      .def_rw("cpu", &CompileOptions::cpu)
+      .def_rw("external_weights", &CompileOptions::external_weights)
+      .def_rw("shapes", &CompileOptions::shapes)
+      .def_rw("dims", &CompileOptions::dims)
+      .def_rw("state", &CompileOptions::state);
+
   using Self = const TracedFunction&;
   nb::class_<TracedFunction>(module, "Trace")
       .def_prop_ro("input_names", &TracedFunction::input_names)
@@ -310,15 +321,8 @@ void BindTraces(nb::module_& module) {
            [](Self self, const std::string& folder) {
              Check(Unlocked([&] { return self.SaveModel(folder); }));
            })
-      .def("compile", [](Self self, const std::string& folder, const std::string& name,
-                         const std::string& target, const Names& cpu, bool external_weights) {
-        Check(Unlocked([&] {
-          return self.Compile({.name = name,
-                               .folder = folder,
-                               .target = target,
-                               .cpu = cpu,
-                               .external_weights = external_weights});
-        }));
+      .def("compile", [](Self self, const CompileOptions& options) {
+        Check(Unlocked([&] { return self.Compile(options); }));
       });
 
   module.def("trace", TraceBody);

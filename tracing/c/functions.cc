@@ -320,6 +320,9 @@ void tracefuse_compile(const tracefuse_function* function, const tracefuse_attrs
         .Take("target", library.target)
         .Take("cpu", library.cpu)
         .Take("external_weights", library.external_weights)
+        .Take("shapes", library.shapes)
+        .Take("dims", library.dims)
+        .Take("state", library.state)
         .Finish();
     Must(Traced(function)->Compile(library));
   });

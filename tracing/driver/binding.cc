@@ -66,7 +66,12 @@ class Names {
         absl::SimpleAtoi(node_name.substr(colon + 1), &port)) {
       node_name = node_name.substr(0, colon);
     }
-    if (!model_.tensors.empty()) return FindInFile(name, std::string(node_name), port, keys, role);
+    const auto dim_names = key != keys.end() ? key->dim_names : std::vector<std::string>();
+    if (!model_.tensors.empty()) {
+      TRACEFUSE_ASSIGN_OR_RETURN(const Value value,
+                                 FindInFile(name, std::string(node_name), port, keys, role));
+      return Endpoint{name, value, {value.dtype(), value.shape()}, dim_names};
+    }
     const auto node = nodes_.find(node_name);
     if (node == nodes_.end()) return NotFound(name, node_name, keys, role);
     if (port < 0 || port >= node->second->output_count()) {
@@ -78,14 +83,14 @@ class Names {
     Type type{LikelyDType(value), value.constant() != nullptr ? Shape() : value.shape()};
     if (key != keys.end() && type.dtype == DType::kInvalid) type.dtype = key->type.dtype;
     if (key != keys.end() && !type.shape.has_rank()) type.shape = key->type.shape;
-    return Endpoint{name, value, type};
+    return Endpoint{name, value, type, dim_names};
   }
 
  private:
   // In a format that names its tensors. A node's name stands for that node's outputs.
-  absl::StatusOr<Endpoint> FindInFile(const std::string& name, const std::string& stem, int port,
-                                      const std::vector<SignatureTensor>& keys,
-                                      absl::string_view role) const {
+  absl::StatusOr<Value> FindInFile(const std::string& name, const std::string& stem, int port,
+                                   const std::vector<SignatureTensor>& keys,
+                                   absl::string_view role) const {
     auto tensor = port == 0 ? model_.tensors.find(stem) : model_.tensors.end();
     const auto node = std::ranges::find(model_.file_nodes, stem, &FileNode::name);
     if (tensor == model_.tensors.end() && node != model_.file_nodes.end() &&
@@ -97,7 +102,7 @@ class Names {
     if (role == "input" && (value.constant() != nullptr || !value.type().elements.empty())) {
       return InvalidArgument("the input '", name, "' cannot be fed: the file fixes its value");
     }
-    return Endpoint{name, value, {value.dtype(), value.shape()}};
+    return value;
   }
 
   absl::Status NotFound(const std::string& name, absl::string_view node_name,

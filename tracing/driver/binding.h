@@ -20,6 +20,7 @@ struct Endpoint {
   std::string name;  // As the user gave it.
   Value value;       // In the model's graph.
   Type type;         // What the model declares. The dtype is invalid if nothing says it.
+  std::vector<std::string> dim_names;
 };
 
 struct Binding {

@@ -1,44 +1,63 @@
-// A graph that can be called: where the passes, the executor and a device's compiler meet.
+// A graph that can be called: where the driver, the executor and a device's compiler meet.
 #pragma once
 
 #include <memory>
 #include <mutex>
 #include <vector>
 
-#include "passes/pipeline.h"
+#include "codegen/any_size.h"
 #include "runtime/executor.h"
+#include "tracing/driver/driver.h"
 
 namespace tracefuse {
 
-// Specialises and compiles for each new set of input shapes, and keeps the most recent ones. Calls
-// from several threads are safe; if the graph has state, they take turns.
+// Compiles for each new set of input shapes, and keeps the most recent ones. On a CPU, dims that
+// the module's inputs leave open compile for whole ranges of sizes instead. Calls from several
+// threads are safe; if the graph has state, they take turns.
 class Callable {
  public:
-  // `graph` has its parameters, results and effects set. Its nodes need not have been checked.
-  static absl::StatusOr<std::unique_ptr<Callable>> Create(
-      const Graph& graph, std::shared_ptr<Compiler> compiler, PipelineOptions options = {},
-      const VariableReader& read_variable = nullptr);
+  // The module's nodes need not have been checked, and it needs no names.
+  static absl::StatusOr<std::unique_ptr<Callable>> Create(Module module,
+                                                          std::shared_ptr<Compiler> compiler,
+                                                          PipelineOptions options = {});
 
-  // One tensor per parameter gives one per result. State changes only if the call succeeds.
+  // One tensor per input gives one per output. State changes only if the call succeeds.
   TensorsOr Call(absl::Span<const Tensor> inputs, Timeline* timeline = nullptr);
+  // The same for a caller that keeps the state itself, and gets the next after the outputs.
+  TensorsOr Run(absl::Span<const Tensor> inputs_and_state, Timeline* timeline = nullptr);
 
-  // Compiles ahead of a call. The executor takes and gives the state after the graph's own values.
-  absl::StatusOr<std::shared_ptr<Executor>> Prepare(absl::Span<const Tensor> inputs);
-  // The same, for a caller that keeps the state itself.
-  absl::StatusOr<std::shared_ptr<Executor>> Specialize(absl::Span<const Tensor> inputs_and_state);
+  // One of the two is set.
+  struct Compiled {
+    std::shared_ptr<Executor> executor;
+    std::shared_ptr<AnySizeProgram> any_size;
 
-  const std::vector<StateValue>& state() const { return pure_.state; }
-  bool has_state() const { return !pure_.state.empty(); }
+    std::vector<std::shared_ptr<Executable>> executables() const {
+      return executor ? executor->executables() : std::vector{any_size->executable()};
+    }
+  };
+  // Compiles ahead of a call.
+  absl::StatusOr<std::shared_ptr<const Compiled>> Prepare(absl::Span<const Tensor> inputs);
+
+  const std::vector<StateValue>& state() const { return module_.state; }
+  bool has_state() const { return !state().empty(); }
 
  private:
-  Callable() = default;
-  absl::StatusOr<std::shared_ptr<Executor>> MakeExecutor(
-      absl::Span<const Argument> arguments) const;
+  using CompiledOr = absl::StatusOr<std::shared_ptr<const Compiled>>;
 
-  PureGraph pure_;
+  Callable() = default;
+  CompiledOr Specialize(absl::Span<const Tensor> inputs_and_state);
+  // Null unless the model compiles as a whole for ranges that hold these sizes.
+  std::shared_ptr<const Compiled> ForRanges(absl::Span<const Tensor> inputs_and_state);
+  CompiledOr ForShapes(absl::Span<const Tensor> inputs_and_state);
+  // The module for these arguments, in which the state is just more of them.
+  Module For(absl::Span<const Argument> arguments) const;
+
+  Module module_;
+  bool has_open_dims_ = false;
   PipelineOptions options_;
   std::shared_ptr<Compiler> compiler_;
-  SpecializationCache<Executor> executors_;
+  SpecializationCache<const Compiled> by_shapes_;
+  SpecializationCache<const Compiled> by_ranges_;
   std::mutex state_mutex_;
   std::vector<Tensor> state_;
 };

@@ -207,9 +207,9 @@ class SetUp {
       }
     }
     TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr program, Evaluation(variables));
-    TRACEFUSE_ASSIGN_OR_RETURN(
-        const auto callable,
-        Callable::Create(*program, MakeReferenceCompiler(), {.custom_passes = false}, restored_));
+    TRACEFUSE_ASSIGN_OR_RETURN(const auto callable,
+                               Callable::Create({.graph = program, .read_variable = restored_},
+                                                MakeReferenceCompiler(), {.custom_passes = false}));
     TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<Tensor> values, callable->Call({}));
     for (size_t i = 0; i < variables.size(); ++i) variables[i]->value = values[i];
     return absl::OkStatus();

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <tuple>
 
 #include "codegen/devices.h"
 #include "graph/ops/seeding.h"
@@ -27,22 +26,14 @@ int64_t TakeRandomStream() {
   return next.fetch_add(kDrawsPerStream, std::memory_order_relaxed);
 }
 
-// Functions with the same options share a compiler, and so a thread pool.
-absl::StatusOr<std::shared_ptr<Compiler>> SharedCompiler(absl::string_view device,
-                                                         const JitOptions& options) {
+// Functions with the same options share a compiler.
+absl::StatusOr<std::shared_ptr<Compiler>> SharedCompiler(const JitOptions& options) {
   static std::mutex mutex;
-  static auto* const compilers =
-      new std::map<std::pair<std::string, DeviceOptions>, std::shared_ptr<Compiler>>;
-  const DeviceOptions wanted{.level = options.cpu,
-                             .threads = options.threads != 0 ? options.threads : DefaultThreads(),
-                             .winograd = options.winograd,
-                             .fma = options.fma,
-                             .verify = options.verify,
-                             .tf32 = options.tf32};
+  static auto* const compilers = new std::map<JitOptions, std::shared_ptr<Compiler>>;
   const std::lock_guard lock(mutex);
-  std::shared_ptr<Compiler>& compiler = (*compilers)[{std::string(device), wanted}];
+  std::shared_ptr<Compiler>& compiler = (*compilers)[options];
   if (compiler == nullptr) {
-    TRACEFUSE_ASSIGN_OR_RETURN(compiler, MakeCompiler(device, wanted));
+    TRACEFUSE_ASSIGN_OR_RETURN(compiler, MakeCompiler(options));
   }
   return compiler;
 }
@@ -53,11 +44,15 @@ absl::StatusOr<Callable*> JitGraph::ForDevice(absl::string_view device) {
   const std::lock_guard lock(mutex_);
   if (const auto found = by_device_.find(device); found != by_device_.end())
     return found->second.get();
-  TRACEFUSE_ASSIGN_OR_RETURN(std::shared_ptr<Compiler> compiler, SharedCompiler(device, options_));
-  PipelineOptions pipeline = ToPipelineOptions(options_);
-  pipeline.custom_passes = custom_passes_;
-  TRACEFUSE_ASSIGN_OR_RETURN(std::unique_ptr<Callable> callable,
-                             Callable::Create(*graph_, std::move(compiler), std::move(pipeline)));
+  PipelineOptions options{.jit = options_, .custom_passes = custom_passes_};
+  options.jit.device = std::string(device);
+  if (options.jit.threads == 0) options.jit.threads = DefaultThreads();
+  TRACEFUSE_ASSIGN_OR_RETURN(std::shared_ptr<Compiler> compiler, SharedCompiler(options.jit));
+  Module module{.graph = graph_};
+  for (const Value& parameter : graph_->parameters) module.inputs.push_back({parameter.type()});
+  TRACEFUSE_ASSIGN_OR_RETURN(
+      std::unique_ptr<Callable> callable,
+      Callable::Create(std::move(module), std::move(compiler), std::move(options)));
   return by_device_.emplace(device, std::move(callable)).first->second.get();
 }
 
@@ -82,19 +77,11 @@ TensorsOr JitGraph::Run(const Site& site, absl::Span<const Tensor> inputs) {
       all.push_back(state[i].is_system_seed ? Tensor::Scalar(TakeRandomStream()) : counters[i]);
     }
   }
-  TRACEFUSE_ASSIGN_OR_RETURN(const std::shared_ptr<Executor> executor, callable->Specialize(all));
-  TRACEFUSE_ASSIGN_OR_RETURN(std::vector<Tensor> results, executor->Run(all));
+  TRACEFUSE_ASSIGN_OR_RETURN(std::vector<Tensor> results, callable->Run(all));
   const std::lock_guard lock(mutex_);
   counters_[site.replica].assign(results.end() - std::ssize(state), results.end());
   results.resize(results.size() - state.size());
   return results;
-}
-
-PipelineOptions ToPipelineOptions(const JitOptions& options) {
-  return {.constant_folding = options.constant_folding,
-          .min_cluster_size = options.min_cluster_size,
-          .disabled_passes = options.disabled_passes,
-          .verify = options.verify};
 }
 
 int DefaultThreads() {

@@ -31,8 +31,6 @@ class JitGraph {
   std::mutex turn_;
 };
 
-PipelineOptions ToPipelineOptions(const JitOptions& options);
-
 // The cores that the thread which first asked could use.
 int DefaultThreads();
 

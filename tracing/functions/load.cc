@@ -1,6 +1,6 @@
 // Model files as functions.
-#include "passes/pipeline.h"
 #include "tracing/driver/binding.h"
+#include "tracing/driver/driver.h"
 #include "tracing/driver/set_up.h"
 #include "tracing/functions/traced_parts.h"
 
@@ -17,13 +17,15 @@ absl::StatusOr<internal::TracedParts> LoadParts(const std::string& path,
     if (input.type.dtype == DType::kInvalid) input.type.dtype = DType::kFloat32;
     parts.input_names.push_back(input.name);
     parts.input_types.push_back(input.type);
+    parts.dim_names.push_back(input.dim_names);
   }
   for (const Endpoint& output : binding.outputs) parts.output_names.push_back(output.name);
 
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr cut, Cut(model, binding));
   TRACEFUSE_ASSIGN_OR_RETURN(
-      const PureGraph pure,
-      Normalize(*cut, model.read_variable, {.keep_random_ops = true, .keep_gradients = true}));
+      const Module pure,
+      CompileTo(Stage::kNormalized, {.graph = cut, .read_variable = model.read_variable},
+                {.keep_random_ops = true, .keep_gradients = true}));
   parts.graph = pure.graph;
   for (const StateValue& state : pure.state) {
     parts.written.push_back(static_cast<int>(parts.variables.size()));

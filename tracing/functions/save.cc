@@ -2,12 +2,11 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "codegen/library.h"
 #include "graph/io/tensorflow/export.h"
 #include "graph/io/tensorflow/saved_model.h"
-#include "passes/partition/cluster.h"
+#include "tracing/driver/driver.h"
+#include "tracing/driver/option_text.h"
 #include "tracing/eager/handles.h"
-#include "tracing/eager/jit_graph.h"
 #include "tracing/eager/variable_store.h"
 #include "tracing/functions/traced_parts.h"
 
@@ -96,19 +95,26 @@ absl::StatusOr<Standalone> Detach(const TracedParts& function, Keep keep) {
   return detached;
 }
 
-// The types of the inputs, with `batch` for each unknown first dim.
-absl::StatusOr<std::vector<Argument>> StaticArguments(const Standalone& detached, int64_t batch) {
-  std::vector<Argument> arguments;
-  for (const Value& parameter : detached.graph->parameters) {
-    Dims dims = parameter.dims();
-    if (!dims.empty() && dims[0] == kUnknownDim) dims[0] = batch;
-    if (!parameter.shape().has_rank() || !Shape(dims).is_static()) {
-      return InvalidArgument("input '", parameter.name(), "' has the shape ", parameter.shape(),
-                             ", but a library needs every dim other than the first");
-    }
-    arguments.push_back({{parameter.dtype(), dims}});
+// The inputs' types, with the dims that the options fix or let vary.
+absl::Status SizeInputs(const TracedParts& function, const CompileOptions& options,
+                        Module& module) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<DimRange> ranges, ParseRanges(options.dims));
+  for (size_t i = 0; i < module.input_names.size(); ++i) {
+    Type type = module.graph->parameters[i].type();
+    if (i < function.dim_names.size())
+      type.shape = WithNamedDims(type.shape, function.dim_names[i], ranges);
+    module.inputs.push_back({{type.dtype, type.shape}});
   }
-  return arguments;
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto shapes, ParseShapes(options.shapes, ranges));
+  for (const auto& [name, dims] : shapes) {
+    const size_t i = IndexOfName(module.input_names, name);
+    if (i == module.inputs.size()) return InvalidArgument("there is no input '", name, "'");
+    const Shape& declared = module.graph->parameters[i].shape();
+    if (!Refine(declared, dims))
+      return InvalidArgument("input '", name, "' has the shape ", declared, ", not ", Shape(dims));
+    module.inputs[i].type.shape = dims;
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -134,35 +140,12 @@ absl::Status TracedFunction::SaveModel(const std::string& folder) const {
 
 absl::Status TracedFunction::Compile(const CompileOptions& options) const {
   TRACEFUSE_ASSIGN_OR_RETURN(const Standalone detached, Detach(*parts_, Keep::kWrittenVariables));
-  const PipelineOptions pipeline = internal::ToPipelineOptions(parts_->options);
-  TRACEFUSE_ASSIGN_OR_RETURN(const PureGraph pure, Normalize(*detached.graph, nullptr, pipeline));
-  const auto for_batch = [&](int64_t batch) -> GraphOr {
-    TRACEFUSE_ASSIGN_OR_RETURN(std::vector<Argument> arguments, StaticArguments(detached, batch));
-    for (const StateValue& state : pure.state)
-      arguments.push_back(Argument::ShapeOf(state.initial));
-    TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr optimized, Optimize(pure.graph, arguments, pipeline));
-    TRACEFUSE_RETURN_IF_ERROR(CheckNeedsNoHost(*optimized));
-    return ToPrimitives(optimized, pipeline);
-  };
-
-  LibraryModel model{.input_names = detached.input_names, .output_names = output_names()};
-  TRACEFUSE_ASSIGN_OR_RETURN(model.primitives, for_batch(1));
-  for (const auto& [name, value] : detached.variables) model.state.push_back({name, value});
-  for (const StateValue& state : pure.state) {
-    model.state.push_back({state.name, state.initial, state.is_system_seed});
-  }
-  if (!std::ranges::all_of(input_types(), &Shape::is_static, &Type::shape))
-    model.for_batch = for_batch;
-  return WriteLibrary(model, {.name = options.name,
-                              .folder = options.folder,
-                              .triple = options.target,
-                              .levels = options.cpu,
-                              .winograd = parts_->options.winograd,
-                              .fma = parts_->options.fma,
-                              .gpu = parts_->options.device == "cuda",
-                              .tf32 = parts_->options.tf32,
-                              .external_weights = options.external_weights})
-      .status();
+  Module module{
+      .graph = detached.graph, .input_names = detached.input_names, .output_names = output_names()};
+  for (const auto& [name, value] : detached.variables) module.state.push_back({name, value});
+  TRACEFUSE_RETURN_IF_ERROR(SizeInputs(*parts_, options, module));
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<Feedback> loops, FindFeedback(module, options));
+  return CompileLibrary({EntryPoint{module, loops}}, parts_->options, options).status();
 }
 
 }  // namespace tracefuse

@@ -5,36 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "graph/base/options.h"
 #include "tracing/eager/variable.h"
 
 namespace tracefuse {
 
-// As the command line's flags of the same names.
-struct JitOptions {
-  std::string device = "cpu";  // Or "reference", "cuda" or "cuda-sim".
-  int threads = 0;             // 0 for every core that the process may use.
-  bool constant_folding = true;
-  int min_cluster_size = 1;  // Smaller clusters of ops are evaluated instead of compiled.
-  bool winograd = true;
-  std::vector<std::string> disabled_passes;
-  std::string cpu;      // Such as "x86-64-v2"; empty for the best that this machine runs.
-  bool verify = false;  // Whether to check each pass's graph and the plan, for our own faults.
-  bool tf32 = false;    // Whether a GPU's float32 products may round their operands to 10 bits.
-  bool fma = false;     // Whether an elementwise `a * b + c` may round only once.
-};
-
 // What functions get that are made without options of their own.
 JitOptions DefaultJitOptions();
 void SetDefaultJitOptions(JitOptions options);
-
-// As the flags of `tracefuse compile`. The device and the rest come from the function's JitOptions.
-struct CompileOptions {
-  std::string name = "model";
-  std::string folder = ".";
-  std::string target;            // A triple; empty for this machine's.
-  std::vector<std::string> cpu;  // Levels; empty for this machine's.
-  bool external_weights = false;
-};
 
 namespace internal {
 struct TracedParts;
@@ -69,7 +47,8 @@ class TracedFunction {
   // Writes a SavedModel with the variables, and the signature "serving_default".
   absl::Status SaveModel(const std::string& folder) const;
   // Writes a library ahead of time. If the inputs leave only their first dims unknown, it takes any
-  // batch. The variables that the function writes become its state, and the others weights.
+  // batch. The device and the rest come from the function's JitOptions. The variables that the
+  // function writes become its state, and the others weights.
   absl::Status Compile(const CompileOptions& options) const;
 
   const internal::TracedParts& parts() const { return *parts_; }  // Internal.

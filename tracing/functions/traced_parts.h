@@ -11,6 +11,7 @@ struct TracedParts {
   std::vector<std::string> input_names;
   std::vector<std::string> output_names;
   std::vector<Type> input_types;
+  std::vector<std::vector<std::string>> dim_names;  // By input, as a model's file gives them.
   std::vector<Variable> variables;
   std::vector<int> written;  // Positions in `variables`.
   Values captures;

@@ -29,7 +29,7 @@ absl::Status CheckDevice(const Device& device) {
     if (!std::ranges::binary_search(usable, core))
       return InvalidArgument("this process may not use the core ", core);
   }
-  return device.kind == "cpu" ? absl::OkStatus() : MakeCompiler(device.kind, {}).status();
+  return device.kind == "cpu" ? absl::OkStatus() : MakeCompiler({.device = device.kind}).status();
 }
 
 // Moving values to and from replicas is no op, so a tape would take the results for constants.

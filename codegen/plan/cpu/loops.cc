@@ -43,8 +43,8 @@ std::vector<VarId> Refactor(Stage& stage, const std::vector<VarId>& list, DimsVi
 std::vector<VarId> Simplest(Stage& stage, const std::vector<VarId>& list, int lanes) {
   Dims extents = {ElementCount(stage.Extents(list))};
   // A bounds test that is the same in all lanes needs no mask, so a long last axis stays apart.
-  const bool has_tests =
-      std::ranges::any_of(stage.exprs, [](const Expr& e) { return e.kind == Kind::kInRange; });
+  const bool has_tests = std::ranges::any_of(
+      stage.exprs, [](const Expr& e) { return e.kind == Kind::kInRange || e.is_size; });
   if (has_tests && list.size() > 1 && stage.extent(list.back()) >= lanes) {
     extents = {extents[0] / stage.extent(list.back()), stage.extent(list.back())};
   }
@@ -80,6 +80,7 @@ class VectorCosts {
     Choice choice{var, 0};
     for (ExprId id = 0; id < stage_.exprs.size(); ++id) {
       const Expr& expr = stage_.exprs[id];
+      if (expr.is_size) continue;
       const ExprId owner = expr.kind == Kind::kReduce ? id : owners_[id];
       if (reduction != kNone ? owner != reduction : var == kNone && owner != kNone) continue;
       const double cycles =

@@ -50,7 +50,8 @@ std::vector<Kernel> Rearrange(Program& program, Kernel& kernel) {
         const Buffer buffer = program.buffers[load.buffer];
         const int64_t stride = var == kNone ? 0 : load.index.Stride(var).value_or(0);
         if (stride < 2 || buffer.size % stride != 0 || count < kLeastReuse * buffer.size ||
-            buffer.space == Buffer::Space::kScratch) {
+            buffer.space == Buffer::Space::kScratch ||
+            (!stage.limits.empty() && buffer.space != Buffer::Space::kConstant)) {
           continue;
         }
         const auto [place, is_new] = known.try_emplace({load.buffer, stride});

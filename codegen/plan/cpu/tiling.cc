@@ -12,6 +12,7 @@
 #include <numeric>
 
 #include "codegen/plan/cost_model.h"
+#include "codegen/plan/limits.h"
 #include "codegen/plan/transforms.h"
 
 namespace tracefuse::plan {
@@ -52,6 +53,7 @@ class Tiler {
       PlanPrefetches(stage);
     }
     FetchResultEarly();
+    FollowLimits();
   }
 
  private:
@@ -291,6 +293,25 @@ class Tiler {
     if (dearest == &last) return;
     dearest->fetched_for_later = id;
     std::erase(last.streamed, id);
+  }
+
+  // Finds the smallest tile that suits every stage's vectors and register tiles.
+  void FollowLimits() {
+    const Stage& last = kernel_.stages.back();
+    if (kernel_.row_tasks == 1 ||
+        std::ranges::all_of(last.loops, [&](VarId var) { return DigitsOf(last, var).empty(); }))
+      return;
+    const auto suits = [&](const Stage& stage) {
+      const int64_t rows = kernel_.tile_multiple * stage.row_map.scale;
+      if (stage.row_map.halo() > 0) return false;
+      if (RowsAreVectors(stage)) return rows % stage.lanes == 0;
+      if (stage.kind != Stage::Kind::kProduct) return true;
+      const int64_t height = stage.extent(stage.contraction.row);
+      return rows % height == 0 || RowsAtATime(stage, rows) % stage.contraction.tile_rows == 0;
+    };
+    for (kernel_.tile_multiple = 1; kernel_.tile_multiple < kernel_.tile; ++kernel_.tile_multiple) {
+      if (std::ranges::all_of(kernel_.stages, suits)) break;
+    }
   }
 
   void FitToTile(Stage& stage) const {

@@ -243,7 +243,7 @@ class BlockPlanner {
     Contraction& c = stage.contraction;
     const DType dtype = stage.exprs[c.left].dtype;
     const bool tensor_cores = dtype == DType::kFloat16 || dtype == DType::kBFloat16 ||
-                              (dtype == DType::kFloat32 && options_.tf32);
+                              (dtype == DType::kFloat32 && options_.jit.tf32);
     c.block = ChooseBlockTile(stage, is_alone_ ? 0 : RowsPerBlock(stage), tensor_cores);
     c.block.left = ChooseFetch(stage, c.left, c.row, c.block.rows);
     c.block.right = ChooseFetch(stage, c.right, c.column, c.block.columns);

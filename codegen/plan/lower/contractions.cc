@@ -36,7 +36,16 @@ struct Product {
   bool batch_is_outermost = true;  // The result is [batch][row][column], else [row][batch][column].
   // On a GPU: whether the left operand's element, by row and level, is inside the image.
   std::function<ExprId(Stage&, const Index&, const Index&)> left_guard;
+  // The sizes of the axes that the batch and the rows run over, and those of the depth and columns.
+  Dims batch_sizes;
+  Dims row_sizes;
+  int64_t depth_size = 0;
+  int64_t column_size = 0;
 };
+
+void LimitAxes(Fusion& fusion, Stage& stage, const Index& position, DimsView sizes) {
+  fusion.Limit(stage, Delinearize(position, Bounds(sizes)), sizes);
+}
 
 bool HasPadding(const Node& convolution) {
   const auto is_positive = [](int64_t amount) { return amount > 0; };
@@ -49,12 +58,17 @@ BufferId StoreOperand(Fusion& fusion, Value x, const Dims& dims, const Dims& low
   const DType dtype = ComputeDType(x.dtype());
   if (dtype == x.dtype() && dims == x.dims()) return fusion.Stored(x);
   const BufferId buffer = fusion.AddTemporary(dtype, ElementCount(dims));
-  fusion.AddMap("pad", buffer, dims, [&](Site site) {
+  const Dims sizes = fusion.SizesOf(x);
+  Dims padded = sizes;
+  for (int axis = 0; axis < x.rank(); ++axis)
+    padded[axis] = Dim(sizes[axis]) + (dims[axis] - x.dim(axis));
+  fusion.AddMap("pad", buffer, padded, [&](Site site) {
     Stage& stage = *site.stage;
     site.count = static_cast<double>(ElementCount(x.dims()));
     for (int axis = 0; axis < x.rank(); ++axis) {
       site.point[axis] = site.point[axis] - low[axis];
-      site.guard = stage.Within(site.point[axis], x.dim(axis), site.guard);
+      if (padded[axis] != sizes[axis])
+        site.guard = fusion.Within(stage, site.point[axis], sizes[axis], site.guard);
     }
     const ExprId inside = stage.Convert(fusion.Read(x, site), dtype);
     return stage.Select(site.guard, inside, stage.Literal(dtype, 0));
@@ -69,7 +83,10 @@ BufferId StoreOperand(Fusion& fusion, Value x) {
 // Where the right operand's elements are, as a function of three variables.
 struct RightView {
   Value value;
-  std::optional<Packing> strides;  // If the address is linear.
+  std::optional<Packing> strides;  // If the address is linear in the level and the column.
+  // The batch's part of the address, over variable 0, if that is not linear. Heads that share their
+  // keys have such an address.
+  std::optional<Index> batch_offset;
 };
 
 RightView ViewRight(Fusion& fusion, const Product& p) {
@@ -77,14 +94,20 @@ RightView ViewRight(Fusion& fusion, const Product& p) {
       p.right,
       p.right_point(Index::Var(0, p.batches), Index::Var(1, p.depth), Index::Var(2, p.columns)));
   const Index address = Linearize(point, value.dims());
-  if (!address.Stride(0) || !address.Stride(1) || !address.Stride(2)) return {value};
-  return {value, Packing{.batches = address.Uses(0) ? p.batches : 1,
-                         .depth = p.depth,
-                         .columns = p.columns,
-                         .offset = address.constant(),
-                         .batch_stride = *address.Stride(0),
-                         .depth_stride = *address.Stride(1),
-                         .column_stride = *address.Stride(2)}};
+  if (!address.Stride(1) || !address.Stride(2) || (!address.Stride(0) && value.constant()))
+    return {value};
+  const Index offset = address.Substitute([](VarId var) {
+    return var == 0 ? std::nullopt : std::optional(Index());
+  }) - address.constant();
+  return {value,
+          Packing{.batches = address.Uses(0) ? p.batches : 1,
+                  .depth = p.depth,
+                  .columns = p.columns,
+                  .offset = address.constant(),
+                  .batch_stride = address.Stride(0).value_or(0),
+                  .depth_stride = *address.Stride(1),
+                  .column_stride = *address.Stride(2)},
+          address.Stride(0) ? std::nullopt : std::optional(offset)};
 }
 
 // Adds the stage that fills `buffer` with panels, `band` levels at a time. `element` gets a site
@@ -125,6 +148,8 @@ std::pair<BufferId, Packing> PackRight(Fusion& fusion, const Product& p, const R
           ? p.depth
           : ChoosePackingBand(p.depth, p.columns * SizeOf(dtype), fusion.options().target);
   AddPacking(fusion, buffer, packing, band, [&](Site site) {
+    if (packing.batches > 1) LimitAxes(fusion, *site.stage, site.point[0], p.batch_sizes);
+    fusion.Limit(*site.stage, {site.point[1], site.point[2]}, {p.depth_size, p.column_size});
     site.point = p.right_point(site.point[0], site.point[1], site.point[2]);
     return site.stage->Convert(fusion.Read(p.right, site), dtype);
   });
@@ -147,6 +172,8 @@ void PackLeft(Fusion& fusion, Product& p) {
   const BufferId packed = fusion.AddTemporary(dtype, packing.size());
   const int64_t band = ChoosePackingBand(p.depth, p.rows * SizeOf(dtype), target);
   AddPacking(fusion, packed, packing, band, [&](const Site& site) {
+    fusion.Limit(*site.stage, {site.point[1]}, {p.depth_size});
+    LimitAxes(fusion, *site.stage, site.point[2], p.row_sizes);
     const auto [buffer, at] = p.left(site.point[0], site.point[2], site.point[1]);
     return site.stage->Load(dtype, buffer, at, site.guard);
   });
@@ -164,22 +191,29 @@ int64_t DepthRun(const Product& p) {
   return probe.exprs[0].index.Stride(depth.back()) == 1 ? probe.extent(depth.back()) : 1;
 }
 
-Contraction AddLoops(Stage& stage, const Product& p) {
-  return {.batch = stage.AddVar(p.batches),
-          .row = stage.AddVar(p.rows),
-          .column = stage.AddVar(p.columns),
-          .depth = {stage.AddVar(p.depth)}};
+Contraction AddLoops(Fusion& fusion, Stage& stage, const Product& p) {
+  const Contraction c{.batch = stage.AddVar(p.batches),
+                      .row = stage.AddVar(p.rows),
+                      .column = stage.AddVar(p.columns),
+                      .depth = {stage.AddVar(p.depth)}};
+  LimitAxes(fusion, stage, stage.At(c.batch), p.batch_sizes);
+  LimitAxes(fusion, stage, stage.At(c.row), p.row_sizes);
+  fusion.Limit(stage, stage.At({c.depth[0], c.column}), {p.depth_size, p.column_size});
+  return c;
 }
 
 // Makes the stage the contraction `c`, or a map that reduces along the depth.
-void AddSum(Stage& stage, const Product& p, const Contraction& c, bool inner_products,
-            BufferId result) {
+void AddSum(Fusion& fusion, Stage& stage, const Product& p, const Contraction& c,
+            bool inner_products, BufferId result) {
   const DType dtype = ComputeDType(p.right.dtype());
   Expr sum{.kind = Expr::Kind::kAccumulator, .dtype = dtype};
   if (inner_products) {
-    const ExprId term = stage.Op(Primitive::kMul, dtype,
-                                 {stage.Convert(c.left, dtype), stage.Convert(c.right, dtype)});
+    ExprId term = stage.Op(Primitive::kMul, dtype,
+                           {stage.Convert(c.left, dtype), stage.Convert(c.right, dtype)});
     stage.exprs[term].contracts = IsFloat(dtype);
+    if (Varies(p.depth_size))
+      term = stage.Select(fusion.Below(stage, stage.At(c.depth[0]), p.depth_size), term,
+                          stage.Literal(dtype, 0));
     sum = {.kind = Expr::Kind::kReduce, .dtype = dtype, .operands = {term}, .vars = c.depth};
     stage.loops = p.batch_is_outermost ? std::vector{c.batch, c.row, c.column}
                                        : std::vector{c.row, c.batch, c.column};
@@ -210,7 +244,8 @@ RightAccess ChooseRightAccess(const Product& p, const RightView& view, const Opt
   const int64_t run = DepthRun(p);
   RightAccess access;
   access.inner_products =
-      PrefersInnerProducts(p.columns, run, p.depth, options.target.Lanes(dtype));
+      PrefersInnerProducts(p.columns, run, p.depth, options.target.Lanes(dtype)) ||
+      (p.depth == 1 && Varies(p.depth_size));
 
   // Weights are packed while compiling, which costs a call nothing.
   if (view.value.constant()) {
@@ -245,7 +280,7 @@ void LowerCpuProduct(Fusion& fusion, Product p, const char* label, BufferId resu
   if (!inner_products) PackLeft(fusion, p);
 
   Stage& stage = fusion.AddStage(label);
-  Contraction c = AddLoops(stage, p);
+  Contraction c = AddLoops(fusion, stage, p);
   c.right_is_packed = packs;
   c.has_wide_panels = is_wide;
   const Index batch = stage.At(c.batch);
@@ -254,29 +289,35 @@ void LowerCpuProduct(Fusion& fusion, Product p, const char* label, BufferId resu
   const Index level = stage.At(c.depth[0]);
   const auto [left, left_address] = p.left(batch, row, level);
   c.left = stage.Load(dtype, left, left_address);
+  const Index batch_offset = view.batch_offset
+                                 ? view.batch_offset->Substitute([&](VarId) { return batch; })
+                                 : batch * layout.batch_stride;
   c.right = stage.Load(dtype, right,
                        packs ? layout.Address(layout.batches > 1 ? batch : 0, level, column)
-                             : batch * layout.batch_stride + level * layout.depth_stride +
+                             : batch_offset + level * layout.depth_stride +
                                    column * layout.column_stride + layout.offset);
-  stage.SplitAtDivisions(c.depth);
+  if (!Varies(p.depth_size)) stage.SplitAtDivisions(c.depth);
 
-  AddSum(stage, p, c, inner_products, result);
+  AddSum(fusion, stage, p, c, inner_products, result);
 }
 
 // A block fetches its operands from wherever they are, so nothing is packed, padded or converted.
 void LowerGpuProduct(Fusion& fusion, const Product& p, const char* label, BufferId result) {
   Stage& stage = fusion.AddStage(label);
-  Contraction c = AddLoops(stage, p);
+  Contraction c = AddLoops(fusion, stage, p);
   const Index level = stage.At(c.depth[0]);
   const auto [left, left_address] = p.left(stage.At(c.batch), stage.At(c.row), level);
   const auto [right, right_point] =
       fusion.Unview(p.right, p.right_point(stage.At(c.batch), level, stage.At(c.column)));
+  const ExprId counts = fusion.Below(stage, level, p.depth_size);
   c.left = stage.Load(right.dtype(), left, left_address,
-                      p.left_guard ? p.left_guard(stage, stage.At(c.row), level) : kNone);
-  c.right = stage.Load(right.dtype(), fusion.Stored(right), Linearize(right_point, right.dims()));
+                      p.left_guard ? p.left_guard(stage, stage.At(c.row), level) : counts);
+  c.right =
+      stage.Load(right.dtype(), fusion.Stored(right), Linearize(right_point, right.dims()), counts);
   // Threads multiply only what they hold whole words of.
   const bool is_narrow = IsInteger(right.dtype()) && SizeOf(right.dtype()) < 4;
-  AddSum(stage, p, c, is_narrow || std::min(p.rows, p.columns) < kGpuLeastProductSide, result);
+  AddSum(fusion, stage, p, c, is_narrow || std::min(p.rows, p.columns) < kGpuLeastProductSide,
+         result);
 }
 
 void LowerProduct(Fusion& fusion, const Product& p, const char* label, BufferId result) {
@@ -304,10 +345,14 @@ void LowerDot(Fusion& fusion, const Node& node, BufferId result) {
     point.insert(point.end(), {row, column});
     return point;
   };
-  LowerProduct(fusion,
-               {ElementCount(batch_dims), a.dim(-2), a.dim(-1), node.output().dim(-1),
-                LeftOperand(fusion, a, point_of), node.input(1), point_of},
-               "product", result);
+  Product p{ElementCount(batch_dims),         a.dim(-2),     a.dim(-1), node.output().dim(-1),
+            LeftOperand(fusion, a, point_of), node.input(1), point_of};
+  const Dims sizes = fusion.SizesOf(node.output());
+  p.batch_sizes.assign(sizes.begin(), sizes.end() - 2);
+  p.row_sizes = {sizes.end()[-2]};
+  p.depth_size = fusion.SizesOf(a).back();
+  p.column_size = sizes.back();
+  LowerProduct(fusion, p, "product", result);
 }
 
 void LowerConvolution(Fusion& fusion, const Node& node, BufferId result) {
@@ -331,6 +376,8 @@ void LowerConvolution(Fusion& fusion, const Node& node, BufferId result) {
   };
   Product p{groups, ElementCount(pixels), ElementCount(window), columns};
   p.batch_is_outermost = false;
+  p.row_sizes = fusion.SizesOf(node.output());
+  p.row_sizes.pop_back();
   p.right = filter;
   p.right_point = [&](const Index& group, const Index& level, const Index& column) {
     Point point = Delinearize(level, window);
@@ -352,7 +399,7 @@ void LowerConvolution(Fusion& fusion, const Node& node, BufferId result) {
       const Point point = shifted(0, pixel, level);
       ExprId guard = kNone;
       for (int axis = 1; axis + 1 < x.rank(); ++axis)
-        guard = stage.Within(point[axis], x.dim(axis), guard);
+        guard = fusion.Within(stage, point[axis], fusion.SizesOf(x)[axis], guard);
       return guard;
     };
   } else if (pads) {
@@ -392,7 +439,9 @@ void LowerDepthwise(Fusion& fusion, const Node& node, BufferId result) {
   Dims input = x.dims();
   Dims written(input.size(), 0);
   const bool may_skip = node.attrs().Bool("skips_padding") || IsKnownFinite(filter);
-  for (int axis = 0; axis < 2 && !may_skip; ++axis) {
+  const Dims sizes = fusion.SizesOf(x);
+  for (int axis = 0; axis < 2; ++axis) {
+    if (may_skip && !Varies(sizes[axis + 1])) continue;
     written[axis + 1] = std::exchange(skipped[axis], 0);
     input[axis + 1] += written[axis + 1] + node.attrs().Ints("high")[axis];
   }
@@ -423,6 +472,7 @@ void LowerDepthwise(Fusion& fusion, const Node& node, BufferId result) {
   const Index channel = stage.At(c.column);
   const Point pixel = {stage.At(c.batch) / output[1], stage.At(c.batch) % output[1],
                        stage.At(c.row), channel};
+  fusion.Limit(stage, pixel, fusion.SizesOf(node.output()));
   const Point tap = stage.At(c.depth);
   Point source = pixel;
   for (int axis = 0; axis < 2; ++axis) {
@@ -460,6 +510,8 @@ void LowerContraction(Fusion& fusion, const Node& node, BufferId result) {
   } else if (fusion.options().target.IsGpu()) {
     LowerDirectConvolution(fusion, node, result);
   } else if (x.rank() == 4 && filter.dim(2) == 1 && x.dim(3) > 1 &&
+             (!Varies(fusion.SizesOf(x)) || !node.attrs().Bool("skips_padding") ||
+              IsKnownFinite(filter)) &&
              filter.dim(1) <= kMostDepthwiseWidth &&
              filter.dim(0) * filter.dim(1) <= kLongestProductRun) {
     LowerDepthwise(fusion, node, result);

@@ -12,18 +12,25 @@ Step Copy(BufferId from, BufferId to) { return {.kind = Step::Kind::kCopy, .buff
 // The steps of `graph`, which leave its results in `targets`.
 Block FuseInto(Fusion& outer, const Graph& graph, const std::vector<BufferId>& parameters,
                const std::vector<BufferId>& targets) {
-  auto [steps, results] = Fusion(outer.program(), outer.options(), graph, parameters).Run();
-  // State that moves to another place must be set aside before that state is overwritten.
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (results[i] == targets[i] || std::ranges::count(targets, results[i]) == 0) continue;
-    const BufferId aside = outer.program().AddBuffer(outer.program().buffers[results[i]]);
-    steps.push_back(Copy(std::exchange(results[i], aside), aside));
-  }
-  for (size_t i = 0; i < results.size(); ++i) steps.push_back(Copy(results[i], targets[i]));
+  auto [steps, results] =
+      Fusion(outer.program(), outer.variables(), outer.options(), graph, parameters).Run();
+  CopyInto(outer.program(), std::move(results), targets, steps);
   return std::move(steps);
 }
 
 }  // namespace
+
+void CopyInto(Program& program, std::vector<BufferId> results, const std::vector<BufferId>& targets,
+              Block& steps) {
+  // State that moves to another place must be set aside before that state is overwritten.
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i] == targets[i] || std::ranges::count(targets, results[i]) == 0) continue;
+    const Buffer& moved = program.buffers[results[i]];
+    const BufferId aside = program.AddBuffer({.dtype = moved.dtype, .size = moved.size});
+    steps.push_back(Copy(std::exchange(results[i], aside), aside));
+  }
+  for (size_t i = 0; i < results.size(); ++i) steps.push_back(Copy(results[i], targets[i]));
+}
 
 std::vector<const Graph*> InnerGraphs(const Node& node) {
   std::vector<const Graph*> graphs;

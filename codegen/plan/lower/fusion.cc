@@ -18,6 +18,7 @@ bool IsView(Primitive primitive) {
 
 bool IsExpandable(Primitive primitive) {
   return IsElementwise(primitive) || IsView(primitive) || primitive == Primitive::kIota ||
+         primitive == Primitive::kSizes || primitive == Primitive::kUnpack ||
          primitive == Primitive::kPad || primitive == Primitive::kGather ||
          primitive == Primitive::kReduce || primitive == Primitive::kReduceWindow;
 }
@@ -67,7 +68,8 @@ std::optional<uint64_t> SplatBits(const Tensor& tensor) {
 
 }  // namespace
 
-Program Fuse(const Graph& primitives, const Options& options) {
+Program Fuse(const Graph& primitives, const absl::flat_hash_map<Value, Dims>& sizes,
+             const Options& options) {
   Program program;
   const auto add_ports = [&](const Values& values, Buffer::Space space) {
     std::vector<BufferId> buffers;
@@ -78,24 +80,39 @@ Program Fuse(const Graph& primitives, const Options& options) {
     return buffers;
   };
   const std::vector<BufferId> inputs = add_ports(primitives.parameters, Buffer::Space::kInput);
-  const std::vector<BufferId> outputs = add_ports(primitives.results, Buffer::Space::kOutput);
-  auto [steps, results] = Fusion(program, options, primitives, inputs).Run();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    steps.push_back({.kind = Step::Kind::kCopy, .buffers = {results[i], outputs[i]}});
-  }
+  const auto state = std::ssize(options.state);
+  const std::vector<BufferId> outputs = add_ports(
+      {primitives.results.begin(), primitives.results.end() - state}, Buffer::Space::kOutput);
+  for (int64_t i = 0; i < state; ++i)
+    program.buffers[inputs.end()[i - state]].must_survive_failure = options.state[i];
+  Variables variables{sizes};
+  auto [steps, results] = Fusion(program, variables, options, primitives, inputs).Run();
+  CopyInto(program, {results.begin(), results.end() - state}, outputs, steps);
+  CopyInto(program, {results.end() - state, results.end()}, {inputs.end() - state, inputs.end()},
+           steps);
   program.steps = std::move(steps);
   for (Kernel& kernel : program.kernels) kernel.stages[0].Compact();
   return program;
 }
 
-Fusion::Fusion(Program& program, const Options& options, const Graph& graph,
+Fusion::Fusion(Program& program, Variables& variables, const Options& options, const Graph& graph,
                const std::vector<BufferId>& parameters)
-    : program_(program), options_(options), graph_(graph), states_(graph.nodes().size()) {
+    : program_(program),
+      variables_(variables),
+      options_(options),
+      graph_(graph),
+      states_(graph.nodes().size()) {
   for (size_t i = 0; i < parameters.size(); ++i) buffers_[graph.parameters[i]] = parameters[i];
 }
 
 std::pair<Block, std::vector<BufferId>> Fusion::Run() {
   MeasureRecomputation();
+  for (const Node* effect : graph_.effects) {
+    if (effect->primitive() != Primitive::kSetSize) continue;
+    const auto [value, point] = Unview(effect->input(0), {});
+    variables_.places[effect->attrs().Ints("size")[0]] = {
+        Stored(value), Linearize(point, value.dims()).constant()};
+  }
   std::vector<BufferId> results;
   for (Value result : graph_.results) results.push_back(Stored(result));
   for (const Node* effect : graph_.effects) states_[effect->id()].stored = true;
@@ -115,9 +132,10 @@ void Fusion::MeasureRecomputation() {
   for (const Node* node : graph_.nodes()) {
     NodeState& state = states_[node->id()];
     const Primitive primitive = node->primitive();
-    if (primitive == Primitive::kIota) continue;
+    if (primitive == Primitive::kIota || primitive == Primitive::kSizes) continue;
     if (!IsView(primitive) && !IsElementwise(primitive)) {
-      state.recomputed_ops = IsExpandable(primitive) ? kNever : 0;
+      state.recomputed_ops =
+          IsExpandable(primitive) && primitive != Primitive::kUnpack ? kNever : 0;
       for (Value output : node->outputs()) state.footprint += SizeOf(output);
       continue;
     }
@@ -141,7 +159,7 @@ const char* Fusion::ReasonToStore(const Node& node) const {
   const NodeState& state = states_[node.id()];
   if (state.stored) return "it is a result, or its reader needs it in memory";
   if (!IsExpandable(node.primitive())) return "its op is not computed element by element";
-  if (node.primitive() == Primitive::kIota) return nullptr;
+  if (node.inputs().empty() || node.primitive() == Primitive::kUnpack) return nullptr;
   double count = 0;
   for (const auto& [site, expr] : state.requests) {
     if (site.stage->exprs.size() > kMostStageExprs) return "its reader's kernel is full";
@@ -162,7 +180,9 @@ const char* Fusion::ReasonToStore(const Node& node) const {
 void Fusion::Visit(const Node& node) {
   NodeState& state = states_[node.id()];
   const Primitive primitive = node.primitive();
-  if (primitive == Primitive::kParameter || primitive == Primitive::kConstant) return;
+  if (primitive == Primitive::kParameter || primitive == Primitive::kConstant ||
+      primitive == Primitive::kSetSize)
+    return;
   if (!state.stored && state.requests.empty()) return;
   node_ = &node;
   boundary_ = ReasonToStore(node);
@@ -176,14 +196,14 @@ void Fusion::Visit(const Node& node) {
 
   std::vector<BufferId> results;
   for (Value output : node.outputs()) results.push_back(BufferOf(output));
-  if (primitive >= Primitive::kCheck) {
+  if (primitive >= Primitive::kCheck && primitive <= Primitive::kCase) {
     LowerControlFlow(*this, node, results);
   } else if (SizeOf(node.output()) == 0) {
     return;
   } else if (primitive == Primitive::kDot || primitive == Primitive::kConvolution) {
     LowerContraction(*this, node, results[0]);
   } else if (IsExpandable(primitive)) {
-    AddMap("map", results[0], node.output().dims(), [&](const Site& site) {
+    AddMap("map", results[0], SizesOf(node.output()), [&](const Site& site) {
       return IsView(primitive) ? Read(node.input(0), site.At(ViewedPoint(node, site.point)))
                                : Expand(*this, node, site);
     });
@@ -234,8 +254,9 @@ ExprId Fusion::Read(Value value, Site site) {
 
 ExprId Fusion::Load(Value value, const Site& site) {
   const Index address = Linearize(site.point, value.dims());
-  return site.stage->Load(value.dtype(), Stored(value), address,
-                          address.IsWithin(SizeOf(value)) ? kNone : site.guard);
+  // A load without a guard promises that the reader needs no more points than the value has.
+  const bool is_inside = address.IsWithin(SizeOf(value)) && !variables_.sizes.contains(value);
+  return site.stage->Load(value.dtype(), Stored(value), address, is_inside ? kNone : site.guard);
 }
 
 BufferId Fusion::Stored(Value value) {
@@ -273,11 +294,13 @@ void Fusion::AddCopy(BufferId from, BufferId to) {
   AddStep({.kind = Step::Kind::kCopy, .buffers = {from, to}});
 }
 
-Stage& Fusion::AddMap(std::string label, BufferId buffer, DimsView dims,
+Stage& Fusion::AddMap(std::string label, BufferId buffer, DimsView sizes,
                       const std::function<ExprId(const Site&)>& element) {
+  const Dims dims = Bounds(sizes);
   Stage& stage = AddStage(std::move(label));
   stage.loops = stage.AddVars(dims);
   const Site site{&stage, stage.At(stage.loops), kNone, static_cast<double>(ElementCount(dims))};
+  Limit(stage, site.point, sizes);
   const ExprId value = element(site);
   stage.stores.push_back({buffer, Linearize(site.point, dims), value});
   return stage;

@@ -13,10 +13,22 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "codegen/plan/planner.h"
+#include "graph/base/size.h"
 
 namespace tracefuse::plan {
 
-Program Fuse(const Graph& primitives, const Options& options);
+// `sizes` has the values with variable dims, as bounds.h gives them.
+Program Fuse(const Graph& primitives, const absl::flat_hash_map<Value, Dims>& sizes,
+             const Options& options);
+
+struct Variables {
+  const absl::flat_hash_map<Value, Dims>& sizes;
+  absl::flat_hash_map<int64_t, std::pair<BufferId, int64_t>> places;  // A buffer and an element.
+};
+
+// Adds the copies that leave `results` in `targets`, which may be among them.
+void CopyInto(Program& program, std::vector<BufferId> results, const std::vector<BufferId>& targets,
+              Block& steps);
 
 // The condition and body of a loop, or the branches of a case.
 std::vector<const Graph*> InnerGraphs(const Node& node);
@@ -37,7 +49,7 @@ struct Site {
 // sites, or given a buffer and a stage of its own; both make it a reader of its operands in turn.
 class Fusion {
  public:
-  Fusion(Program& program, const Options& options, const Graph& graph,
+  Fusion(Program& program, Variables& variables, const Options& options, const Graph& graph,
          const std::vector<BufferId>& parameters);
 
   // Returns the steps, and the buffer of each result.
@@ -46,6 +58,7 @@ class Fusion {
   // For the lowering of single primitives:
 
   Program& program() { return program_; }
+  Variables& variables() { return variables_; }
   const Options& options() const { return options_; }
 
   // The value at a site. The expression is filled in when the walk gets there.
@@ -60,9 +73,25 @@ class Fusion {
   Stage& AddStage(std::string label);
   void AddStep(Step step) { node_steps_.push_back(std::move(step)); }
   void AddCopy(BufferId from, BufferId to);
-  // Adds a stage that fills a dense array of `dims` with `element`.
-  Stage& AddMap(std::string label, BufferId buffer, DimsView dims,
+  // Adds a stage that fills a dense array with `element`. Its dims are the bounds of `sizes`.
+  Stage& AddMap(std::string label, BufferId buffer, DimsView sizes,
                 const std::function<ExprId(const Site&)>& element);
+
+  // In sizes.cc. Each takes numbers as well as variable dims.
+
+  // The value's dims, of which its own are the bounds.
+  Dims SizesOf(Value value) const;
+  ExprId Size(Stage& stage, int64_t size, DType dtype = DType::kInt64);
+  // The size as a part of an address.
+  Index Offset(Stage& stage, int64_t size);
+  // `guard` and index < size, for an index that is within the size's bound.
+  ExprId Below(Stage& stage, const Index& index, int64_t size, ExprId guard = kNone);
+  // `guard` and 0 <= index < size.
+  ExprId Within(Stage& stage, const Index& index, int64_t size, ExprId guard = kNone);
+  // Says that only the points inside `sizes` are needed.
+  void Limit(Stage& stage, const Point& point, DimsView sizes);
+  // Where the site's element is in a dense array of `sizes`, and whether that has it.
+  std::pair<Index, ExprId> DenseAddress(const Site& site, DimsView sizes);
 
  private:
   struct Request {
@@ -86,6 +115,7 @@ class Fusion {
   ExprId Load(Value value, const Site& site);
 
   Program& program_;
+  Variables& variables_;
   const Options& options_;
   const Graph& graph_;
   std::vector<NodeState> states_;
@@ -100,7 +130,7 @@ class Fusion {
 ExprId Expand(Fusion& fusion, const Node& node, const Site& site);
 // Whether the expansion has a loop of its own.
 bool ExpandsToLoop(const Node& node);
-// In primitives.cc: the steps of a concatenation, scatter, scan or sort.
+// In primitives.cc: the steps of a concatenation, scatter, scan, sort or packing.
 void LowerWhole(Fusion& fusion, const Node& node, BufferId result);
 // In control_flow.cc: the steps of a check, print, loop or case.
 void LowerControlFlow(Fusion& fusion, const Node& node, const std::vector<BufferId>& results);

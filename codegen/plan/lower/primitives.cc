@@ -23,7 +23,7 @@ bool IsProductInSum(const Node& node, const Options& options) {
   if (node.primitive() != Primitive::kMul || node.uses().size() != 1) return false;
   const Primitive user = node.uses()[0].user->primitive();
   return user == Primitive::kReduce ||
-         (options.fma && (user == Primitive::kAdd || user == Primitive::kSub));
+         (options.jit.fma && (user == Primitive::kAdd || user == Primitive::kSub));
 }
 
 // The dtype of the totals of a scan or scatter, one of which may take `terms` in a row.
@@ -43,13 +43,21 @@ void AddConversion(Fusion& fusion, BufferId from, BufferId to) {
   });
 }
 
-// `x` at `point`, or `outside` where that is out of range.
-ExprId ReadPadded(Fusion& fusion, Value x, const Site& site, DType dtype, ExprId outside) {
+// The node's operand at `point`, or `outside` where that is out of range.
+ExprId ReadPadded(Fusion& fusion, const Node& node, const Site& site, DType dtype, ExprId outside) {
   Stage& stage = *site.stage;
+  const Value x = node.input(0);
+  const Dims result = fusion.SizesOf(node.output());
   if (ElementCount(x.dims()) == 0) return outside;
   Site inside = site;
+  const Dims sizes = fusion.SizesOf(x);
   for (int axis = 0; axis < x.rank(); ++axis) {
-    inside.guard = stage.Within(site.point[axis], x.dim(axis), inside.guard);
+    // Along an axis that is not padded, what lies outside the size is not needed.
+    const bool is_kept =
+        sizes[axis] == result[axis] && site.point[axis].IsWithin(x.dim(axis)) &&
+        node.attrs().Ints("low")[axis] == 0 &&
+        (node.primitive() == Primitive::kPad || node.attrs().Ints("window")[axis] == 1);
+    if (!is_kept) inside.guard = fusion.Within(stage, site.point[axis], sizes[axis], inside.guard);
   }
   const ExprId value = stage.Convert(fusion.Read(x, inside), dtype);
   return inside.guard == site.guard ? value : stage.Select(inside.guard, value, outside);
@@ -59,10 +67,11 @@ ExprId ExpandPad(Fusion& fusion, const Node& node, const Site& site) {
   const Value x = node.input(0);
   Site shifted = site;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    shifted.point[axis] = site.point[axis] - node.attrs().Ints("low")[axis];
+    shifted.point[axis] =
+        site.point[axis] - fusion.Offset(*site.stage, node.attrs().Ints("low")[axis]);
   }
-  shifted.count *= 1.0 * ElementCount(x.dims()) / ElementCount(node.output().dims());
-  return ReadPadded(fusion, x, shifted, x.dtype(), fusion.Read(node.input(1), site.At({})));
+  shifted.count *= std::min(1.0 * ElementCount(x.dims()) / ElementCount(node.output().dims()), 1.0);
+  return ReadPadded(fusion, node, shifted, x.dtype(), fusion.Read(node.input(1), site.At({})));
 }
 
 // A variable that stands for `index`, clamped into [0, extent).
@@ -91,16 +100,25 @@ ExprId ReadTerm(Fusion& fusion, const Node& node, Site site, const Point& term) 
   const AttrMap& attrs = node.attrs();
   const DType dtype = ComputeDType(x.dtype());
   if (node.primitive() == Primitive::kReduce) {
+    ExprId counts = kNone;
     for (size_t i = 0; i < term.size(); ++i) {
-      site.point.insert(site.point.begin() + attrs.Ints("axes")[i], term[i]);
+      const int64_t axis = attrs.Ints("axes")[i];
+      const int64_t size = fusion.SizesOf(x)[axis];
+      site.point.insert(site.point.begin() + axis, term[i]);
+      counts = fusion.Below(stage, term[i], size, counts);
+      if (!term[i].is_constant()) fusion.Limit(stage, {term[i]}, {size});
     }
-    return stage.Convert(fusion.Read(x, std::move(site)), dtype);
+    const ExprId value = stage.Convert(fusion.Read(x, std::move(site)), dtype);
+    return counts == kNone
+               ? value
+               : stage.Select(counts, value, stage.Identity(dtype, prim::CombinerOf(node)));
   }
   for (size_t axis = 0; axis < term.size(); ++axis) {
     site.point[axis] = site.point[axis] * attrs.Ints("strides")[axis] +
-                       term[axis] * attrs.Ints("dilations")[axis] - attrs.Ints("low")[axis];
+                       term[axis] * attrs.Ints("dilations")[axis] -
+                       fusion.Offset(stage, attrs.Ints("low")[axis]);
   }
-  return ReadPadded(fusion, x, site, dtype, stage.Identity(dtype, prim::CombinerOf(node)));
+  return ReadPadded(fusion, node, site, dtype, stage.Identity(dtype, prim::CombinerOf(node)));
 }
 
 ExprId ExpandReduction(Fusion& fusion, const Node& node, Site site) {
@@ -136,12 +154,12 @@ void LowerConcat(Fusion& fusion, const Node& node, BufferId result) {
   int64_t offset = 0;
   for (Value part : node.inputs()) {
     if (ElementCount(part.dims()) == 0) continue;
-    Stage& stage = fusion.AddMap("concat", result, part.dims(),
+    Stage& stage = fusion.AddMap("concat", result, fusion.SizesOf(part),
                                  [&](const Site& site) { return fusion.Read(part, site); });
     Point point = stage.At(stage.loops);
-    point[axis] = point[axis] + offset;
+    point[axis] = point[axis] + fusion.Offset(stage, offset);
     stage.stores[0].address = Linearize(point, node.output().dims());
-    offset += part.dims()[axis];
+    offset = Dim(offset) + fusion.SizesOf(part)[axis];
   }
 }
 
@@ -166,7 +184,10 @@ Update VisitUpdates(Fusion& fusion, const Node& scatter, const char* label, int6
   const ExprId in_range =
       stage.Op(Primitive::kLess, DType::kBool,
                {stage.Convert(index, DType::kUInt64), stage.Literal(DType::kUInt64, 1.0 * rows)});
-  return {stage, site, Clamped(stage, index, rows), in_range};
+  const int64_t count = fusion.SizesOf(scatter.input(2))[0];
+  fusion.Limit(stage, {site.point[0]}, {count});
+  return {stage, site, Clamped(stage, index, rows),
+          fusion.Below(stage, site.point[0], count, in_range)};
 }
 
 // Combines each update into the row of `totals` that `row_of` gives.
@@ -244,8 +265,9 @@ void LowerScan(Fusion& fusion, const Node& node, BufferId result) {
 
   Stage& scan = fusion.AddMap("scan", totals, folded, [&](const Site& site) {
     Stage& stage = *site.stage;
-    const ExprId term =
-        stage.Convert(fusion.Read(x, site.At(ReshapePoint(site.point, folded, dims))), dtype);
+    const Point point = ReshapePoint(site.point, folded, dims);
+    fusion.Limit(stage, point, fusion.SizesOf(x));
+    const ExprId term = stage.Convert(fusion.Read(x, site.At(point)), dtype);
     const ExprId has_previous = stage.Within(site.point[1] - 1, folded[1]);
     const ExprId previous =
         stage.Load(dtype, totals, Linearize(site.point, folded) - folded[2], has_previous);
@@ -265,9 +287,38 @@ void LowerSort(Fusion& fusion, const Node& node, BufferId result) {
   stage.loops = {stage.AddVar(keys.dim(0))};
   stage.inner_loops = stage.AddVars({keys.dim(1), count});
   const Index row = stage.At(stage.loops[0]);
+  fusion.Limit(stage, {row}, {fusion.SizesOf(keys)[0]});
   const ExprId key = stage.Load(keys.dtype(), fusion.Stored(keys),
                                 row * keys.dim(1) + stage.At(stage.inner_loops[0]));
   stage.stores.push_back({result, row * count + stage.At(stage.inner_loops[1]), key});
+}
+
+ExprId ExpandSizes(Fusion& fusion, const Node& node, const Site& site) {
+  Stage& stage = *site.stage;
+  const Dims& sizes = node.attrs().Ints("sizes");
+  const DType dtype = node.output().dtype();
+  const Index position = Linearize(site.point, node.output().dims());
+  ExprId value = kNone;
+  for (int64_t i = 0; i < std::ssize(sizes); ++i) {
+    if (value != kNone &&
+        (i > position.range().max || (position.is_constant() && i != position.constant())))
+      continue;
+    const ExprId own = fusion.Size(stage, sizes[i], dtype);
+    value = value == kNone ? own : stage.Select(stage.Within(position - i, 1), own, value);
+  }
+  const int64_t denominator = node.attrs().Int("denominator");
+  return denominator == 1
+             ? value
+             : stage.Op(Primitive::kDiv, dtype, {value, stage.Literal(dtype, 1.0 * denominator)});
+}
+
+void LowerPack(Fusion& fusion, const Node& node, BufferId result) {
+  const Dims sizes = fusion.SizesOf(node.input(0));
+  Stage& stage = fusion.AddMap("map", result, sizes,
+                               [&](const Site& site) { return fusion.Read(node.input(0), site); });
+  Store& store = stage.stores[0];
+  std::tie(store.address, store.guard) =
+      fusion.DenseAddress({&stage, stage.At(stage.loops)}, sizes);
 }
 
 }  // namespace
@@ -286,6 +337,12 @@ ExprId Expand(Fusion& fusion, const Node& node, const Site& site) {
     case Primitive::kIota:
       return site.stage->Add(
           {.kind = Kind::kIndex, .dtype = dtype, .index = site.point[node.attrs().Int("axis")]});
+    case Primitive::kSizes:
+      return ExpandSizes(fusion, node, site);
+    case Primitive::kUnpack: {
+      const auto [address, guard] = fusion.DenseAddress(site, fusion.SizesOf(node.output()));
+      return site.stage->Load(dtype, fusion.Stored(node.input(0)), address, guard);
+    }
     case Primitive::kPad:
       return ExpandPad(fusion, node, site);
     case Primitive::kGather:
@@ -309,6 +366,8 @@ void LowerWhole(Fusion& fusion, const Node& node, BufferId result) {
       return LowerConcat(fusion, node, result);
     case Primitive::kScatter:
       return LowerScatter(fusion, node, result);
+    case Primitive::kPack:
+      return LowerPack(fusion, node, result);
     case Primitive::kScan:
       return LowerScan(fusion, node, result);
     default:

@@ -43,7 +43,7 @@ ExprId SumInsideImage(Fusion& fusion, const Node& node, const Site& site) {
   for (int axis = 0; axis + 2 < x.rank(); ++axis) {
     pixel[axis + 1] = pixel[axis + 1] * attrs.Ints("strides")[axis] +
                       tap[axis] * attrs.Ints("dilations")[axis] - attrs.Ints("low")[axis];
-    inside = stage.Within(pixel[axis + 1], x.dim(axis + 1), inside);
+    inside = fusion.Within(stage, pixel[axis + 1], fusion.SizesOf(x)[axis + 1], inside);
   }
   const Index group = site.point.back() / (filter.dim(-1) / attrs.Int("groups"));
   pixel.back() = group * filter.dim(-2) + tap.back();

@@ -124,6 +124,7 @@ class WinogradLowering {
         image_(node.input(0)),
         filter_(*node.input(1).constant()),
         output_(node.output().dims()),
+        output_sizes_(fusion.SizesOf(node.output())),
         low_(node.attrs().Ints("low")),
         tile_(tile),
         size_(tile + 2),
@@ -153,9 +154,11 @@ class WinogradLowering {
     return {{0, 0}, {0, 2}, {2, 0}, {2, 2}};
   }
 
-  // The address of the pixel at (y, x) from a tile's corner, and whether an image of `dims` has it.
-  std::pair<Index, ExprId> Pixel(Stage& stage, const Dims& dims, const Index& tile, const Index& y,
+  // The address of the pixel at (y, x) from a tile's corner, and whether an image of `sizes` has
+  // it.
+  std::pair<Index, ExprId> Pixel(Stage& stage, const Dims& sizes, const Index& tile, const Index& y,
                                  const Index& x, const Index& channel) const {
+    const Dims dims = Bounds(sizes);
     Point point = Delinearize(tile, grid_);
     ExprId guard = kNone;
     for (const auto& [axis, offset] : {std::pair(1, y), std::pair(2, x)}) {
@@ -165,6 +168,7 @@ class WinogradLowering {
       if (offset.range().min < 0 || (grid_[axis] - 1) * tile_ + offset.range().max >= dims[axis]) {
         guard = stage.Within(point[axis], dims[axis], guard);
       }
+      guard = fusion_.Below(stage, point[axis], sizes[axis], guard);
     }
     point.push_back(channel);
     return {Linearize(point, dims), guard};
@@ -174,8 +178,14 @@ class WinogradLowering {
   ExprId LoadPatch(Stage& stage, const Index& tile, const Index& y, const Index& x,
                    const Index& channel) {
     const auto [address, guard] =
-        Pixel(stage, image_.dims(), tile, y - low_[0], x - low_[1], channel);
+        Pixel(stage, fusion_.SizesOf(image_), tile, y - low_[0], x - low_[1], channel);
     return stage.Load(kFloat, fusion_.Stored(image_), address, guard);
+  }
+
+  void LimitTiles(Stage& stage, const Index& tile) {
+    const auto tiles = [&](Dim size) { return (size + tile_ - 1) / tile_; };
+    fusion_.Limit(stage, Delinearize(tile, grid_),
+                  {output_sizes_[0], tiles(output_sizes_[1]), tiles(output_sizes_[2])});
   }
 
   BufferId AddConstant(const Tensor& contents, std::optional<Packing> packing = std::nullopt) {
@@ -189,6 +199,7 @@ class WinogradLowering {
     Stage& stage = fusion_.AddStage("winograd-in");
     stage.loops = stage.AddVars({tiles_, patches_.channels});
     const Point at = stage.At(stage.loops);
+    LimitTiles(stage, at[0]);
     const auto load = [&](int y, int x) { return LoadPatch(stage, at[0], y, x, at[1]); };
     const auto magnitude = [&](int y, int x) {
       return stage.Op(Primitive::kAbs, kFloat, {load(y, x)});
@@ -214,6 +225,7 @@ class WinogradLowering {
     const BufferId scales = AddConstant(channel_scales);
     fusion_.AddMap("winograd-guard", unsafe_, {tiles_}, [&](const Site& site) {
       Stage& stage = *site.stage;
+      LimitTiles(stage, site.point[0]);
       const auto times = [&](ExprId x, ExprId y) {
         return stage.Op(Primitive::kMul, kFloat, {x, y});
       };
@@ -233,7 +245,7 @@ class WinogradLowering {
       ExprId bound = stage.Literal(kFloat, kLargestInput);
       for (const auto& [y, x] : witnesses_) {
         const ExprId own = times(greatest(next++), stage.Literal(kFloat, kLargestContrast));
-        const ExprId exists = Pixel(stage, output_, site.point[0], y, x, 0).second;
+        const ExprId exists = Pixel(stage, output_sizes_, site.point[0], y, x, 0).second;
         bound = stage.Select(exists, stage.Op(Primitive::kMin, kFloat, {bound, own}), bound);
       }
       const ExprId is_safe = stage.Op(Primitive::kLessEqual, DType::kBool, {peak, bound});
@@ -255,6 +267,7 @@ class WinogradLowering {
                                           .depth = {stage.AddVar(patches_.channels)},
                                           .right_is_packed = true};
     const Point at = stage.At({c.row, c.batch, c.depth[0], c.column});
+    LimitTiles(stage, at[0]);
     c.left = stage.Load(kFloat, patches_.buffer, patches_.Address(at[0], at[1], at[2]));
     c.right =
         stage.Load(kFloat, AddConstant(filter_, packing), packing.Address(at[1], at[2], at[3]));
@@ -288,6 +301,7 @@ class WinogradLowering {
     const Index tile = stage.At(c.batch);
     const Index pixel = stage.At(c.row);
     const Point tap = stage.At(c.depth);
+    LimitTiles(stage, tile);
     c.left = LoadPatch(stage, tile, pixel / tile_ + tap[0], pixel % tile_ + tap[1], tap[2]);
     c.right = stage.Load(kFloat, AddConstant(filter_, packing),
                          packing.Address(0, Linearize(tap, window), stage.At(c.column)));
@@ -301,6 +315,7 @@ class WinogradLowering {
     Stage& stage = fusion_.AddStage("winograd-out");
     stage.loops = stage.AddVars({tiles_, products_.channels});
     const Point at = stage.At(stage.loops);
+    LimitTiles(stage, at[0]);
     const auto load = [&](int y, int x) {
       return stage.Load(kFloat, products_.buffer, products_.Address(at[0], y * size_ + x, at[1]));
     };
@@ -324,6 +339,7 @@ class WinogradLowering {
   Value image_;
   const Tensor& filter_;
   Dims output_;
+  Dims output_sizes_;
   Dims low_;
   int tile_;  // The side of a tile of outputs,
   int size_;  // and of its patch of inputs.
@@ -344,7 +360,7 @@ bool LowerWinograd(Fusion& fusion, const Node& node, BufferId result) {
   const Value filter = node.input(1);
   const AttrMap& attrs = node.attrs();
   const Dims ones = {1, 1};
-  if (!options.winograd || !filter.constant() || filter.dtype() != kFloat ||
+  if (!options.jit.winograd || !filter.constant() || filter.dtype() != kFloat ||
       attrs.Ints("strides") != ones || attrs.Ints("dilations") != ones ||
       attrs.Int("groups") != 1 || filter.dim(0) != 3 || filter.dim(1) != 3) {
     return false;

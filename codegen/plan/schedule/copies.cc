@@ -13,6 +13,12 @@
 namespace tracefuse::plan {
 namespace {
 
+bool MayFail(const Step& step) {
+  return step.kind == Step::Kind::kCheck ||
+         std::ranges::any_of(
+             step.blocks, [](const Block& block) { return std::ranges::any_of(block, MayFail); });
+}
+
 class CopyEliminator {
  public:
   explicit CopyEliminator(Program& program)
@@ -81,6 +87,9 @@ class CopyEliminator {
       first = std::min(first, access.position);
       last = std::max(last, access.position);
     }
+    if (program_.buffers[target].must_survive_failure &&
+        std::any_of(block.begin() + static_cast<ptrdiff_t>(first), block.end(), MayFail))
+      return false;
     return std::ranges::all_of(of_target, [&](const Access& access) {
       if (access.position < first || access.position > last || access.position == copy) return true;
       if (access.position > copy) return !access.writes;

@@ -75,7 +75,10 @@ Store Append(const Program& program, Stage& producer, const Store& store, Stage 
     producer.exprs[first_expr + i].operands = {guard};
   }
   const Store& result = reader.stores[0];
-  return {result.buffer, result.address, result.value + first_expr, store.guard};
+  ExprId guard = result.guard == kNone ? store.guard : result.guard + first_expr;
+  if (result.guard != kNone && store.guard != kNone)
+    guard = producer.Op(Primitive::kAnd, DType::kBool, {store.guard, guard});
+  return {result.buffer, result.address, result.value + first_expr, guard};
 }
 
 void Merge(const Program& program, Stage& producer, const Stage& reader) {

@@ -25,7 +25,12 @@ std::optional<Stage> Split(Program& program, Stage& stage, ExprId id, const Targ
   const int64_t terms = ElementCount(stage.Extents(stage.exprs[id].vars));
   const int64_t wanted =
       target.IsGpu() ? ChooseGpuReductionParts(points, terms) : ChooseReductionParts(points, terms);
-  if (wanted < 2) return std::nullopt;
+  // A limit on the terms would leave whole parts unwritten.
+  const auto is_limited = [&](VarId var) {
+    return std::ranges::any_of(stage.limits,
+                               [&](const Limit& limit) { return limit.index.Uses(var); });
+  };
+  if (wanted < 2 || std::ranges::any_of(stage.exprs[id].vars, is_limited)) return std::nullopt;
   std::vector<VarId> vars = {stage.Flatten(stage.exprs[id].vars)};
   stage.SplitAtDivisions(vars);
   stage.exprs[id].vars = vars;

@@ -76,8 +76,8 @@ TEST_F(Compiling, AnInterruptStopsCodeGenerationBeforeAnythingIsWritten) {
   const GraphPtr primitives = Must(Lower(*Must(builder.Finish({Tanh(Feed("x", {9}))}))));
   std::atomic<bool> stop = true;
   SetThreadInterruptFlag(&stop);
-  const auto written =
-      WriteLibrary({primitives, {"x"}, {"y"}}, {.name = "net", .folder = scratch_.Path("out")});
+  const auto written = WriteLibrary({LibraryModel{{primitives, {"x"}, {"y"}}}}, {},
+                                    {.name = "net", .folder = scratch_.Path("out")});
   SetThreadInterruptFlag(nullptr);
   EXPECT_EQ(written.status(), Interrupted());
   EXPECT_FALSE(std::filesystem::exists(scratch_.Path("out")));
@@ -110,7 +110,7 @@ TEST_F(Compiling, AnyNameBecomesAUniqueIdentifierAndStaysText) {
   Value sum = Scalar(0, DType::kFloat32);
   for (size_t i = 0; i < names.size(); ++i) sum = sum + Feed("", {});
   const GraphPtr primitives = Must(Lower(*Must(builder.Finish({sum}))));
-  Must(WriteLibrary({primitives, names, {"class"}},
+  Must(WriteLibrary({LibraryModel{{primitives, names, {"class"}}}}, {},
                     {.name = "net", .folder = scratch_.Path("out")}));
   scratch_.Write("main.cc", R"(#include <cstdio>
     #include "net.h"
@@ -134,8 +134,16 @@ TEST_F(Compiling, BadFlagsAreNamed) {
 }
 
 TEST_F(Compiling, AModelThatNeedsTheHostIsRefusedWithWhereToStop) {
-  Save("host", [] { return Values{Call("Where", {Named("mask", Feed("x", {9}) > 0)})}; });
-  EXPECT_THAT(Refusal("host.pb -o out"), AllOf(HasSubstr("Where"), HasSubstr("--output")));
+  scratch_.Write("host.pb", ToPbtxt(R"(
+    x = Placeholder() dtype=float32 shape=shape[4]
+    lengths = Placeholder() dtype=int64 shape=shape[2]
+    any = Const() value=int32[]{-1}
+    first = Const() value=int32[]{0}
+    square = Square(x)
+    list = TensorListSplit(square, any, lengths) element_dtype=float32
+    y = TensorListGetItem(list, first, any) element_dtype=float32)"));
+  EXPECT_THAT(Refusal("host.pb -o out"),
+              AllOf(HasSubstr("TensorListSplit"), HasSubstr("--output")));
 }
 
 TEST_F(Compiling, DynamicBatchNamesTheNodeThatMixesRows) {

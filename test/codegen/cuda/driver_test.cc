@@ -42,7 +42,7 @@ class Driver : public ::testing::Test {
   void TearDown() override { EXPECT_THAT(controls_.complaints, IsEmpty()); }
 
   absl::Status CompileAndRun(int calls) {
-    TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler, MakeCompiler("cuda", {}));
+    TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler, MakeCompiler({.device = "cuda"}));
     TRACEFUSE_ASSIGN_OR_RETURN(const auto executable, compiler->Compile(Model()));
     for (int i = 0; i < calls; ++i) TRACEFUSE_RETURN_IF_ERROR(executable->Run({input_}, {output_}));
     calls_before_closing_ = std::ssize(controls_.calls);
@@ -94,7 +94,7 @@ TEST_F(Driver, EachCommonCauseHasItsOwnMessage) {
 }
 
 TEST_F(Driver, BuffersOnTheDeviceAreUsedWhereTheyAre) {
-  const auto executable = MakeCompiler("cuda", {}).value()->Compile(Model()).value();
+  const auto executable = MakeCompiler({.device = "cuda"}).value()->Compile(Model()).value();
   void* memory = nullptr;
   cuMemAlloc_v2(&memory, 3 * sizeof input_);
   char* start = static_cast<char*>(memory);
@@ -114,8 +114,9 @@ TEST_F(Driver, BuffersOnTheDeviceAreUsedWhereTheyAre) {
 TEST_F(Driver, ALibraryCarriesItsPtxAndSaysWhyItCannotStart) {
   const testing::Scratch scratch;
   const std::string folder = scratch.Path("out");
-  ASSERT_TRUE(
-      WriteLibrary({Model(), {"x"}, {"y"}}, {.name = "net", .folder = folder, .gpu = true}).ok());
+  ASSERT_TRUE(WriteLibrary({LibraryModel{{Model(), {"x"}, {"y"}}}}, {.device = "cuda"},
+                           {.name = "net", .folder = folder})
+                  .ok());
   void* library = dlopen((folder + "/libnet.so").c_str(), RTLD_NOW);
   ASSERT_NE(library, nullptr) << dlerror();
   const auto create = reinterpret_cast<int (*)(int, void**)>(dlsym(library, "net_create"));

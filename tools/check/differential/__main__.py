@@ -19,6 +19,7 @@ import accuracy
 import moves
 import numpy as np
 import patterns
+import sizes
 import stateful
 import subjects
 from generator import DTYPES, Generator
@@ -66,10 +67,17 @@ class Tester:
         self, program: AnyProgram, tested: list[subjects.Subject]
     ) -> Iterator[tuple[subjects.Subject, str]]:
         wanted = {f"y{i}": y for i, y in enumerate(program.outputs)}
+
+        def save_open(unknown: set[int]) -> pathlib.Path:
+            if not isinstance(program, Program):
+                raise subjects.CannotRun
+            return program.save(self.folder / "open", unknown=unknown)
+
         case = subjects.Case(
             program.save(self.folder / "model"),
             {name: np.array(x.array, order="C") for name, x in program.feeds().items()},
             {name: y.array for name, y in wanted.items()},
+            save_open,
         )
         on_cpu = None
         for subject in tested:
@@ -107,12 +115,16 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=np.inf, help="stop after this long")
     parser.add_argument("--stride", type=int, default=3, help="graphs per run of another back end")
     parser.add_argument("--tensorflow", action="store_true", help="compare only with TensorFlow")
+    parser.add_argument("--dims", action="store_true", help="compile only for variable dims")
     parser.add_argument("--keep", type=pathlib.Path, help="a folder for the shrunk graphs")
     options = parser.parse_args()
     np.seterr(all="ignore")
     faulthandler.enable()
 
-    always, others = [*subjects.evaluated(), subjects.CPU], subjects.other_back_ends()
+    always, others = (
+        [*subjects.evaluated(), subjects.CPU],
+        [*subjects.other_back_ends(), sizes.VARIABLE_DIMS],
+    )
     start, graphs, failures, ops = time.monotonic(), 0, 0, set()
     with tempfile.TemporaryDirectory() as folder:
         tester = Tester(pathlib.Path(folder))
@@ -125,6 +137,8 @@ def main() -> int:
             ops |= program.ops()
             turn, rest = divmod(seed, options.stride)
             tested = always if rest else [*always, others[turn % len(others)]]
+            if options.dims:
+                tested = [sizes.VARIABLE_DIMS]
             if options.tensorflow:
                 steps = program.steps if isinstance(program, Program) else []
                 is_known = any(map(subjects.differs_in_tensorflow, steps))

@@ -9,7 +9,7 @@ exactly.
 
 import dataclasses
 import pathlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -253,7 +253,9 @@ class Program:
                 rest = [other for other in self.steps if other is not step]
                 yield Program(rest, self.outputs).pruned()
 
-    def save(self, stem: pathlib.Path, as_text: bool = False) -> pathlib.Path:
+    def save(
+        self, stem: pathlib.Path, as_text: bool = False, unknown: Container[int] = ()
+    ) -> pathlib.Path:
         path = stem.with_suffix(".pbtxt" if as_text else ".pb")
         feeds = self.feeds()
 
@@ -264,7 +266,11 @@ class Program:
                 known.update(zip(step.outputs, results, strict=True))
             return {f"y{i}": known[y] for i, y in enumerate(self.outputs)}
 
-        tracefuse.function(run).trace(**{name: x.array for name, x in feeds.items()}).save(path)
+        types = {
+            name: tracefuse.Type([None if n in unknown else n for n in x.shape], x.dtype)
+            for name, x in feeds.items()
+        }
+        tracefuse.function(run).trace(**types).save(path)
         return path
 
     def __str__(self) -> str:

@@ -1,6 +1,5 @@
 """The ways of running a saved graph that are held against the evaluator."""
 
-import ctypes
 import dataclasses
 import functools
 import os
@@ -9,12 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from library import Arrays, Library
 from program import Step
 
 import tracefuse
 from tracefuse import _core
-
-Arrays = dict[str, np.ndarray]
 
 
 class CannotRun(Exception):
@@ -26,6 +24,8 @@ class Case:
     path: pathlib.Path
     inputs: Arrays
     outputs: Arrays  # As the evaluator gives them.
+    # Saves the graph with its inputs' dims of these sizes unknown.
+    save_open: Callable[[set[int]], pathlib.Path]
 
     def load(self, **options: Any) -> tracefuse.Model:
         return tracefuse.load(self.path, inputs=[*self.inputs], outputs=[*self.outputs], **options)
@@ -55,23 +55,8 @@ def _library(case: Case) -> Arrays:
         case.load().compile(folder, "net")
     except tracefuse.Error as error:
         raise (CannotRun if "host" in str(error) else error) from None
-    library = ctypes.CDLL(str(folder / "libnet.so"))
-    library.net_error.restype = ctypes.c_char_p
-    outputs = {name: np.full_like(y, 77, order="C") for name, y in case.outputs.items()}
-    context = ctypes.c_void_p()
-    pointers = [
-        (ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in arrays.values()))
-        for arrays in (case.inputs, outputs)
-    ]
-    try:
-        if library.net_create(1, ctypes.byref(context)) or library.net_run(context, *pointers):
-            raise tracefuse.Error(library.net_error(context).decode())
-    finally:
-        library.net_destroy(context)
-        ctypes.CDLL(None).dlclose(
-            ctypes.c_void_p(library._handle)
-        )  # The next library has the same path.
-    return outputs
+    with Library(folder) as library:
+        return library(case.inputs)
 
 
 def differs_in_tensorflow(step: Step) -> bool:

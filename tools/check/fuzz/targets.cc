@@ -67,7 +67,7 @@ void FuzzInlining(absl::string_view bytes) {
     TRACEFUSE_ASSIGN_OR_RETURN(const Model model, ParseModel(bytes));
     TRACEFUSE_ASSIGN_OR_RETURN(const Binding binding, Bind(model, {}));
     TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr cut, Cut(model, binding));
-    return Normalize(*cut, model.read_variable, {.verify = true}).status();
+    return Normalize(*cut, model.read_variable, {{.verify = true}}).status();
   }();
   if (!absl::IsInternal(status)) return;
   std::cerr << status << '\n';

@@ -48,6 +48,16 @@ class Variable:
 
 class Options: ...
 
+class CompileOptions:
+    name: str
+    folder: str
+    target: str
+    cpu: list[str]
+    external_weights: bool
+    shapes: list[str]
+    dims: list[str]
+    state: list[str]
+
 class Trace:
     input_names: list[str]
     output_names: list[str]
@@ -58,9 +68,7 @@ class Trace:
     def with_input_shapes(self, shapes: Sequence[Any], /) -> Trace: ...
     def save(self, path: str, /) -> None: ...
     def save_model(self, folder: str, /) -> None: ...
-    def compile(
-        self, folder: str, name: str, target: str, cpu: list[str], external_weights: bool, /
-    ) -> None: ...
+    def compile(self, options: CompileOptions, /) -> None: ...
 
 class Member:
     def __init__(self, kind: str, cores: list[int], nested: Parallel | None, /) -> None: ...

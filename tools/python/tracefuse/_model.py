@@ -59,7 +59,7 @@ def make_options(options: Mapping[str, Any]) -> _core.Options:
 class Model:
     """What `load` and `Function.trace` give. It takes and gives arrays by name.
 
-    It compiles for each new set of shapes, and can be used and differentiated inside a function.
+    Sizes that it leaves open compile for ranges. It can be used and differentiated in a function.
     """
 
     def __init__(self, trace: _core.Trace) -> None:
@@ -112,7 +112,9 @@ class Model:
         folder: Path,
         name: str = "model",
         *,
-        shapes: Mapping[str, Sequence[int | None]] | None = None,
+        shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+        dims: Mapping[str, tuple[int, int]] | None = None,
+        state: Mapping[str, str] | None = None,
         target: str = "",
         cpu: Sequence[str] = (),
         external_weights: bool = False,
@@ -120,10 +122,21 @@ class Model:
         """Writes a C library, its header and its build files, as `tracefuse compile` does.
 
         `shapes` fixes sizes that the inputs leave open. If only first sizes stay open, the library
-        takes any batch. The variables that the model assigns become the library's state.
+        takes any batch. A size may also be a name, whose least and greatest value `dims` gives.
+        The variables that the model assigns become the library's state, as do the inputs in
+        `state`, each of which is fed the output that it maps to.
         """
-        fixed = self._trace.with_input_shapes(self._in_order(shapes or {}))
-        fixed.compile(os.fspath(folder), name, target, _names(cpu), external_weights)
+        shapes = shapes or {}
+        named = {key: shape for key, shape in shapes.items() if str in map(type, shape or ())}
+        fixed = {key: shape for key, shape in shapes.items() if key not in named}
+        options = _core.CompileOptions()
+        options.name, options.folder = name, os.fspath(folder)
+        options.target, options.cpu = target, _names(cpu)
+        options.external_weights = external_weights
+        options.shapes = [f"{key}={','.join(map(str, shape))}" for key, shape in named.items()]
+        options.dims = [f"{key}={least}..{most}" for key, (least, most) in (dims or {}).items()]
+        options.state = [f"{key}={output}" for key, output in (state or {}).items()]
+        self._trace.with_input_shapes(self._in_order(fixed)).compile(options)
 
     def svg(self) -> str:
         """A picture of the graph. It needs Graphviz."""
