@@ -109,3 +109,8 @@ def test_special_functions(same):
     found = [special.erfc(x), special.gammaln(x), special.digamma(1), special.xlogy(0, 0)]
     same(found, [math.erfc(x), math.lgamma(x), -np.euler_gamma, 0.0], 1e-12)
     same([special.erf(special.erfinv(x)), special.expit(special.logit(x))], [x, x])
+
+
+def test_complex_numbers_can_be_told_apart(same):
+    z = np.array([1 + 2j, 1 - 1j, -3j, 1 + 2j])
+    same([*tnp.unique_all(z)], [*np.unique(z, True, True, True)])

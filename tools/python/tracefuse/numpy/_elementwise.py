@@ -1,6 +1,7 @@
 """Functions of corresponding elements. NumPy's function of the same name decides the dtype."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -107,6 +108,9 @@ def _like(ufunc: np.ufunc) -> Callable[[Elementwise], Elementwise]:
 
         function.__name__ = function.__qualname__ = ufunc.__name__
         function.__doc__ = f"The same as `numpy.{ufunc.__name__}`, on whole arrays."
+        names = ["x"] if ufunc.nin == 1 else ["x1", "x2"]
+        operands = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+        function.__signature__ = inspect.Signature(operands)  # type: ignore[attr-defined]
         return function
 
     return decorate

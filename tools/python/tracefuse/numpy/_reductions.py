@@ -2,7 +2,6 @@
 
 import builtins
 import math
-from typing import Any
 
 import numpy as np
 
@@ -146,9 +145,18 @@ def var(
     return sum(squares, axis, keepdims=keepdims) / builtins.max(count - (ddof or correction), 0)
 
 
-def std(x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, **options: Any) -> Array:
-    """The square root of `var`, whose options it takes."""
-    return sqrt(var(x, axis, dtype, **options))
+def std(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    ddof: float = 0,
+    correction: float = 0,
+    keepdims: bool = False,
+) -> Array:
+    """The square root of `var`."""
+    return sqrt(var(x, axis, dtype, ddof=ddof, correction=correction, keepdims=keepdims))
 
 
 def _running(name: str, x: Array, axis: int | None, initial: int | None) -> Array:

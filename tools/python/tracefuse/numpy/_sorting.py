@@ -92,7 +92,12 @@ class UniqueInverseResult(NamedTuple):
 def unique_all(x: ArrayLike, /) -> UniqueAllResult:
     """The distinct elements in order, their first places, `x` as indices into them, and counts."""
     x = to_array(x)
-    values, order = _ordered(x, None, False)
+    if x.dtype.kind == "c":  # By the real parts, and then the imaginary ones.
+        order = argsort(x.imag, None)
+        order = order[argsort(x.real.ravel()[order])]
+        values = x.ravel()[order]
+    else:
+        values, order = _ordered(x, None, False)
     changes = values[1:] != values[:-1]
     edge = np.ones(min(x.size, 1), bool)
     begins, ends = concat([edge, changes]), concat([changes, edge])
