@@ -29,8 +29,9 @@ Result Elementwise(Rows op) {
   Values inputs;
   for (size_t i = 0; i < op.inputs.size(); ++i) {
     const Value aligned = op.Aligned(i, op.node.output().rank());
-    inputs.push_back(broadcasts || aligned.dims() == op.dims() ? aligned
-                                                               : BroadcastTo(aligned, op.dims()));
+    inputs.push_back(broadcasts || aligned.dims() == op.dims()
+                         ? aligned
+                         : BroadcastTo(aligned, op.size.Before(op.node.output().dims())));
   }
   return op.Again(inputs);
 }
@@ -66,11 +67,12 @@ BatchingRule Folded(InputPositions data, std::optional<size_t> shape) {
             Result inputs = op.WithRows(data);
             if (!inputs) return std::nullopt;
             const auto joined = [](const Dims& dims) {
-              return Joined({dims[0] * dims[1]}, Part(dims, 2));
+              return Joined({MultiplyDims(dims[0], dims[1])}, Part(dims, 2));
             };
             for (const size_t i : data)
               (*inputs)[i] = Reshape((*inputs)[i], joined((*inputs)[i].dims()));
-            if (shape) (*inputs)[*shape] = op.InsteadOf(*shape, joined(op.dims()));
+            if (const Dims& row = op.node.output().dims(); shape)
+              (*inputs)[*shape] = op.size.Before(Part(row, 1), op[*shape].dtype(), row[0]);
             Values outputs = op.Again(*inputs);
             for (int i = 0; i < outputs.size(); ++i) outputs[i] = Reshape(outputs[i], op.dims(i));
             return outputs;
@@ -138,7 +140,7 @@ BatchingRule Indexed(size_t position, InputPositions data, std::optional<size_t>
         if (is_scatter && indices.rank() == 2) indices = ExpandDims(indices, 2);
         const Dims column = With(indices.dims(), indices.rank() - 1, 1);
         indices = Concat({op.RowNumbers(indices, column), indices}, -1);
-        if (shape) (*inputs)[*shape] = op.InsteadOf(*shape, op.dims());
+        if (shape) (*inputs)[*shape] = op.ShapeFor(*shape);
         return op.Again(*inputs);
       },
   };
@@ -161,17 +163,35 @@ BatchingRule Decomposed(std::function<bool(const Node&)> is_batched) {
 
 }  // namespace batching
 
-Value AllRows(const Mapped& x, int64_t size) {
+BatchSize::BatchSize(const Value& batch) : dim(batch.dim(0)) {
+  if (dim == kUnknownDim) unknown = Index(ShapeOf(batch), {0});
+}
+
+Value BatchSize::Count(DType dtype, int64_t factor) const {
+  if (!unknown) return Input(dim * factor).As(dtype);
+  return factor == 1 ? Cast(unknown, dtype) : Cast(unknown, dtype) * factor;
+}
+
+Value BatchSize::Before(const Dims& row, DType dtype, int64_t factor) const {
+  if (!unknown) return Input(Joined({dim * factor}, row)).As(dtype);
+  return Concat({ExpandDims(Count(dtype, factor), 0), Input(row).As(dtype)}, 0);
+}
+
+Value AllRows(const Mapped& x, const BatchSize& size) {
   if (x.is_batched) return x.value;
-  if (x.value.shape().is_static()) return BroadcastTo(x.value, Joined({size}, x.value.dims()));
-  return BroadcastTo(x.value, Concat({Input({size}).As(), ShapeOf(x.value)}, 0));
+  if (x.value.shape().is_static()) return BroadcastTo(x.value, size.Before(x.value.dims()));
+  return BroadcastTo(x.value, Concat({size.Before({}), ShapeOf(x.value)}, 0));
 }
 
 std::optional<Dims> BatchedOp::ints(size_t index) const {
   return is_batched(index) ? std::nullopt : KnownInts(node.inputs()[index]);
 }
 
-Dims BatchedOp::dims(int output) const { return Joined({size}, node.output(output).dims()); }
+Dims BatchedOp::dims(int output) const { return Joined({size.dim}, node.output(output).dims()); }
+
+Value BatchedOp::ShapeFor(size_t input) const {
+  return size.Before(node.output().dims(), inputs[input].value.dtype());
+}
 
 Values BatchedOp::values() const {
   Values all;
@@ -194,7 +214,7 @@ std::optional<Values> BatchedOp::WithRows(const InputPositions& data) const {
 Value BatchedOp::Aligned(size_t input, int rank) const {
   const Dims& row = node.inputs()[input].dims();
   if (!is_batched(input) || std::ssize(row) >= rank) return inputs[input].value;
-  return Reshape(inputs[input].value, Joined({size}, Dims(rank - row.size(), 1), row));
+  return Reshape(inputs[input].value, Joined({size.dim}, Dims(rank - row.size(), 1), row));
 }
 
 Value BatchedOp::InsteadOf(size_t input, const Dims& numbers, std::optional<Dims> dims) const {
@@ -203,8 +223,9 @@ Value BatchedOp::InsteadOf(size_t input, const Dims& numbers, std::optional<Dims
 }
 
 Value BatchedOp::RowNumbers(const Value& indices, const Dims& dims) const {
-  const Value numbers = Call("Range", {Scalar(0, indices.dtype()), size, 1});
-  return BroadcastTo(Reshape(numbers, With(Dims(dims.size(), 1), 0, size)), dims);
+  const Value numbers = Call("Range", {Scalar(0, indices.dtype()), size.Count(indices.dtype()), 1});
+  return BroadcastTo(Reshape(numbers, With(Dims(dims.size(), 1), 0, size.dim)),
+                     size.Before(Part(dims, 1)));
 }
 
 Values BatchedOp::Again(Values other, const AttrMap& changes) const {

@@ -21,8 +21,22 @@ struct Mapped {
 };
 using MappedValues = std::vector<Mapped>;
 
+// The number of rows, which may be known only when the graph is specialised.
+struct BatchSize {
+  // That of the first axis of `batch`.
+  explicit BatchSize(const Value& batch);
+
+  // As a scalar, times `factor`.
+  Value Count(DType dtype, int64_t factor = 1) const;
+  // As a shape, in which these dims follow.
+  Value Before(const Dims& row, DType dtype = DType::kInt32, int64_t factor = 1) const;
+
+  int64_t dim;    // It may be kUnknownDim, which as the dim of a Reshape does no harm.
+  Value unknown;  // If it is: an int32 scalar.
+};
+
 // `x` with a first axis of this size, whether or not it has one.
-Value AllRows(const Mapped& x, int64_t size);
+Value AllRows(const Mapped& x, const BatchSize& size);
 
 using InputPositions = std::vector<size_t>;
 
@@ -30,9 +44,9 @@ using InputPositions = std::vector<size_t>;
 struct BatchedOp {
   const Node& node;  // For one row.
   const MappedValues& inputs;
-  int64_t size;
+  const BatchSize& size;
   // Batches a whole graph.
-  MappedValues (*batch)(const Graph&, const MappedValues& arguments, int64_t size);
+  MappedValues (*batch)(const Graph&, const MappedValues& arguments, const BatchSize& size);
 
   const Value& operator[](size_t index) const { return inputs[index].value; }
   bool is_batched(size_t index) const { return inputs[index].is_batched; }
@@ -41,6 +55,8 @@ struct BatchedOp {
   std::optional<Dims> ints(size_t index) const;
   // The dims of a batched output.
   Dims dims(int output = 0) const;
+  // Those of the first, to stand in for an input that holds them.
+  Value ShapeFor(size_t input) const;
   // Every input as it is.
   Values values() const;
   // The inputs with these batched. Nothing if another one is.

@@ -314,14 +314,13 @@ GradientRule SegmentGradient(Combiner combiner) {
 // Each row's segments follow those of the row before.
 batching::Result BatchSegments(batching::Rows op) {
   const int64_t count = op.dims()[1];
-  if (op.is_batched(2) || !batching::IsIndexType(op[1].dtype()) || op.size * count > INT32_MAX)
+  if (op.is_batched(2) || !batching::IsIndexType(op[1].dtype()) || op.size.dim * count > INT32_MAX)
     return std::nullopt;
   const Value ids = op.rows(1);
-  const Value beyond =
-      Scalar(static_cast<double>(op.size * count), ids.dtype());  // Still an error.
+  const Value beyond = op.size.Count(ids.dtype(), count);  // Still an error.
   const Value shifted = Select(
       ids < 0, ids, Select(ids < count, ids + op.RowNumbers(ids, ids.dims()) * count, beyond));
-  const Value all = op.Again({op.rows(0), shifted, op.InsteadOf(2, {op.size * count}, Dims{})})[0];
+  const Value all = op.Again({op.rows(0), shifted, op.size.Count(op[2].dtype(), count)})[0];
   return Values{Reshape(all, op.dims())};
 }
 

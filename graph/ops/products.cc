@@ -87,7 +87,7 @@ batching::Result BatchProduct(batching::Rows op) {
   };
   const auto tall = [](const Value& many, const Value& one) {
     const Dims rows = Part(many.dims(), 0, -1);
-    return Reshape(MatMul(Reshape(many, {ElementCount(rows), many.dim(-1)}), one),
+    return Reshape(MatMul(Reshape(many, {ProductOfDims(rows), many.dim(-1)}), one),
                    Joined(rows, {one.dim(1)}));
   };
   const int rank = op.node.output().rank();

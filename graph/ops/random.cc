@@ -144,7 +144,7 @@ Value Multinomial(Op op) {
 batching::Result BatchDraw(batching::Rows op) {
   if (!op.WithRows({})) return std::nullopt;
   Values inputs = op.values();
-  inputs[0] = op.InsteadOf(0, op.dims());
+  inputs[0] = op.ShapeFor(0);
   return op.Again(inputs);
 }
 

@@ -183,7 +183,8 @@ Shape RangeShape(Op op) {
 BatchingRule BatchRepetition(size_t position) {
   return {[position](batching::Rows op) -> batching::Result {
     if (!op.WithRows({position})) return std::nullopt;
-    return Values{BroadcastTo(op.Aligned(position, op.node.output().rank()), op.dims())};
+    return Values{BroadcastTo(op.Aligned(position, op.node.output().rank()),
+                              op.size.Before(op.node.output().dims()))};
   }};
 }
 

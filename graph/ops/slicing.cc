@@ -164,7 +164,7 @@ BatchingRule BatchStrided(InputPositions data, std::optional<size_t> shape = {})
       (*inputs)[i] = known ? op.InsteadOf(i, Joined({entry}, *known))
                            : Concat({op.InsteadOf(i, {entry}), op[i]}, 0);
     }
-    if (shape) (*inputs)[*shape] = op.InsteadOf(*shape, op.dims());
+    if (shape) (*inputs)[*shape] = op.ShapeFor(*shape);
     AttrMap masks;
     for (const char* name : {"ellipsis_mask", "new_axis_mask", "shrink_axis_mask"})
       masks.Set(name, op.node.attrs().Int(name) << 1);
@@ -286,7 +286,7 @@ batching::Result BatchSlice(batching::Rows op) {
   const Dims dims = op.node.output().dims();
   if (op.is_batched(2)) return std::nullopt;
   if (!op.is_batched(1)) {
-    return op.Again({op[0], Concat({op.InsteadOf(1, {0}), op[1]}, 0), op.InsteadOf(2, op.dims())});
+    return op.Again({op[0], Concat({op.InsteadOf(1, {0}), op[1]}, 0), op.ShapeFor(2)});
   }
   // Each row has its own start, so this is one gather per axis.
   Value x = op.rows(0);

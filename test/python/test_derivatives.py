@@ -188,6 +188,9 @@ def test_derivatives_match_finite_differences(name, shapes, call, random, same):
 
     rows = tree_map(lambda *ys: tnp.stack(ys), everything(*xs), everything(*others))
     same(vmap(everything)(*map(np.stack, zip(xs, others))), rows, 1e-9)
+    types = [tracefuse.Type((None, *shape), float) for shape in shapes]
+    model = tracefuse.function(vmap(everything), device="reference").trace(*types)
+    same((*model(dict(zip(model.inputs, map(np.stack, zip(xs, others))))).values(),), rows, 1e-9)
 
 
 def test_the_pseudo_inverse_has_a_slope_where_singular_values_repeat(same):

@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from library import Library
 
 import tracefuse
 import tracefuse.numpy as tnp
@@ -265,3 +266,45 @@ def test_a_forgotten_aux_value_is_named():
         TypeError, match=r"has_aux the function must give a pair, but it gives float64\[2\]"
     ):
         grad(lambda x: x[:2], has_aux=True)(X)
+
+
+def test_gradients_for_each_row_compile_for_a_variable_batch(tmp_path, random, same):
+    w = random.normal(size=(3, 4))
+
+    def loss(w, x, label):
+        return -tracefuse.nn.log_softmax(tnp.tanh(x @ w))[label]
+
+    @function
+    def per_row(x, label):
+        return {"y": vmap(grad(loss), (None, 0, 0))(w, x, label)}
+
+    model = per_row.trace(tracefuse.Type((None, 3), float), tracefuse.Type((None,), np.int32))
+    model.compile(tmp_path, "net", shapes={"x": ("n", 3), "label": ("n",)}, dims={"n": (1, 40)})
+    with Library(tmp_path) as library:
+        for n in (1, 7, 40):
+            inputs = {
+                "x": random.normal(size=(n, 3)),
+                "label": random.integers(4, size=n, dtype="i4"),
+            }
+            same(library(inputs), per_row(**inputs))
+
+
+def test_gradients_for_each_row_take_any_batch(tmp_path):
+    slopes = function(vmap(grad(lambda x: tnp.tanh(A @ x))))
+    slopes.trace(tracefuse.Type((None, 3), float)).compile(tmp_path, "net")
+    assert json.loads((tmp_path / "net.json").read_text())["dynamic_batch"]
+
+
+def test_one_row_does_not_broadcast_against_a_variable_batch():
+    model = function(vmap(lambda x, y: x + y)).trace(*[tracefuse.Type((None,), float)] * 2)
+    with pytest.raises(tracefuse.Error, match="different numbers of rows"):
+        model(x=X[:1], y=X)
+
+
+def test_a_scan_takes_any_length(same):
+    def running(xs):
+        return tracefuse.scan(lambda total, x: (total + x,) * 2, 0.0, xs)[1]
+
+    model = function(running).trace(tracefuse.Type((None,), float))
+    for n in (0, 1, 3):
+        same(model(xs=X[:n])["result0"], X[:n].cumsum())

@@ -3,8 +3,8 @@
 
 #include "graph/autodiff/autodiff.h"
 #include "graph/autodiff/carried_gradient.h"
+#include "graph/ops/rules.h"
 #include "graph/ops/seeding.h"
-#include "graph/ops/shape_rules.h"
 #include "tracing/eager/handles.h"
 #include "tracing/functions/function.h"
 #include "tracing/functions/traced_parts.h"
@@ -190,14 +190,16 @@ Values TracedWhile(const Function& condition, const Function& body, const Values
   return bodies.TakeOutputs(ApplyMulti("While", bodies.Operands(), std::move(attrs)), state.size());
 }
 
-// The state ends in a count of iterations, which is not returned.
+// The state ends in a count of iterations, which is not returned. `limit` may be unknown.
 Values CountedWhile(const Function& condition, const Function& body, const Values& state,
                     int64_t limit) {
   const auto advance = [&](const Values& counted) {
     return Both(body.Call(counted), {counted.back() + 1});
   };
   const Value zero = Scalar(0, limit > INT32_MAX ? DType::kInt64 : DType::kInt32);
-  Values last = TracedWhile(condition, advance, Both(state, {zero}), {{kMaxIterationsAttr, limit}});
+  AttrMap attrs;
+  if (limit != kUnknownDim) attrs.Set(kMaxIterationsAttr, limit);
+  Values last = TracedWhile(condition, advance, Both(state, {zero}), std::move(attrs));
   if (internal::FirstFailure(last).ok() || !state.empty()) last.pop_back();
   return last;
 }
@@ -231,13 +233,19 @@ Values TracedScan(const Function& body, const Values& carries, const Values& xs,
   const size_t total = step->output_names().size();
   Builder::Current().Propagate(step->status());
   if (total < count) Fail("Scan: the body must give every carry");
+  const Value rows = length == kUnknownDim ? Index(ShapeOf(xs[0]), {0}) : Value();
+  for (size_t i = 1; rows && i < xs.size(); ++i)
+    AssertThat(Equal(Index(ShapeOf(xs[i]), {0}), rows),
+               "Scan: the first axes have different sizes");
   Values start = carries;
   for (size_t j = count; j < total && step->status().ok(); ++j) {
     const Value& row = step->graph().results[j];
     if (!row.shape().is_static())
       Fail("the shape of each result to stack must be known, but one is ", row.type());
-    if (Builder::Current().status().ok())
-      start.push_back(Zeros(row.dtype(), Joined({length}, row.dims())));
+    if (!Builder::Current().status().ok()) break;
+    start.push_back(
+        rows ? Zeros(row.dtype(), Concat({ExpandDims(rows, 0), Input(row.dims()).As()}, 0))
+             : Zeros(row.dtype(), Joined({length}, row.dims())));
   }
   if (!Builder::Current().status().ok()) return Failures(std::max(total, count + 1));
   if (length == 0) return start;
@@ -249,8 +257,9 @@ Values TracedScan(const Function& body, const Values& carries, const Values& xs,
     for (size_t j = count; j < total; ++j) next[j] = FillRow(state[j], state.back(), next[j]);
     return next;
   };
-  return CountedWhile([&](const Values& state) { return state.back() < length; }, advance, start,
-                      length);
+  return CountedWhile(
+      [&](const Values& state) { return state.back() < (rows ? Input(rows) : length); }, advance,
+      start, length);
 }
 
 }  // namespace
@@ -310,8 +319,9 @@ Values Scan(const Function& body, const Values& carries, const Values& xs,
             std::optional<int64_t> length) {
   const int64_t rows = length.value_or(xs.empty() ? kUnknownDim : xs[0].dim(0));
   absl::Status status = internal::FirstFailure(Both(carries, xs));
-  if (rows < 0 || std::ranges::any_of(xs, [&](const Value& x) { return x.dim(0) != rows; }))
-    status.Update(InvalidArgument("Scan needs a length, or first axes of one known size"));
+  const auto differs = [&](const Value& x) { return x.rank() < 1 || x.dim(0) != rows; };
+  if ((rows < 0 && (length || xs.empty())) || std::ranges::any_of(xs, differs))
+    status.Update(InvalidArgument("Scan needs a length, or first axes of one size"));
   if (!status.ok()) return Failures(carries.size() + 1, status);
   return rows > 0 && internal::CurrentEagerContext() != nullptr
              ? EagerScan(body, carries, xs, rows)

@@ -112,7 +112,7 @@ struct VmapAxes {
   std::vector<int> out = {0};
 };
 
-// Maps `function` over an axis of its arguments, as batched ops. Their shapes must be known.
+// Maps `function` over an axis of its arguments, as batched ops. Their other dims must be known.
 Function Vmap(const Function& function, VmapAxes axes = {});
 
 // Control flow runs as C++ in an eager context, and becomes If and While ops in a trace.
@@ -123,7 +123,7 @@ Values While(const Function& condition, const Function& body, const Values& stat
              std::optional<int64_t> max_iterations = {});
 // `body` takes the carries and one row of each of `xs`, and gives the next carries and its own
 // results. Scan gives the last carries, and then those results, stacked. Without `xs` it needs
-// `length`.
+// `length`. If that is unknown in a trace, it has a derivative only in forward mode.
 Values Scan(const Function& body, const Values& carries, const Values& xs,
             std::optional<int64_t> length = {});
 

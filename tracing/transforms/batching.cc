@@ -39,15 +39,13 @@ Flags FlagsOf(const MappedValues& mapped) {
 }
 
 // The values, of which those with a flag are batched.
-Values Raised(const MappedValues& mapped, const Flags& flags, int64_t size) {
+Values Raised(const MappedValues& mapped, const Flags& flags, const BatchSize& size) {
   Values values = Unmarked(mapped);
   for (size_t i = 0; i < values.size(); ++i) {
     if (flags[i]) values[i] = AllRows(mapped[i], size);
   }
   return values;
 }
-
-bool IsStatic(const Value& value) { return value.shape().is_static(); }
 
 bool Anywhere(const Node& node, bool (*test)(const Node&)) {
   return test(node) || std::ranges::any_of(Bodies(node.attrs()), [&](const GraphPtr& body) {
@@ -104,7 +102,7 @@ Value SelectRows(const Value& mask, const Value& if_true, const Value& if_false)
 // The operands of work whose results only the rows in `mask` keep. For the other rows, a zero
 // gradient times an infinite slope must not come back as NaN. A shared operand is repeated for that
 // only if it is no larger than a row of the others.
-MappedValues Shielded(const Value& mask, MappedValues operands, int64_t size) {
+MappedValues Shielded(const Value& mask, MappedValues operands, const BatchSize& size) {
   int64_t largest = 0;
   for (const Mapped& x : operands) {
     if (x.is_batched) largest = std::max(largest, ElementCount(Part(x.value.dims(), 1)));
@@ -212,6 +210,7 @@ MappedValues LoopOverRows(const BatchedOp& op) {
   for (const Mapped& input : op.inputs) {
     if (input.is_batched) xs.push_back(input.value);
   }
+  if (xs.empty()) xs = {Zeros(DType::kBool, op.size.Before({}))};  // Only its length counts.
   const auto one = [&](const Values& rows) {
     Values inputs = op.values();
     for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
@@ -219,7 +218,7 @@ MappedValues LoopOverRows(const BatchedOp& op) {
     }
     return Builder::Current().Emit(WithInputs(op.node, inputs));
   };
-  const Values results = Scan(one, {}, xs, op.size);
+  const Values results = Scan(one, {}, xs);
   Builder::Current().Propagate(FirstFailure(results));
   Require(Builder::Current().status().ok());
   return Marked(results, true);
@@ -234,8 +233,13 @@ MappedValues BatchNode(const BatchedOp& op) {
   if (IsCall(node)) return Batch(*node.attrs().Get<FunctionAttr>("f").body, op.inputs, op.size);
   if (const std::optional<CarriedGradient> carried = CarriedGradient::Of(node.attrs()))
     return BatchCarrier(op, *carried);
-  if (!std::ranges::all_of(node.inputs(), IsStatic) ||
-      !std::ranges::all_of(node.outputs(), IsStatic))
+  // A Reshape cannot tell how many empty rows there are.
+  const auto is_plain = [&](const Value& x) {
+    return x.shape().is_static() &&
+           (!op.size.unknown || !IsDifferentiable(x.dtype()) || ElementCount(x.dims()) > 0);
+  };
+  if (!std::ranges::all_of(node.inputs(), is_plain) ||
+      !std::ranges::all_of(node.outputs(), is_plain))
     return LoopOverRows(op);
 
   if (node.op() == "Shape" || node.op() == "ShapeN" || node.op() == "Size" || node.op() == "Rank") {
@@ -255,7 +259,7 @@ MappedValues BatchNode(const BatchedOp& op) {
 
 }  // namespace
 
-MappedValues Batch(const Graph& graph, const MappedValues& arguments, int64_t size) {
+MappedValues Batch(const Graph& graph, const MappedValues& arguments, const BatchSize& size) {
   return Transform(graph, arguments, [&](const Node& node, const MappedValues& inputs) {
     MappedValues outputs;
     Builder::Current().Guard([&] { outputs = BatchNode({node, inputs, size, Batch}); },

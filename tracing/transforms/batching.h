@@ -6,6 +6,6 @@
 namespace tracefuse::internal {
 
 // Adds batched ops to the current builder, and gives the graph's results. It may fail the builder.
-MappedValues Batch(const Graph& graph, const MappedValues& arguments, int64_t size);
+MappedValues Batch(const Graph& graph, const MappedValues& arguments, const BatchSize& size);
 
 }  // namespace tracefuse::internal

@@ -1,5 +1,5 @@
 // Vmap: checking and moving the mapped axes, round the batching of a function's graph.
-#include "graph/ops/shape_rules.h"
+#include "graph/ops/rules.h"
 #include "tracing/eager/handles.h"
 #include "tracing/functions/function.h"
 #include "tracing/functions/traced_parts.h"
@@ -10,7 +10,7 @@ namespace {
 
 using internal::Failures;
 
-Value MoveAxis(const Value& x, int from, int to) {
+Value Moved(const Value& x, int from, int to) {
   if (from == to) return x;
   Dims order = Sequence(0, x.rank());
   order.erase(order.begin() + from);
@@ -42,21 +42,40 @@ absl::StatusOr<Rows> RowsOf(const Values& arguments, const std::vector<std::opti
     const std::optional<int> given = axes[axes.size() == 1 ? 0 : i];
     if (!given) continue;
     const Value& x = arguments[i];
-    if (!x.shape().is_static())
-      return InvalidArgument("Vmap: the shape of argument ", i, " must be known, but is ",
-                             x.shape());
     TRACEFUSE_ASSIGN_OR_RETURN(const int axis, CheckAxis(*given, x, "argument", i));
-    if (rows.size != kUnknownDim && rows.size != x.dim(axis)) {
+    const Dims row = Joined(Part(x.dims(), 0, axis), Part(x.dims(), axis + 1));
+    if (!Shape(row).is_static()) {
+      return InvalidArgument("Vmap: but for the mapped axis, the shape of argument ", i,
+                             " must be known, and is ", x.shape());
+    }
+    if (rows.size != kUnknownDim && x.dim(axis) != kUnknownDim && rows.size != x.dim(axis)) {
       return InvalidArgument("Vmap: argument ", rows.positions[0], " has ", rows.size,
                              " rows, but argument ", i, " has ", x.dim(axis));
     }
-    rows.size = x.dim(axis);
+    rows.size = std::max(rows.size, x.dim(axis));
     rows.positions.push_back(i);
-    rows.values.push_back({MoveAxis(x, axis, 0), true});
-    rows.types.push_back({x.dtype(), Joined(Part(x.dims(), 0, axis), Part(x.dims(), axis + 1))});
+    rows.values.push_back({Moved(x, axis, 0), true});
+    rows.types.push_back({x.dtype(), row});
   }
   if (rows.positions.empty()) return InvalidArgument("Vmap: no argument has an axis to map over");
   return rows;
+}
+
+// Makes the call fail if the arguments turn out to have different numbers of rows, which would
+// otherwise broadcast where one has a single row.
+BatchSize CommonSize(Rows& rows) {
+  for (Mapped& x : rows.values) {
+    if (x.value.dim(0) == rows.size) continue;
+    x.value =
+        Call("EnsureShape", {x.value}, {{"shape", Shape(With(x.value.dims(), 0, rows.size))}});
+  }
+  BatchSize size(rows.values[0].value);
+  for (size_t i = 1; size.unknown && i < rows.values.size(); ++i) {
+    AssertThat(Equal(BatchSize(rows.values[i].value).unknown, size.unknown),
+               Cat("Vmap: arguments ", rows.positions[0], " and ", rows.positions[i],
+                   " have different numbers of rows"));
+  }
+  return size;
 }
 
 Values CallBatched(const Function& function, const VmapAxes& axes, const Values& arguments) {
@@ -78,16 +97,17 @@ Values CallBatched(const Function& function, const VmapAxes& axes, const Values&
         InvalidArgument("Vmap: there are ", axes.out.size(), " axes for ", count, " results"));
   if (!status.ok()) return Failures(count, status);
 
+  const BatchSize size = CommonSize(*rows);
   for (const Value& shared : OperandsOf(parts, {})) rows->values.push_back({shared});
-  const MappedValues mapped = internal::Batch(*parts.graph, rows->values, rows->size);
+  const MappedValues mapped = internal::Batch(*parts.graph, rows->values, size);
   if (!Builder::Current().status().ok()) return Failures(count);
   Values results;
   for (size_t i = 0; i < count; ++i) {
-    const Value all = AllRows(mapped[i], rows->size);
+    const Value all = AllRows(mapped[i], size);
     const int given = axes.out[axes.out.size() == 1 ? 0 : i];
     const absl::StatusOr<int> axis = given == 0 ? 0 : CheckAxis(given, all, "result", i);
     if (!axis.ok()) return Failures(count, axis.status());
-    results.push_back(MoveAxis(all, 0, *axis));
+    results.push_back(Moved(all, 0, *axis));
   }
   return results;
 }
