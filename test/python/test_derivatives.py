@@ -12,7 +12,7 @@ from tracefuse import jvp, lax, nn, scipy, tree_leaves, tree_map, vjp, vmap
 from tracefuse.numpy import fft, linalg
 
 MODULES = {"": tnp, "fft.": fft, "linalg.": linalg, "lax.": lax, "nn.": nn}
-MODULES |= {"scipy.linalg.": scipy.linalg, "scipy.special.": scipy.special}
+MODULES |= {"scipy.linalg.": scipy.linalg, "scipy.special.": scipy.special, "ops.": tracefuse.ops}
 V, M, S, T = (4,), (2, 3), (3, 3), (3, 2)
 IMAGE, FILTER = (1, 4, 4, 2), (2, 2, 2, 1)
 
@@ -82,6 +82,15 @@ TABLE = [
     ("scipy.special.xlogy", [V, V], None),
     ("""scipy.special.digamma scipy.special.erfc scipy.special.erfinv scipy.special.gammaln
         scipy.special.logit""", [V], None),
+    ("""nn.celu nn.glu nn.hard_sigmoid nn.hard_silu nn.hard_tanh nn.mish nn.soft_sign
+        nn.standardize lax.rsqrt""", [V], None),
+    ("ops.segment_max ops.segment_min ops.segment_prod ops.segment_sum", [T],
+     lambda f, x: f(x, np.array([1, 0, 1]), 2)),
+    ("polyfit", [V, V], lambda f, x, y: f(x, y, 1)),
+    ("apply_along_axis", [M], lambda f, x: f(tnp.cumprod, 0, x)),
+    ("vectorize", [M, (3,)], lambda f, x, y: f(tnp.atan2)(x, y)),
+    ("lax.conv_general_dilated", [(1, 2, 3), (1, 2, 2)], lambda f, *xs: f(*xs, [1], [(1, 0)], [2])),
+    ("lax.reduce_window", [M], lambda f, x: f(x, 9, lax.min, (1, 2), None, "SAME")),
     ("linalg.lstsq", [T, (3,)], None),
     ("linalg.matrix_power", [S], lambda f, x: f(x, 3)),
     ("linalg.multi_dot", [(2,), M, T], lambda f, *xs: f(xs)),

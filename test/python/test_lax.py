@@ -131,7 +131,7 @@ def test_jaxs_rules_keep_a_program_in_32_bits(narrow, wrap):
         floats += [grad(lambda w: w.sum())(wide), tnp.fft.fft(wide).real, tnp.median(x)]
         return (
             floats,
-            [count, tnp.arange(3), x.argmax(), x.argsort(), tnp.add(step, 1)],
+            [count, tnp.arange(3), x.argmax(), x.argsort(), tnp.add(step, 1), *tnp.nonzero(x)],
             x.astype("f2") * count,
         )
 
@@ -139,3 +139,51 @@ def test_jaxs_rules_keep_a_program_in_32_bits(narrow, wrap):
     assert {str(x.dtype) for x in floats} == {"float32"}
     assert {str(x.dtype) for x in integers} == {"int32"}
     assert half.dtype == np.float16
+
+
+def test_a_python_int_indexes_in_32_bits(narrow):
+    assert function(lambda x, i: lax.dynamic_slice(x, (i, 0), (1, 1)) + x[i, 1])(X, 1) == 9
+
+
+def test_a_general_convolution_follows_its_layouts_and_dilations(random, same):
+    x, kernel = random.normal(size=(1, 1, 4)), random.normal(size=(1, 1, 3))
+    spread = np.insert(x[0, 0], [1, 2, 3], 0)
+    expected = np.correlate(np.pad(spread, (2, 0))[:-1], kernel[0, 0])[::2]
+    same(lax.conv_general_dilated(x, kernel, [2], [(2, -1)], [2])[0, 0], expected)
+    found = lax.conv_general_dilated(x.mT, kernel.T, [1], "SAME", None, [2], ("NWC", "WIO", "CNW"))
+    same(found[0, 0], np.correlate(np.pad(x[0, 0], 2), np.insert(kernel[0, 0], [1, 2], 0)))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i4"])
+@pytest.mark.parametrize(
+    ("ours", "numpy", "start"),
+    [(lax.add, np.sum, 0), (lax.max, np.max, -99), (lax.min, np.min, 99)],
+)
+def test_a_window_moves_along_any_axes(ours, numpy, start, dtype, random, same):
+    x = random.integers(-9, 9, (3, 2, 5)).astype(dtype)
+    for window in [(2, 1, 3), (2, 1, 1), (1, 1, 1)]:
+        margins = [((n - 1) // 2, n // 2) for n in window]
+        views = np.lib.stride_tricks.sliding_window_view(
+            np.pad(x, margins, constant_values=start), window
+        )
+        same(
+            lax.reduce_window(x, start, ours, window, None, "SAME"),
+            numpy(views, (3, 4, 5)).astype(dtype),
+        )
+
+
+def test_segments_leave_out_other_ids_and_may_be_empty():
+    x, ids = np.array([1.0, -np.inf, 3, 4, 5]), np.array([0, 2, 0, 9, -1])
+    assert tracefuse.ops.segment_sum(x, ids, 3).tolist() == [4, 0, -np.inf]
+    assert tracefuse.ops.segment_prod(x[:3], ids[:3]).tolist() == [3, 1, -np.inf]
+    assert tracefuse.ops.segment_max(x, ids, 3).tolist() == [3, -np.inf, -np.inf]
+    assert tracefuse.ops.segment_min(x, ids, 3).tolist() == [1, np.inf, -np.inf]
+
+
+def test_further_activations(same):
+    x, nn = np.array([-4.0, -0.5, 0.5, 4]), tracefuse.nn
+    same(nn.celu(x, 2), np.where(x > 0, x, 2 * np.expm1(x / 2)))
+    same(nn.glu(x), x[:2] / (1 + np.exp(-x[2:])))
+    same((nn.hard_swish(x), nn.hard_tanh(x)), (x * np.clip(x / 6 + 0.5, 0, 1), x.clip(-1, 1)))
+    same((nn.mish(x), nn.soft_sign(x)), (x * np.tanh(np.logaddexp(0, x)), x / (1 + abs(x))))
+    same(nn.standardize(x + 1, epsilon=0), x / x.std())

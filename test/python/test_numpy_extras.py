@@ -42,6 +42,8 @@ xp.select([v > 1, v > 0], [v, -v], 9), xp.isin(i, xp.asarray([3, 5])), xp.array_
 m[xp.ix_(i[1:4:2], i[:2])], xp.lexsort([v[:5], i]), xp.unravel_index(i, (2, 3)), xp.ravel_multi_index((i, i), (6, 7))
 xp.cbrt(n), xp.deg2rad(i), xp.degrees(v), xp.divmod(i, 2), xp.fabs(i), xp.fmax(n, m), xp.fmin(m, n), xp.heaviside(n, 0.5)
 xp.iscomplex(z), xp.isreal(v), xp.isneginf(n), xp.isposinf(n), xp.logaddexp2(m, w), xp.sinc(v), xp.sinc(v / 50), xp.sinc(i)
+xp.sum(m, 1, where=w > 0), xp.prod(v, where=v > 0), xp.mean(m, 0, where=m > -0.9), xp.polyfit(v, v**3, 2), xp.polyfit(w, m.T, 1)
+xp.apply_along_axis(xp.diag, 1, s), xp.apply_along_axis(xp.sum, 0, m), xp.vectorize(lambda a, b: (a * b, a))(m, w)
 xp.inner(m, w), xp.vdot(z, z), xp.kron(m, w), xp.kron(s, m)
 xp.fft.hfft(z), xp.fft.ihfft(m, norm="ortho"), xp.fft.hfft(z, 5, 0, "forward"), xp.fft.fft2(s), xp.fft.ifft2(z)
 xp.fft.rfftn(s), xp.fft.irfftn(z), xp.fft.rfft2(m, (2, 5)), xp.fft.irfft2(z, (3, 5)), xp.fft.fftfreq(5, 0.1), xp.fft.rfftfreq(4)
@@ -72,6 +74,7 @@ def test_sizes_that_depend_on_values(same):
         (np.bincount(i), np.argwhere(m > 0), np.flatnonzero(i)),
     )
     same(tracefuse.function(lambda i: tnp.bincount(i, length=4))(i), np.bincount(i)[:4])
+    same(tnp.where(m > 0), np.where(m > 0))
     with pytest.raises(tracefuse.TracedValueError, match="length"):
         tracefuse.function(tnp.bincount)(i)
 

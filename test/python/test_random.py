@@ -126,3 +126,22 @@ def test_what_is_no_key_is_refused():
         random.normal(random.split(KEY))
     with pytest.raises(ValueError, match="cannot draw 4 of 3"):
         random.choice(KEY, 3, (4,), replace=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "variance"),
+    [
+        ("he_normal", 2 / 200),
+        ("lecun_uniform", 1 / 200),
+        ("glorot_normal", 1 / 300),
+        ("normal", 1e-4),
+    ],
+)
+def test_first_weights_have_their_variance(name, variance):
+    weights = getattr(tracefuse.nn.initializers, name)()(KEY, (4, 50, 100))
+    assert float(weights.var()) == pytest.approx(variance, rel=0.05)
+
+
+def test_orthogonal_weights(same):
+    w = tracefuse.nn.initializers.orthogonal(2)(KEY, (3, 5))
+    same(w @ w.T, 4 * np.eye(3, dtype=np.float32))

@@ -8,7 +8,20 @@ tracefuse.grad(loss)(w, x, y)
 tracefuse.load("saved_model")({"image": image})
 """
 
-from tracefuse import debug, lax, nn, numpy, parallel, random, raw, scipy, tree, tree_util
+from tracefuse import (
+    debug,
+    initializers,
+    lax,
+    nn,
+    numpy,
+    ops,
+    parallel,
+    random,
+    raw,
+    scipy,
+    tree,
+    tree_util,
+)
 from tracefuse._arguments import TracedValueError
 from tracefuse._array import Array
 from tracefuse._control_flow import associative_scan, cond, fori_loop, scan, switch, while_loop
@@ -29,11 +42,19 @@ from tracefuse._model import Model, Type, load
 from tracefuse._ops import use_32_bits
 from tracefuse._slicing import dynamic_slice, dynamic_update_slice
 from tracefuse._structure import tree_flatten, tree_leaves, tree_unflatten
-from tracefuse._transforms import grad, stop_gradient, value_and_grad, vmap
+from tracefuse._transforms import (
+    block_until_ready,
+    device_get,
+    device_put,
+    grad,
+    stop_gradient,
+    value_and_grad,
+    vmap,
+)
 from tracefuse._tree import tree_map
 from tracefuse._variable import Variable, restore_variables, save_variables
 
-jit, remat = function, checkpoint  # Their names in JAX.
+jacobian, jit, remat = jacrev, function, checkpoint  # Their names in JAX.
 
 __all__ = [
     "Array",
@@ -45,18 +66,23 @@ __all__ = [
     "Variable",
     "__version__",
     "associative_scan",
+    "block_until_ready",
     "checkpoint",
     "cond",
     "custom_jvp",
     "custom_vjp",
     "debug",
+    "device_get",
+    "device_put",
     "dynamic_slice",
     "dynamic_update_slice",
     "fori_loop",
     "function",
     "grad",
     "hessian",
+    "initializers",
     "jacfwd",
+    "jacobian",
     "jacrev",
     "jit",
     "jvp",
@@ -65,6 +91,7 @@ __all__ = [
     "load",
     "nn",
     "numpy",
+    "ops",
     "parallel",
     "random",
     "raw",

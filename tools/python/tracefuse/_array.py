@@ -215,6 +215,9 @@ class Array(_core.Value, ArrayMethods):
         """The size of each axis. In a trace, one that is not known yet is None."""
         return self._dims
 
+    def block_until_ready(self) -> Array:
+        return self
+
     def to_device(self, device: str, /, *, stream: None = None) -> Array:
         return tracefuse.numpy.asarray(self, device=device)
 

@@ -15,12 +15,17 @@ __all__ = [
     "attention",
     "avg_pool",
     "batch_norm",
+    "celu",
     "conv",
     "conv_transpose",
     "elu",
     "erf",
     "gelu",
+    "glu",
     "group_norm",
+    "hard_sigmoid",
+    "hard_silu",
+    "hard_tanh",
     "huber_loss",
     "layer_norm",
     "leaky_relu",
@@ -28,6 +33,7 @@ __all__ = [
     "log_softmax",
     "logsumexp",
     "max_pool",
+    "mish",
     "one_hot",
     "relu",
     "relu6",
@@ -36,10 +42,12 @@ __all__ = [
     "sigmoid",
     "sigmoid_cross_entropy",
     "silu",
+    "soft_sign",
     "softmax",
     "softmax_cross_entropy",
     "softplus",
     "squared_error",
+    "standardize",
 ]
 
 # One number for every spatial axis, or one for each.
@@ -92,6 +100,53 @@ def log_sigmoid(x: ArrayLike) -> Array:
 def silu(x: ArrayLike) -> Array:
     """`x * sigmoid(x)`."""
     return x * sigmoid(x)
+
+
+def celu(x: ArrayLike, alpha: float = 1.0) -> Array:
+    """`alpha * elu(x / alpha)`."""
+    return alpha * elu(inexact(x) / alpha)
+
+
+def glu(x: ArrayLike, axis: int = -1) -> Array:
+    """The first half along an axis, times the sigmoid of the second."""
+    values, gates = tnp.split(x, 2, axis)
+    return values * sigmoid(gates)
+
+
+def hard_sigmoid(x: ArrayLike) -> Array:
+    """`relu6(x + 3) / 6`."""
+    return relu6(inexact(x) + 3) / 6
+
+
+def hard_silu(x: ArrayLike) -> Array:
+    """`x * hard_sigmoid(x)`."""
+    return inexact(x) * hard_sigmoid(x)
+
+
+def hard_tanh(x: ArrayLike) -> Array:
+    """`x`, kept between -1 and 1."""
+    return tnp.clip(x, -1, 1)
+
+
+def mish(x: ArrayLike) -> Array:
+    """`x * tanh(softplus(x))`."""
+    return inexact(x) * tnp.tanh(softplus(x))
+
+
+def soft_sign(x: ArrayLike) -> Array:
+    """`x / (1 + abs(x))`."""
+    return op("Softsign", inexact(x))
+
+
+def standardize(x: ArrayLike, axis: Axes = -1, *, epsilon: float = 1e-5) -> Array:
+    """`x` less its mean along some axes, over its deviation there."""
+    x = inexact(x)
+    return (x - x.mean(axis, keepdims=True)) * rsqrt(x.var(axis, keepdims=True) + epsilon)
+
+
+def rsqrt(x: ArrayLike) -> Array:
+    """`1 / sqrt(x)`."""
+    return op("Rsqrt", inexact(x))
 
 
 def erf(x: ArrayLike) -> Array:

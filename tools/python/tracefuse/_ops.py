@@ -57,7 +57,10 @@ def ints(values: Any) -> np.ndarray:
 
 def _check_fits(x: Array, dtype: np.dtype) -> None:
     """Refuses what stands for a Python int and would wrap round, as NumPy refuses the int."""
-    low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, np.iinfo(x.dtype).max)
+    if np.can_cast(x.dtype, dtype):
+        return
+    own, other = np.iinfo(x.dtype), np.iinfo(dtype)
+    low, high = x.dtype.type(max(own.min, other.min)), x.dtype.type(min(own.max, other.max))
     message = f"a Python integer is out of range for {dtype}"
     if x._is_traced or x._differs:
         fits = op("Equal", op("ClipByValue", x, low, high), x)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tracefuse import nn
+from tracefuse import _nn
 from tracefuse import numpy as tnp
 from tracefuse._arguments import ArrayLike, DTypeLike, ShapeLike, numpy_dtype, shape_of
 from tracefuse._array import Array
@@ -186,7 +186,7 @@ def truncated_normal(
 ) -> Array:
     """Normal numbers between two bounds."""
     lower, upper = cast(lower, _float(dtype)), cast(upper, _float(dtype))
-    ends = [nn.erf(x / math.sqrt(2)) for x in (lower, upper)]
+    ends = [_nn.erf(x / math.sqrt(2)) for x in (lower, upper)]
     drawn = math.sqrt(2) * op("Erfinv", uniform(key, _shape(shape, lower, upper), dtype, *ends))
     lower, upper = op("StopGradient", lower), op("StopGradient", upper)
     return tnp.clip(drawn, tnp.nextafter(lower, upper), tnp.nextafter(upper, lower))
@@ -392,7 +392,7 @@ def beta(
     x, y = (
         _log_gamma(own, each, _shape(shape, a, b), dtype) for own, each in zip(split(key), (a, b))
     )
-    return cast(nn.sigmoid(x - y), _float(dtype))
+    return cast(_nn.sigmoid(x - y), _float(dtype))
 
 
 def dirichlet(
@@ -401,7 +401,7 @@ def dirichlet(
     """Vectors that sum to 1, with the concentrations along the last axis of `alpha`."""
     alpha = to_array(alpha)
     sizes = (*_shape(shape, alpha[..., 0]), alpha.shape[-1])
-    return cast(nn.softmax(_log_gamma(key, alpha, sizes, dtype)), _float(dtype))
+    return cast(_nn.softmax(_log_gamma(key, alpha, sizes, dtype)), _float(dtype))
 
 
 def chisquare(key: ArrayLike, df: ArrayLike, shape: Shape = None, dtype: DTypeLike = None) -> Array:

@@ -4,12 +4,14 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tracefuse import _core, _tree
 from tracefuse._arguments import TracedValueError
 from tracefuse._array import Array
 from tracefuse._function import Function, Method
 from tracefuse._ops import is_inexact, narrowed, op
-from tracefuse.numpy import moveaxis
+from tracefuse.numpy import array, moveaxis
 
 AnyFunction = Callable[..., Any]
 
@@ -123,6 +125,21 @@ def stop_gradient(tree: Any) -> Any:
     """The same arrays, which a gradient takes for constants."""
     arrays = [_core.to_array(x) for x in _tree.leaves(tree)]
     return _tree.refill(tree, like([op("StopGradient", x) for x in arrays], arrays))
+
+
+def block_until_ready(tree: Any) -> Any:
+    """`tree` itself, since a call returns only when its results are ready."""
+    return tree
+
+
+def device_put(tree: Any) -> Any:
+    """A copy of each leaf, as an Array."""
+    return _tree.tree_map(array, tree)
+
+
+def device_get(tree: Any) -> Any:
+    """Each Array as NumPy's, read-only."""
+    return _tree.tree_map(lambda x: np.asarray(x) if isinstance(x, Array) else x, tree)
 
 
 def _axis_per_leaf(axes: Any, tree: _tree.Tree, name: str) -> list[int | None]:

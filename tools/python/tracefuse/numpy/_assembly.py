@@ -2,12 +2,13 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy import diag_indices, indices, s_, tril_indices, triu_indices
 
+import tracefuse
 from tracefuse._arguments import ArrayLike, DTypeLike, ShapeLike, shape_of
 from tracefuse._array import Array
 from tracefuse._core import owned, to_array
@@ -16,6 +17,7 @@ from tracefuse.numpy._creation import ones, tril
 from tracefuse.numpy._elementwise import isnan, where
 from tracefuse.numpy._indexing import nonzero, take, take_along_axis
 from tracefuse.numpy._shapes import (
+    broadcast_to,
     concat,
     expand_dims,
     flip,
@@ -30,6 +32,7 @@ from tracefuse.numpy._sorting import argsort
 
 __all__ = [
     "append",
+    "apply_along_axis",
     "argwhere",
     "array_equal",
     "array_split",
@@ -57,6 +60,7 @@ __all__ = [
     "tril_indices",
     "triu_indices",
     "unravel_index",
+    "vectorize",
     "vsplit",
 ]
 
@@ -175,6 +179,37 @@ def select(
     for condition, option in reversed(list(zip(conditions, options, strict=True))):
         result = where(condition, option, result)
     return result
+
+
+def apply_along_axis(
+    f: Callable[..., Any], axis: int, x: ArrayLike, /, *args: Any, **kwargs: Any
+) -> Array:
+    """`f` of each line along an axis, by `vmap`. Its result's axes take that one's place."""
+    rows = moveaxis(x, axis, -1)
+    batch, place = rows.shape[:-1], axis_of(axis, rows.ndim)
+    y = tracefuse.vmap(lambda row: f(row, *args, **kwargs))(
+        rows.reshape(math.prod(batch), rows.shape[-1])
+    )
+    own = range(y.ndim - 1)
+    return moveaxis(
+        y.reshape(*batch, *y.shape[1:]), [len(batch) + i for i in own], [place + i for i in own]
+    )
+
+
+def vectorize(f: Callable[..., Any], /) -> Callable[..., Any]:
+    """A function of scalars as one of arrays that broadcast, by `vmap`."""
+
+    @functools.wraps(f, updated=())
+    def function(*xs: ArrayLike) -> Any:
+        arrays = [to_array(x) for x in xs]
+        shape = np.broadcast_shapes(*(x.shape for x in arrays))
+        if not shape:
+            return f(*arrays)
+        rows = [broadcast_to(x, shape).ravel() if x.ndim else x for x in arrays]
+        results = tracefuse.vmap(f, [0 if x.ndim else None for x in arrays])(*rows)
+        return tracefuse.tree_map(lambda y: y.reshape(*shape, *y.shape[1:]), results)
+
+    return function
 
 
 def array_equal(x1: ArrayLike, x2: ArrayLike, /, equal_nan: bool = False) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+import tracefuse
 from tracefuse._arguments import ArrayLike
 from tracefuse._array import Array
 from tracefuse._core import owned, to_array
@@ -197,8 +198,10 @@ logical_xor = _logical(np.logical_xor, "NotEqual")
 logical_not = _logical(np.logical_not, "LogicalNot")
 
 
-def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1` where `condition` holds, and `x2` elsewhere."""
+def where(condition: ArrayLike, x1: ArrayLike = None, x2: ArrayLike = None, /) -> Any:
+    """`x1` where `condition` holds, and `x2` elsewhere. Without those, `nonzero(condition)`."""
+    if x1 is None and x2 is None:
+        return tracefuse.numpy.nonzero(condition)
     x1, x2 = operand(x1), operand(x2)
     result = op("SelectV2", cast(condition, bool), *promote(x1, x2))
     return result._with_weak(all(isinstance(kind_of(x), type) for x in (x1, x2)))

@@ -10,7 +10,7 @@ import numpy as np
 from tracefuse._arguments import ArrayLike, TracedValueError, shape_of
 from tracefuse._array import Array
 from tracefuse._core import owned, to_array
-from tracefuse._ops import axis_of, cast, ints, op
+from tracefuse._ops import axis_of, cast, ints, narrowed, op
 from tracefuse.numpy._elementwise import clip, where
 from tracefuse.numpy._shapes import broadcast_arrays, broadcast_to, expand_dims, moveaxis, stack
 
@@ -23,8 +23,8 @@ def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
     if x.ndim == 0:
         raise ValueError("nonzero needs an array with an axis")
     if not x._is_traced:
-        return tuple(map(to_array, np.nonzero(np.asarray(cast(x, bool)))))
-    found = op("Where", cast(x, bool))
+        return tuple(narrowed(to_array(found)) for found in np.nonzero(np.asarray(cast(x, bool))))
+    found = narrowed(op("Where", cast(x, bool)))
     return tuple(op("GatherV2", found, ints(axis), ints(1)) for axis in range(x.ndim))
 
 

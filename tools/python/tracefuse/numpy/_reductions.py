@@ -34,12 +34,17 @@ __all__ = [
 ]
 
 
+_select = where  # Several functions have a parameter of that name.
 _FOR_BOOL = {"Sum": "Any", "Max": "Any", "Prod": "All", "Min": "All"}
 
 
 def _reduce(name: str, x: Array, axis: Axes, keepdims: bool) -> Array:
     name = _FOR_BOOL.get(name, name) if x.dtype == bool else name
     return op(name, x, ints(axes_of(axis, x.ndim)), keep_dims=keepdims)
+
+
+def _masked(x: Array, mask: ArrayLike, fill: float) -> Array:
+    return x if mask is None else _select(broadcast_to(mask, x.shape), x, cast(fill, x.dtype))
 
 
 def _for_total(x: ArrayLike, dtype: DTypeLike) -> Array:
@@ -49,17 +54,29 @@ def _for_total(x: ArrayLike, dtype: DTypeLike) -> Array:
 
 
 def sum(
-    x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    keepdims: bool = False,
+    where: ArrayLike = None,
 ) -> Array:
     """The sum. Integers are added in 64 bits, unless `dtype` is given."""
-    return _reduce("Sum", _for_total(x, dtype), axis, keepdims)
+    return _reduce("Sum", _masked(_for_total(x, dtype), where, 0), axis, keepdims)
 
 
 def prod(
-    x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    keepdims: bool = False,
+    where: ArrayLike = None,
 ) -> Array:
     """The product. Integers are multiplied in 64 bits, unless `dtype` is given."""
-    return _reduce("Prod", _for_total(x, dtype), axis, keepdims)
+    return _reduce("Prod", _masked(_for_total(x, dtype), where, 1), axis, keepdims)
 
 
 def all(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -115,10 +132,20 @@ def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) 
 
 
 def mean(
-    x: ArrayLike, /, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    keepdims: bool = False,
+    where: ArrayLike = None,
 ) -> Array:
     """The mean. That of integers is a float64."""
-    return _reduce("Mean", inexact(x) if dtype is None else cast(x, dtype), axis, keepdims)
+    x = inexact(x) if dtype is None else cast(x, dtype)
+    if where is None:
+        return _reduce("Mean", x, axis, keepdims)
+    count = count_nonzero(broadcast_to(where, x.shape), axis, keepdims=keepdims)
+    return cast(sum(x, axis, keepdims=keepdims, where=where) / count, x.dtype)
 
 
 def var(

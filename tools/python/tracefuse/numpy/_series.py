@@ -10,6 +10,8 @@ from tracefuse._core import to_array
 from tracefuse._ops import axes_of, cast, inexact, op, promote
 from tracefuse.numpy._creation import linspace, ones_like, zeros_like
 from tracefuse.numpy._elementwise import clip, conj, exp, isnan, log, sign, where
+from tracefuse.numpy._factorizations import lstsq
+from tracefuse.numpy._linalg import vector_norm
 from tracefuse.numpy._reductions import diff
 from tracefuse.numpy._shapes import concat, flip, moveaxis, pad, stack
 from tracefuse.numpy._sorting import searchsorted
@@ -21,6 +23,7 @@ __all__ = [
     "gradient",
     "interp",
     "logspace",
+    "polyfit",
     "polyval",
     "trapezoid",
     "vander",
@@ -124,6 +127,13 @@ def polyval(p: ArrayLike, x: ArrayLike, /) -> Array:
     for coefficient in p:
         y = y * x + coefficient
     return y
+
+
+def polyfit(x: ArrayLike, y: ArrayLike, deg: int) -> Array:
+    """The coefficients for `polyval` that fit the points with the least squared error."""
+    powers = vander(inexact(x), deg + 1)
+    scales = vector_norm(powers, axis=0)  # Columns of one length are far better conditioned.
+    return (lstsq(powers / scales, y)[0].T / scales).T
 
 
 def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
