@@ -27,7 +27,7 @@ tracefuse_test(codegen/cuda tracefuse_codegen cuda_stand_in)
 
 tracefuse_test(graph/io tracefuse_io ${LEVELDB_LIBRARY})
 tracefuse_test(importers tracefuse_driver tracefuse_proto)
-set_source_files_properties(importers/written_test.cc PROPERTIES
+set_source_files_properties(importers/written_test.cc tracing/functions_test.cc PROPERTIES
   COMPILE_DEFINITIONS TRACEFUSE_WRITTEN_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/importers/written")
 tracefuse_test(passes tracefuse_driver)
 tracefuse_test(runtime tracefuse_driver)

@@ -40,6 +40,14 @@ TEST(Save, NamesPlaceholdersAfterParametersAndLoadsAsADifferentiableFunction) {
   }
 }
 
+TEST(Load, InputsWithDefaultsMayBeLeftOut) {
+  const TracedFunctionPtr scale = Load(TRACEFUSE_WRITTEN_FOLDER "/defaults/model");
+  const Value x = ToValue(Tensor::Of<float>({2}, {2, 4}));
+  EXPECT_EQ(*Read(scale->Call({x})[0]), Tensor::Of<float>({2}, {5, 10}));
+  EXPECT_EQ(*Read(scale->Call({x, ToValue(Tensor::Scalar(3.0F))})[0]),
+            Tensor::Of<float>({2}, {6, 12}));
+}
+
 TEST(Save, ALoadedLoopThatCountsHasAGradientAndKeepsItsStops) {
   const Scratch scratch;
   const Function power = [](const Value& x) {

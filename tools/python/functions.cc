@@ -309,6 +309,13 @@ void BindTraces(nb::module_& module) {
                      for (const Type& type : self.input_types()) types.append(FromType(type));
                      return types;
                    })
+      .def_prop_ro("defaults",
+                   [](Self self) {
+                     nb::dict arrays;
+                     for (const auto& [name, value] : self.parts().defaults)
+                       arrays[name.c_str()] = WrapAll({ToValue(value)})[0];
+                     return arrays;
+                   })
       .def_prop_ro("output_types", OutputTypes)
       .def_prop_ro("writes_variables", [](Self self) { return !self.parts().written.empty(); })
       .def("call", CallConverting)

@@ -83,7 +83,8 @@ class Names {
     Type type{LikelyDType(value), value.constant() != nullptr ? Shape() : value.shape()};
     if (key != keys.end() && type.dtype == DType::kInvalid) type.dtype = key->type.dtype;
     if (key != keys.end() && !type.shape.has_rank()) type.shape = key->type.shape;
-    return Endpoint{name, value, type, dim_names};
+    return Endpoint{name, value, type, dim_names,
+                    key != keys.end() ? key->default_value : std::nullopt};
   }
 
  private:

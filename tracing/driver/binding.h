@@ -21,6 +21,7 @@ struct Endpoint {
   Value value;       // In the model's graph.
   Type type;         // What the model declares. The dtype is invalid if nothing says it.
   std::vector<std::string> dim_names;
+  std::optional<Tensor> default_value;  // The signature's, for an input.
 };
 
 struct Binding {

@@ -23,6 +23,17 @@ JitOptions& Defaults() {
   return *defaults;
 }
 
+// `given` are the arguments that have no default.
+Values WithDefaults(const TracedParts& function, const Values& given) {
+  Values arguments;
+  auto next = given.begin();
+  for (const std::string& name : function.input_names) {
+    const auto found = function.defaults.find(name);
+    arguments.push_back(found != function.defaults.end() ? Constant(found->second) : *next++);
+  }
+  return arguments;
+}
+
 std::vector<Variable> WrittenBy(const TracedParts& function) {
   std::vector<Variable> written;
   written.reserve(function.written.size());
@@ -82,6 +93,9 @@ bool TracedFunction::StaysCompiledUnderTape(const Values& arguments) const {
 
 Values TracedFunction::Call(const Values& arguments) const {
   const TracedParts& function = *parts_;
+  if (!function.defaults.empty() &&
+      arguments.size() + function.defaults.size() == function.input_names.size())
+    return Call(WithDefaults(function, arguments));
   const size_t count = function.output_names.size();
   EagerContext* context = internal::CurrentEagerContext();
   if (absl::Status fits = CheckArguments(function, arguments); !fits.ok()) {

@@ -38,7 +38,7 @@ class TracedFunction {
   // Eagerly it runs compiled, once for each of the last 32 sets of shapes. In a trace, or under a
   // tape, it applies its ops. It reads and writes its variables on every call. After a failure
   // there is at least one result, to carry the error. Calls that write the same variable take
-  // turns.
+  // turns. The inputs for which a model's signature has defaults may all be left out.
   Values Call(const Values& arguments) const;
 
   // Writes a GraphDef, as text if the path ends in ".pbtxt". Variables become constants, so it

@@ -1,6 +1,8 @@
 // What a TracedFunction is made of. Internal.
 #pragma once
 
+#include <map>
+
 #include "tracing/functions/traced_function.h"
 
 namespace tracefuse::internal {
@@ -12,6 +14,7 @@ struct TracedParts {
   std::vector<std::string> output_names;
   std::vector<Type> input_types;
   std::vector<std::vector<std::string>> dim_names;  // By input, as a model's file gives them.
+  std::map<std::string, Tensor> defaults;           // By input's name.
   std::vector<Variable> variables;
   std::vector<int> written;  // Positions in `variables`.
   Values captures;

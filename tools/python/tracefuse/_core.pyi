@@ -62,6 +62,7 @@ class Trace:
     input_names: list[str]
     output_names: list[str]
     input_types: list[_Type]
+    defaults: dict[str, Any]
     output_types: list[_Type]
     writes_variables: bool
     def call(self, arrays: Sequence[Any], /) -> list[Array]: ...

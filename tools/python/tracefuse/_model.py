@@ -94,8 +94,10 @@ class Model:
         if inputs is not None and not isinstance(inputs, Mapping):
             raise TypeError(f"a model takes a dict of arrays, with the keys {self._input_names}")
         arrays = self._in_order({**(inputs or {}), **more})
-        for name, array in zip(self._input_names, arrays, strict=True):
-            if array is None:
+        for i, name in enumerate(self._input_names):
+            if arrays[i] is None:
+                arrays[i] = self._trace.defaults.get(name)
+            if arrays[i] is None:
                 raise _core.Error(f"the input {name!r} ({self.inputs[name]}) needs a value")
         return dict(zip(self._output_names, self._trace.call(arrays), strict=True))
 
