@@ -1,4 +1,5 @@
 // Adjustments of an image's colours.
+#include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -23,6 +24,7 @@ OpDefiner Adjustment(OpLibrary& ops, const char* head, int64_t channels) {
   return ops.Define(head, ": float32) -> output: T; T: floating")
       .InFloat32()
       .Gradient(ByDecomposition)
+      .Batch(batching::Leading(3, {0}))
       .Shape([channels](Op op) {
         WithRank(op[1], 0);
         if (HasRankAtLeast(op[0], 3)) MergeDims(op[0].dim(-1), channels, "the channels and 3");

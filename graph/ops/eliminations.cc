@@ -1,6 +1,8 @@
 // The LU factorisation, and the ops that solve by it or by its tridiagonal form.
 #include "graph/ops/eliminations.h"
 
+#include "graph/ops/batching.h"
+
 namespace tracefuse {
 namespace {
 
@@ -211,12 +213,14 @@ void RegisterEliminationOps(OpLibrary& ops) {
         AssertThat(All(NotEqual(Diagonal(lu.packed), 0)), "the matrix is not invertible");
         return Values{lu.packed, Cast(lu.rows, op.types[1].dtype)};
       })
-      .Gradient(GradientOfLu);
+      .Gradient(GradientOfLu)
+      .Batch(batching::Leading(2));
   ops.Define("LogMatrixDeterminant(input: T) -> sign: T, log_abs_determinant: T; T: inexact")
       .Shape([](Op op) { return Types(2, {.shape = BatchOf(SquareShape(op))}); })
       .InFloat32()
       .Lower(LowerLogDeterminant)
-      .Gradient(LogDeterminantGradient);
+      .Gradient(LogDeterminantGradient)
+      .Batch(batching::Leading(2));
   ops.Define(
          "MatrixSolveLs(matrix: T, rhs: T, l2_regularizer: float64) -> output: T; T: inexact, fast "
          "= true")
@@ -228,7 +232,8 @@ void RegisterEliminationOps(OpLibrary& ops) {
       })
       .InFloat32()
       .Lower(LowerLeastSquares)
-      .Gradient(LeastSquaresGradient);
+      .Gradient(LeastSquaresGradient)
+      .Batch(batching::Leading(2, {0, 1}));
   DefineBanded(ops);
 }
 

@@ -2,10 +2,20 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
 #include "graph/autodiff/autodiff.h"
 #include "graph/primitives/evaluator.h"
 
 namespace tracefuse {
+namespace {
+
+// It is filled once, as the built-in ops are defined.
+absl::flat_hash_map<std::string, CountingFormula>& CountingFormulas() {
+  static auto* const formulas = new absl::flat_hash_map<std::string, CountingFormula>;
+  return *formulas;
+}
+
+}  // namespace
 
 Values Pullback(const Values& inputs, const Values& seeds,
                 absl::FunctionRef<Values(const Values&)> formula) {
@@ -36,7 +46,13 @@ OpDefiner ByFormula(OpDefiner op, Values (*formula)(Op)) {
   });
 }
 
-OpDefiner WithCountedResults(OpDefiner op, std::vector<Counted> (*formula)(Op)) {
+CountingFormula FindCountingFormula(absl::string_view op) {
+  const auto found = CountingFormulas().find(op);
+  return found != CountingFormulas().end() ? found->second : nullptr;
+}
+
+OpDefiner WithCountedResults(OpDefiner op, CountingFormula formula) {
+  CountingFormulas()[op.def().name] = formula;
   return op.Host([formula, &def = op.def()](
                      const AttrMap& attrs,
                      absl::Span<const Tensor> tensors) -> absl::StatusOr<std::vector<Tensor>> {
@@ -81,6 +97,13 @@ Value CountBelow(const Value& sorted, const Value& values, bool or_equal) {
   const Value row = Reshape(Cast(values, sorted.dtype()), {1, -1});
   return Reshape(Call(or_equal ? "UpperBound" : "LowerBound", {ExpandDims(sorted, 0), row}),
                  ShapeOf(values));
+}
+
+std::pair<Counted, Value> DistinctAscending(const Value& integers) {
+  const Value sorted = Gather(integers, AscendingOrder(integers));
+  const Value is_first = Equal(CountBelow(sorted, sorted), Positions(sorted.dims(), 0));
+  const Value earlier = Cumsum(Cast(is_first, DType::kInt32), 0, /*exclusive=*/true);
+  return {Taken(sorted, TruePositions(is_first)), Gather(earlier, CountBelow(sorted, integers))};
 }
 
 }  // namespace tracefuse

@@ -21,7 +21,10 @@ struct Counted {
 };
 
 // Makes the op run by a formula that gives such results. The formula does not read the op's types.
-OpDefiner WithCountedResults(OpDefiner op, std::vector<Counted> (*formula)(Op));
+using CountingFormula = std::vector<Counted> (*)(Op);
+OpDefiner WithCountedResults(OpDefiner op, CountingFormula formula);
+// That formula, or null for any other op.
+CountingFormula FindCountingFormula(absl::string_view op);
 
 // The positions at which a bool vector holds, in order.
 Counted TruePositions(const Value& mask);
@@ -32,5 +35,8 @@ Counted Taken(const Value& x, const Counted& positions);
 Value AscendingOrder(const Value& integers);
 // For each of `values`, how many of the ascending vector `sorted` are less, or are not greater.
 Value CountBelow(const Value& sorted, const Value& values, bool or_equal = false);
+
+// The distinct elements of an integer vector in ascending order, and each element's place in them.
+std::pair<Counted, Value> DistinctAscending(const Value& integers);
 
 }  // namespace tracefuse

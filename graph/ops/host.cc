@@ -6,7 +6,7 @@
 #include <queue>
 
 #include "absl/container/flat_hash_map.h"
-#include "graph/ops/rules.h"
+#include "graph/ops/formulas.h"
 #include "graph/primitives/evaluator_kernels.h"
 
 namespace tracefuse {
@@ -164,9 +164,24 @@ void DefineSuppression(OpLibrary& ops, const char* signature, const Dims& output
       });
 }
 
+// The elements of x that y does not have, and their positions.
+std::vector<Counted> Difference(Op op) {
+  const Counted kept = TruePositions(~Any(Equal(ExpandDims(op[0], 1), op[1]), 1));
+  return {Taken(op[0], kept), {Cast(kept.padded, op.attrs.Get<DType>("out_idx")), kept.count}};
+}
+
 }  // namespace
 
 void RegisterHostOps(OpLibrary& ops) {
+  WithCountedResults(
+      ops.Define("ListDiff(x: T, y: T) -> out: T, idx: out_idx; T: real, out_idx: index = int32"),
+      Difference)
+      .Shape([](Op op) {
+        WithRank(op[0], 1);
+        WithRank(op[1], 1);
+        return Types(2, {.shape = Shape::OfRank(1)});
+      })
+      .NoGradient();
   ops.Define("Where(input: T) -> index: int64; T: numeric")
       .Shape([](Op op) -> Shape {
         return Dims{kUnknownDim, op[0].shape().has_rank() ? op[0].rank() : kUnknownDim};

@@ -1,6 +1,7 @@
 // The ops that factorise into orthogonal matrices: QR, eigenvectors and singular vectors.
 #include <algorithm>
 
+#include "graph/ops/batching.h"
 #include "graph/ops/reflections.h"
 #include "graph/ops/spectra.h"
 
@@ -149,15 +150,18 @@ void RegisterOrthogonalOps(OpLibrary& ops) {
         return Values{ReflectionProduct(qr, Input(inner).As()),
                       Triangle(SliceAxis(qr.packed, -2, 0, inner), false)};
       })
-      .Gradient(QrGradient);
+      .Gradient(QrGradient)
+      .Batch(batching::Leading(2));
   ops.Define("SelfAdjointEigV2(input: T) -> e: T, v: T; T: inexact, compute_v = true")
       .Shape(EigenTypes)
       .Lower([](Op op) { return AsResults(op, HermitianEigen(op[0])); })
-      .Gradient(HermitianGradient);
+      .Gradient(HermitianGradient)
+      .Batch(batching::Leading(2));
   ops.Define("Eig(input: T) -> e: Tout, v: Tout; T: inexact, Tout: complex, compute_v = true")
       .Shape(EigenTypes)
       .Lower([](Op op) { return AsResults(op, GeneralEigen(op[0])); })
-      .Gradient(EigGradient);
+      .Gradient(EigGradient)
+      .Batch(batching::Leading(2));
   ops.Define(
          "Svd(input: T) -> s: T, u: T, v: T; T: inexact, compute_uv = true, full_matrices = false")
       .Shape(SvdTypes)
@@ -168,7 +172,8 @@ void RegisterOrthogonalOps(OpLibrary& ops) {
                               IdentityLike(op[0], Extent(op[0], -2)),
                               IdentityLike(Adjoint(op[0]), Extent(op[0], -1))});
       })
-      .Gradient(SvdGradient);
+      .Gradient(SvdGradient)
+      .Batch(batching::Leading(2));
 }
 
 }  // namespace tracefuse

@@ -43,9 +43,9 @@ struct OpFunction {
   X(IRFFT) X(IRFFT2D) X(IRFFT3D) X(Identity) X(IdentityN) X(Imag) X(ImageProjectiveTransformV2) \
   X(ImageProjectiveTransformV3) X(InTopK) X(InTopKV2) X(Inv) X(InvGrad) X(Invert) \
   X(InvertPermutation) X(IsFinite) X(IsInf) X(IsNan) X(L2Loss) X(LRN) X(LSTMBlockCell) \
-  X(LeakyRelu) X(LeakyReluGrad) X(LeftShift) X(Less) X(LessEqual) X(Lgamma) X(LinSpace) X(Log) \
-  X(Log1p) X(LogMatrixDeterminant) X(LogSoftmax) X(LogicalAnd) X(LogicalNot) X(LogicalOr) \
-  X(LowerBound) X(Lu) X(MatMul) X(MatrixBandPart) X(MatrixDeterminant) X(MatrixDiag) \
+  X(LeakyRelu) X(LeakyReluGrad) X(LeftShift) X(Less) X(LessEqual) X(Lgamma) X(LinSpace) \
+  X(ListDiff) X(Log) X(Log1p) X(LogMatrixDeterminant) X(LogSoftmax) X(LogicalAnd) X(LogicalNot) \
+  X(LogicalOr) X(LowerBound) X(Lu) X(MatMul) X(MatrixBandPart) X(MatrixDeterminant) X(MatrixDiag) \
   X(MatrixDiagPart) X(MatrixDiagPartV2) X(MatrixDiagPartV3) X(MatrixDiagV2) X(MatrixDiagV3) \
   X(MatrixInverse) X(MatrixSetDiag) X(MatrixSetDiagV2) X(MatrixSetDiagV3) X(MatrixSolve) \
   X(MatrixSolveLs) X(MatrixTriangularSolve) X(Max) X(MaxPool) X(MaxPool3D) X(MaxPool3DGrad) \
@@ -69,26 +69,26 @@ struct OpFunction {
   X(SpaceToBatch) X(SpaceToBatchND) X(SpaceToDepth) X(SparseAdd) X(SparseAddGrad) \
   X(SparseBincount) X(SparseConcat) X(SparseDenseCwiseAdd) X(SparseDenseCwiseDiv) \
   X(SparseDenseCwiseMul) X(SparseFillEmptyRows) X(SparseFillEmptyRowsGrad) X(SparseReduceMax) \
-  X(SparseReduceSum) X(SparseReorder) X(SparseReshape) X(SparseSegmentMean) \
-  X(SparseSegmentMeanGrad) X(SparseSegmentMeanGradV2) X(SparseSegmentMeanWithNumSegments) \
-  X(SparseSegmentSqrtN) X(SparseSegmentSqrtNGrad) X(SparseSegmentSqrtNGradV2) \
-  X(SparseSegmentSqrtNWithNumSegments) X(SparseSegmentSum) X(SparseSegmentSumGrad) \
-  X(SparseSegmentSumGradV2) X(SparseSegmentSumWithNumSegments) X(SparseSlice) X(SparseSliceGrad) \
-  X(SparseSoftmax) X(SparseSoftmaxCrossEntropyWithLogits) X(SparseSparseMaximum) \
-  X(SparseSparseMinimum) X(SparseSplit) X(SparseTensorDenseAdd) X(SparseTensorDenseMatMul) \
-  X(SparseToDense) X(Split) X(SplitV) X(Sqrt) X(SqrtGrad) X(Square) X(SquaredDifference) \
-  X(Squeeze) X(StatelessMultinomial) X(StatelessRandomGetAlg) X(StatelessRandomGetKeyCounter) \
-  X(StatelessRandomGetKeyCounterAlg) X(StatelessRandomNormal) X(StatelessRandomNormalV2) \
-  X(StatelessRandomUniform) X(StatelessRandomUniformFullInt) X(StatelessRandomUniformFullIntV2) \
-  X(StatelessRandomUniformInt) X(StatelessRandomUniformIntV2) X(StatelessRandomUniformV2) \
-  X(StatelessShuffle) X(StatelessTruncatedNormal) X(StatelessTruncatedNormalV2) X(StopGradient) \
-  X(StridedSlice) X(StridedSliceGrad) X(Sub) X(Sum) X(Svd) X(Tan) X(Tanh) X(TanhGrad) \
-  X(TensorScatterAdd) X(TensorScatterMax) X(TensorScatterMin) X(TensorScatterSub) \
-  X(TensorScatterUpdate) X(TensorStridedSliceUpdate) X(Tile) X(TopK) X(TopKV2) X(Transpose) \
-  X(TridiagonalMatMul) X(TridiagonalSolve) X(TruncateDiv) X(TruncateMod) X(TruncatedNormal) \
-  X(Unique) X(UniqueWithCounts) X(Unpack) X(UnsortedSegmentMax) X(UnsortedSegmentMin) \
-  X(UnsortedSegmentProd) X(UnsortedSegmentSum) X(UpperBound) X(Where) X(Xdivy) X(Xlog1py) X(Xlogy) \
-  X(ZerosLike)
+  X(SparseReduceMaxSparse) X(SparseReduceSum) X(SparseReduceSumSparse) X(SparseReorder) \
+  X(SparseReshape) X(SparseSegmentMean) X(SparseSegmentMeanGrad) X(SparseSegmentMeanGradV2) \
+  X(SparseSegmentMeanWithNumSegments) X(SparseSegmentSqrtN) X(SparseSegmentSqrtNGrad) \
+  X(SparseSegmentSqrtNGradV2) X(SparseSegmentSqrtNWithNumSegments) X(SparseSegmentSum) \
+  X(SparseSegmentSumGrad) X(SparseSegmentSumGradV2) X(SparseSegmentSumWithNumSegments) \
+  X(SparseSlice) X(SparseSliceGrad) X(SparseSoftmax) X(SparseSoftmaxCrossEntropyWithLogits) \
+  X(SparseSparseMaximum) X(SparseSparseMinimum) X(SparseSplit) X(SparseTensorDenseAdd) \
+  X(SparseTensorDenseMatMul) X(SparseToDense) X(Split) X(SplitV) X(Sqrt) X(SqrtGrad) X(Square) \
+  X(SquaredDifference) X(Squeeze) X(StatelessMultinomial) X(StatelessRandomGetAlg) \
+  X(StatelessRandomGetKeyCounter) X(StatelessRandomGetKeyCounterAlg) X(StatelessRandomNormal) \
+  X(StatelessRandomNormalV2) X(StatelessRandomUniform) X(StatelessRandomUniformFullInt) \
+  X(StatelessRandomUniformFullIntV2) X(StatelessRandomUniformInt) X(StatelessRandomUniformIntV2) \
+  X(StatelessRandomUniformV2) X(StatelessShuffle) X(StatelessTruncatedNormal) \
+  X(StatelessTruncatedNormalV2) X(StopGradient) X(StridedSlice) X(StridedSliceGrad) X(Sub) X(Sum) \
+  X(Svd) X(Tan) X(Tanh) X(TanhGrad) X(TensorScatterAdd) X(TensorScatterMax) X(TensorScatterMin) \
+  X(TensorScatterSub) X(TensorScatterUpdate) X(TensorStridedSliceUpdate) X(Tile) X(TopK) X(TopKV2) \
+  X(Transpose) X(TridiagonalMatMul) X(TridiagonalSolve) X(TruncateDiv) X(TruncateMod) \
+  X(TruncatedNormal) X(Unique) X(UniqueWithCounts) X(Unpack) X(UnsortedSegmentMax) \
+  X(UnsortedSegmentMin) X(UnsortedSegmentProd) X(UnsortedSegmentSum) X(UpperBound) X(Where) \
+  X(Xdivy) X(Xlog1py) X(Xlogy) X(ZerosLike)
 // clang-format on
 
 #define TRACEFUSE_RAW_OP(name) inline constexpr OpFunction name{#name};

@@ -4,7 +4,6 @@
 namespace tracefuse {
 namespace {
 
-using enum DType;
 using Results = std::vector<Counted>;
 
 // The gradient of a sparse segment op: each segment's share goes to the rows that it read.
@@ -22,15 +21,11 @@ Value SpreadOverRows(Op op, const Value& rows, const Input& count) {
 
 // Only the rows that were read, and which those are.
 Results SpreadOverReadRows(Op op) {
-  const Value sorted = Gather(op[1], AscendingOrder(op[1]));
-  const Value is_first = Equal(CountBelow(sorted, sorted), Positions(sorted.dims(), 0));
-  const Counted read = TruePositions(is_first);
-  const Value rows =
-      Gather(Cumsum(Cast(is_first, kInt32), 0, /*exclusive=*/true), CountBelow(sorted, op[1]));
+  const auto [read, rows] = DistinctAscending(op[1]);
   const Value wide = Cast(op[0], ComputeDType(op[0].dtype()));
   const Value sums =
       SpreadOverRows({op.def, {wide, op[1], op[2], op[3]}, op.attrs, {}}, rows, op[1].dim(0));
-  return {{Cast(sums, op[0].dtype()), read.count}, Taken(sorted, read)};
+  return {{Cast(sums, op[0].dtype()), read.count}, read};
 }
 
 }  // namespace

@@ -350,6 +350,21 @@ Values Reduced(Op op) {
                   op.dims())};
 }
 
+Results ReducedToSparse(Op op) {
+  const Dims axes = ReducedAxes(op, static_cast<int>(op[2].dim(0)));
+  Dims kept = Ints(op[2]);
+  for (const int64_t axis : axes) kept[axis] = 1;
+  const Value whole = Input(kept).As(kInt64);
+  AssertThat(All((op[0] >= 0) & (op[0] < op[2])), "an index is out of range");
+  const auto [places, entries] = DistinctAscending(Flat(Minimum(op[0], whole - 1), whole));
+  const Value shape = Input(ReducedShape(op).dims()).As(kInt64);
+  const char* name =
+      op.def.name == "SparseReduceSumSparse" ? "UnsortedSegmentSum" : "UnsortedSegmentMax";
+  return {{Unflattened(places.padded, shape), places.count},
+          {Call(name, {op[1], entries, op[1].dim(0)}), places.count},
+          {shape}};
+}
+
 // Over the entries of each row along the last axis. As in TensorFlow, the result is in order.
 Values SoftmaxOfRows(Op op) {
   const Sparse x = Reordered(Sparse::Of(op));
@@ -409,6 +424,17 @@ void DefineArithmetic(OpLibrary& ops) {
                          "output: T; T: number, keep_dims = false"),
               Reduced)
         .Shape(ReducedShape);
+    WithCountedResults(
+        ops.Define(name,
+                   "Sparse(input_indices: int64, input_values: T, input_shape: int64, "
+                   "reduction_axes: int32) -> output_indices: int64, output_values: T, "
+                   "output_shape: int64; T: number, keep_dims = false"),
+        ReducedToSparse)
+        .Shape([](Op op) {
+          const Shape shape = ReducedShape(op);
+          return WithShape(Entries(kUnknownDim, shape.has_rank() ? shape.rank() : kUnknownDim));
+        })
+        .NoGradient();
   }
   ByFormula(ops.Define("SparseTensorDenseAdd(a_indices: Tindices, a_values: T, a_shape: Tindices, "
                        "b: T) -> output: T; T: number, Tindices: index"),

@@ -14,9 +14,9 @@ void AdoptTableOp(NodeSpec& spec);
 
 // Whether the op replaces all of a table's entries.
 bool FillsTable(const Node& node);
-// Whether it reads a table. ReadTable gives its result, from the variable's value, in a rule.
+// Whether it reads a table. ReadTable gives its results, from the variable's value, in a rule.
 bool ReadsTable(const Node& node);
-Value ReadTable(const Node& node, const Values& inputs);
+Values ReadTable(const Node& node, const Values& inputs);
 
 // The variable's value for a table with these entries.
 absl::StatusOr<Tensor> TableOf(const Tensor& keys, const Tensor& values);

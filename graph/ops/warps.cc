@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "graph/autodiff/autodiff.h"
+#include "graph/ops/batching.h"
 #include "graph/ops/formulas.h"
 
 namespace tracefuse {
@@ -185,6 +186,7 @@ void DefineScaling(OpLibrary& ops) {
         return WarpedShape(op[0], op[1]);
       })
       .Lower(LowerScaling)
+      .Batch(batching::Folded({0}))
       .Gradient([](Op op, Value, Value dy) {
         return Cast(
             CallWithAttrs("ScaleAndTranslateGrad", {dy, Cast(op[0], kFloat32), op[2], op[3]}, op),

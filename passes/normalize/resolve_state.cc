@@ -158,7 +158,7 @@ class Resolver : public Rewriter {
       Values operands = inputs;
       operands[0] = Make("Identity", {value}, value.dtype());
       Values found;
-      Guard([&] { found = {ReadTable(node, operands)}; }, &node.spec());
+      Guard([&] { found = ReadTable(node, operands); }, &node.spec());
       return found;
     }
     if (op == "ResourceGatherNd") return {Make("GatherNd", {value, inputs[1]}, value.dtype())};

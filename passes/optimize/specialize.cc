@@ -82,6 +82,16 @@ bool IsFixed(const Type& type) {
                       : type.shape.is_static();
 }
 
+// Whether it is min(n, max(n, x)), which is how TensorFlow's bincount spells a fixed length.
+bool IsPinned(const Node& node, const Values& inputs) {
+  if (node.op() != "Minimum" || inputs.size() != 2 || inputs[1].node()->op() != "Maximum")
+    return false;
+  const Tensor* most = inputs[0].constant();
+  const Tensor* least = inputs[1].node()->input(0).constant();
+  return most != nullptr && least != nullptr && *most == *least && IsInteger(most->dtype()) &&
+         inputs[1].shape() == inputs[0].shape();
+}
+
 struct Context {
   bool fold_all = true;
   bool keeps_gradients = false;
@@ -128,6 +138,7 @@ class Specializer : public Rewriter {
       if (node.op() == "TensorListPopBack" && inputs[0].node()->op() == "TensorListPushBack") {
         return inputs[0].node()->inputs();
       }
+      if (IsPinned(node, inputs)) return {inputs[0]};
       return Compute(node, inputs, decides[node.id()]);
     });
   }

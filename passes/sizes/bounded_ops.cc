@@ -2,7 +2,7 @@
 
 #include "absl/strings/match.h"
 #include "graph/autodiff/autodiff.h"
-#include "graph/ops/rules.h"
+#include "graph/ops/formulas.h"
 #include "graph/primitives/sizes.h"
 #include "passes/sizes/data_sizes.h"
 
@@ -193,9 +193,20 @@ Results Suppress(Op op, SetSize set_size) {
   return results;
 }
 
+Results ByCountingFormula(Op op, SetSize set_size) {
+  absl::flat_hash_map<Value, int64_t> dims;
+  Values results;
+  for (const auto& [padded, count] : FindCountingFormula(op.def.name)(op)) {
+    if (count && !dims.contains(count)) dims[count] = set_size(count, padded.dim(0));
+    results.push_back(count ? Narrowed(padded, With(padded.dims(), 0, dims[count])) : padded);
+  }
+  return results;
+}
+
 }  // namespace
 
 BoundedOp FindBoundedOp(absl::string_view op) {
+  if (FindCountingFormula(op) != nullptr) return ByCountingFormula;
   if (op == "Where") return Where;
   if (op == "Unique" || op == "UniqueWithCounts") return Unique;
   if (absl::StartsWith(op, "Segment") && !absl::EndsWith(op, "V2")) return Segments;

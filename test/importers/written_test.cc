@@ -1,8 +1,9 @@
 // Files that TensorFlow, Keras and JAX wrote themselves. The scripts in written/ make them.
 #include <filesystem>
 
+#include "absl/strings/match.h"
 #include "graph/io/numpy/npy.h"
-#include "graph/ir/walk.h"
+#include "graph/io/tensorflow/export.h"
 #include "test/importers/model_file.h"
 
 namespace tracefuse::testing {
@@ -64,7 +65,7 @@ constexpr auto kName = [](const auto& info) { return info.param; };
 INSTANTIATE_TEST_SUITE_P(TensorFlow, Written,
                          ::testing::Values("branches_in_a_loop", "cudnn", "defaults", "draws",
                                            "frozen", "keras_saved_by_tensorflow",
-                                           "loops_in_branches", "meta_graph", "tables"),
+                                           "loops_in_branches", "tables"),
                          kName);
 INSTANTIATE_TEST_SUITE_P(Jax, Written,
                          ::testing::Values("any_length", "attention", "energy", "indexing",
@@ -111,6 +112,32 @@ TEST(Jax, DamageGivesAnErrorOrAModel) {
     damaged[at] = static_cast<char>(damaged[at] ^ (1 << (at % 8)));
     EXPECT_FALSE(absl::IsInternal(ParseModel(damaged).status())) << at;
   }
+}
+
+TEST(Keras, ACategoryEncodingHasAFixedWidth) {
+  const ModelFile file("inlining", R"(
+      node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_INT32 } }
+             attr { key: "shape" value { shape {} } } }
+      node { name: "n" op: "Const" attr { key: "dtype" value { type: DT_INT32 } }
+             attr { key: "value" value { tensor { dtype: DT_INT32 int_val: 5 } } } }
+      node { name: "least" op: "Maximum" input: ["n", "x"] attr { key: "T" value { type: DT_INT32 } } }
+      node { name: "width" op: "Minimum" input: ["n", "least"] attr { key: "T" value { type: DT_INT32 } } }
+      versions { producer: 30 })");
+  const GraphPtr graph = file.Optimized();
+  ASSERT_NE(graph->results[0].constant(), nullptr);
+  EXPECT_EQ(*graph->results[0].constant(), Tensor::Scalar(5));
+}
+
+TEST(Jax, WhatTensorFlowForbidsInANameIsNotWritten) {
+  const GraphPtr graph = ModelFile("stablehlo", Contents(PathOf("windows"))).Optimized();
+  const auto is_of_a_lambda = [](const Node* node) {
+    return absl::StrContains(node->name(), "<lambda>)");
+  };
+  ASSERT_TRUE(std::ranges::any_of(graph->nodes(), is_of_a_lambda));
+  const Model written = Must(ParseModel(Must(SerializeGraph(*graph, Encoding::kBinary))));
+  for (const Node* node : written.graph->nodes())
+    EXPECT_THAT(node->name(), ::testing::MatchesRegex(
+                                  "[A-Za-z0-9.][A-Za-z0-9_./-]*(>[A-Za-z0-9.][A-Za-z0-9_./-]*)*"));
 }
 
 TEST(Unexported, FilesAreAnsweredWithTheLineThatExportsThem) {

@@ -304,6 +304,7 @@ def sparse() -> Iterator[Row]:
     yield from each("SparseTensorDenseAdd", *a, x(3, 3))
     yield from each("SparseDenseCwiseAdd SparseDenseCwiseDiv SparseDenseCwiseMul", *a, x(1, 3))
     yield from each("SparseReduceMax SparseReduceSum", *a, i(-1))
+    yield from each("SparseReduceMaxSparse SparseReduceSumSparse", *a, i(-1))
     yield from each("SparseSoftmax", *a)
     yield from each("SparseReorder", at[::-1], x(3), dims)
     yield from each("SparseReshape", at, dims, long(-1, 1, 3))
@@ -388,6 +389,7 @@ def sequences() -> Iterator[Row]:
     )
     state = [np.array([12345], np.uint64), np.array([6, 7], np.uint64), 1]
     yield from each("StatelessShuffle", x(9), *state)
+    yield from each("ListDiff", i(4, 2, 7, 4), i(2, 9))
 
 
 def updates() -> Iterator[Row]:

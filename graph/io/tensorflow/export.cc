@@ -23,8 +23,11 @@ constexpr int kProducer = 1994;
 
 // `name`, changed as little as it takes for TensorFlow to accept it.
 std::string ValidName(std::string name) {
-  for (char& c : name) {
-    if (!absl::ascii_isalnum(c) && !absl::StrContains("_./->", c)) c = '_';
+  for (size_t i = 0; i < name.size(); ++i) {
+    // What follows a '>' must start as a name does.
+    const bool joins = name[i] == '>' && (absl::ascii_isalnum(name[i + 1]) || name[i + 1] == '.');
+    if (!absl::ascii_isalnum(name[i]) && !absl::StrContains("_./-", name[i]) && !joins)
+      name[i] = '_';
   }
   if (name.empty() || !(absl::ascii_isalnum(name[0]) || name[0] == '.')) name.insert(0, "n");
   return name;

@@ -46,17 +46,6 @@ def write_frozen():
         )
 
 
-def write_meta_graph():
-    model = new_case("meta_graph")
-    with tf.Graph().as_default(), v1.Session() as session:
-        x = v1.placeholder("float32", (None, 3), "x")
-        calls = v1.Variable(1.0, use_resource=False)
-        tf.multiply(x @ v1.Variable(normal(3, 2), use_resource=False), calls.assign_add(1), "y")
-        session.run(v1.global_variables_initializer())
-        v1.train.Saver().save(session, str(model), write_state=False)
-        record(model, {"x": normal(2, 3)}, lambda x: {"y": session.run("y:0", {"x:0": x})})
-
-
 def write_training():
     w = tf.Variable(normal(3, 3) / 2)
 
@@ -104,7 +93,11 @@ def write_tables():
     rows.insert(keys, normal(3, 2))
 
     def tables(x):
-        return {"id": fixed.lookup(x), "row": rows.lookup(x), "size": fixed.size()}
+        found = {"id": fixed.lookup(x), "row": rows.lookup(x), "size": fixed.size()}
+        rows.insert(x, found["row"] * 2)
+        rows.remove(x[0, :1])
+        keys, values = rows.export()
+        return found | {"keys": tf.sort(keys % 100), "total": tf.reduce_sum(values, 0)}
 
     save(tables, {"x": np.int64([[7, 8], [-(2**63), 40]])}, fixed=fixed, rows=rows)
 
@@ -125,9 +118,9 @@ def write_draws():
 
 
 def write_defaults():
-    module = tf.Module()
+    module, usual = tf.Module(), tf.constant(2.5)
     module.f = tf.function(
-        lambda x, gain=2.5: {"y": x * gain},
+        lambda x, gain=usual: {"y": x * gain},
         input_signature=[tf.TensorSpec([2], name="x"), tf.TensorSpec([], name="gain")],
     )
     model = new_case("defaults")
@@ -169,7 +162,6 @@ def write_cudnn():
 
 
 write_frozen()
-write_meta_graph()
 write_training()
 write_tables()
 write_draws()

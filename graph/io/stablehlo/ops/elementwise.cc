@@ -46,9 +46,20 @@ Value Smaller(X x, X y) {
 // Keeps a NaN, and the sign of a zero.
 Value Signum(X x) { return IsFloat(x.dtype()) ? Select(x > 0, 1, Select(x < 0, -1, x)) : Sign(x); }
 
+// In the op and dtype that TensorFlow has a kernel for, so that it runs what `optimize` writes.
+Value Remainder(X x, X y) {
+  if (IsUnsigned(x.dtype())) return Call("FloorMod", {x, y});
+  if (SizeOf(x.dtype()) >= 4) return x % y;
+  const DType wide = IsFloat(x.dtype()) ? kFloat32 : kInt32;
+  const Value dividend = Cast(x, wide);
+  return Cast(dividend % Cast(y, wide), x.dtype());
+}
+
 // An integer divided by zero has every bit set, and leaves itself as the remainder.
 Value Divide(X x, X y, bool wants_remainder) {
-  const auto plain = [&](X divisor) { return wants_remainder ? x % divisor : x / divisor; };
+  const auto plain = [&](X divisor) {
+    return wants_remainder ? Remainder(x, divisor) : x / divisor;
+  };
   if (!IsInteger(x.dtype()) || Uniform(y).value_or(0) != 0) return plain(y);
   const Value is_zero = Equal(y, 0);
   return Select(is_zero, wants_remainder ? x : Input(-1).As(x.dtype()),

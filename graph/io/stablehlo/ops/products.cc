@@ -11,7 +11,9 @@ namespace {
 
 // Computes in the result's dtype, or in the operands' if that is wider. Booleans are counted.
 Value InResultDType(const Site& op, absl::FunctionRef<Value(const Value&, const Value&)> product) {
-  DType dtype = op.dtype() == DType::kBool ? DType::kInt32 : op.dtype();
+  DType dtype = op.dtype();
+  // TensorFlow multiplies only these integers, and the others wrap round as they do.
+  if (!IsFloat(RealDType(dtype))) dtype = SizeOf(dtype) > 4 ? DType::kInt64 : DType::kInt32;
   for (const Value& x : {op[0], op[1]}) {
     const bool is_float = IsFloat(RealDType(x.dtype()));
     if (is_float && (IsInteger(dtype) || SizeOf(x.dtype()) > SizeOf(dtype))) dtype = x.dtype();
