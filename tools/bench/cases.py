@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from compiled_model import Arrays
 
 Case = dict[str, Any]
 
 
-def model_arguments(folder: Path, case: Case) -> list[str]:
+def model_arguments(folder: Path, case: Case, call: Path | None = None) -> list[str]:
     """The arguments that name a case's model, inputs and outputs to any subcommand."""
-    arguments = [f"{folder}/{case['model']}", "--inputs", str(folder / "inputs.npz")]
+    arguments = [f"{folder}/{case['model']}", "--inputs", str((call or folder) / "inputs.npz")]
     if "signature" in case:
         arguments += ["--signature", case["signature"]]
     for output in case["outputs"]:
@@ -18,12 +19,35 @@ def model_arguments(folder: Path, case: Case) -> list[str]:
     return arguments
 
 
-def array_mismatch(got: np.ndarray, want: np.ndarray, rtol: float, atol: float) -> str | None:
+def compile_arguments(folder: Path, case: Case, library: Path) -> list[str]:
+    flags = case.get("compile_flags", [])
+    return [
+        "compile",
+        *model_arguments(folder, case),
+        *flags,
+        "--name",
+        "model",
+        "-o",
+        str(library),
+    ]
+
+
+def array_mismatch(got: np.ndarray, want: np.ndarray, case: Case) -> str | None:
     if got.dtype != want.dtype or got.shape != want.shape:
         return f"got {got.dtype}{list(got.shape)}, want {want.dtype}{list(want.shape)}"
     if want.dtype.kind in "fc":
         wide = np.complex128 if want.dtype.kind == "c" else np.float64
-        close = np.isclose(got.astype(wide), want.astype(wide), rtol, atol, equal_nan=True)
+        got, want = got.astype(wide), want.astype(wide)
+        if limit := case.get("relative_rms"):
+            error, size = np.linalg.norm(got - want), np.linalg.norm(want)
+            return (
+                None
+                if error <= limit * size
+                else f"relative RMS error {error / size:.3g} > {limit}"
+            )
+        close = np.isclose(got, want, case["rtol"], case["atol"], equal_nan=True)
+    elif "steps" in case and want.dtype.kind in "iu":
+        close = abs(got.astype(np.int64) - want.astype(np.int64)) <= case["steps"]
     else:
         close = np.asarray(got == want)
     if close.all():
@@ -33,12 +57,11 @@ def array_mismatch(got: np.ndarray, want: np.ndarray, rtol: float, atol: float) 
     return f"{wrong} of {want.size} differ; at {list(first)} got {got[first]}, want {want[first]}"
 
 
-def result_mismatch(folder: Path, case: Case, results: dict[str, np.ndarray]) -> str | None:
-    with np.load(folder / "expected.npz") as expected:
+def result_mismatch(call: Path, case: Case, results: Arrays) -> str | None:
+    with np.load(call / "expected.npz") as expected:
         for name in case["outputs"]:
             if name not in results:
                 return f"no result named {name!r}, only {sorted(results)}"
-            problem = array_mismatch(results[name], expected[name], case["rtol"], case["atol"])
-            if problem:
+            if problem := array_mismatch(results[name], expected[name], case):
                 return f"{name}: {problem}"
     return None
