@@ -5,6 +5,8 @@
 #include <limits>
 #include <numbers>
 
+#include "codegen/emit/wide_math.h"
+
 namespace tracefuse::ir {
 namespace {
 
@@ -17,13 +19,8 @@ constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
 
 bool IsDouble(Value x) { return x.dtype() == DType::kFloat64; }
 
-Value Polynomial(Value x, Coefficients coefficients, double factor = 1) {
-  Value sum = factor * coefficients.back();
-  for (size_t i = coefficients.size() - 1; i > 0; --i) {
-    sum = MulAdd(sum, x, factor * coefficients[i - 1]);
-  }
-  return sum;
-}
+// A GPU has libdevice, whose functions are as fast.
+bool UsesLibm(Value x) { return IsDouble(x) && CurrentTarget().IsGpu(); }
 
 // AVX-512 estimates 14 bits of a reciprocal in a fraction of a division's time. One Newton step
 // gives the rest.
@@ -80,9 +77,19 @@ Value Sigmoidal(Value x, double limit, Coefficients numerator, Coefficients deno
   return Clamp(HasEstimates(x) ? above * Reciprocal(below) : above / below, -1, 1);
 }
 
+// `near`, but libm's result for the angles that are too large for it.
+Value WithFarAngles(Value x, double largest, Value near, const char* libm_name) {
+  const Value is_far = Abs(x) > largest;
+  return IfElse(
+      ReduceLanes(is_far, [](Value a, Value b) { return a | b; }),
+      [&] { return Select(is_far, Libm(libm_name, {x}), near); }, near);
+}
+
 // sin(x + quarter_turns * pi / 2).
 Value Sine(Value x, int quarter_turns, const char* libm_name) {
-  if (IsDouble(x)) return Libm(libm_name, {x});
+  if (UsesLibm(x)) return Libm(libm_name, {x});
+  if (IsDouble(x))
+    return WithFarAngles(x, kLargestWideAngle, WideSine(x, quarter_turns), libm_name);
   // The first part of pi / 2 has 33 bits, so its product with a count below 2^20 is exact.
   constexpr double kHalfPiHigh = 0x1.921fb544p0;
   constexpr double kHalfPiLow = 6.077100506506192e-11;
@@ -98,11 +105,8 @@ Value Sine(Value x, int quarter_turns, const char* libm_name) {
   const Value cosine =
       Polynomial(s, {1, -0.499999997, 0.0416666183, -0.00138866022, 2.4375144e-05});
   const Value magnitude = Select((quadrant & 1) == 0, sine, cosine);
-  const Value near = Select((quadrant & 2) == 0, magnitude, -magnitude);
-  const Value is_far = Abs(x) > kLargestReduced;
-  return IfElse(
-      ReduceLanes(is_far, [](Value a, Value b) { return a | b; }),
-      [&] { return Select(is_far, Libm(libm_name, {x}), near); }, near);
+  return WithFarAngles(x, kLargestReduced, Select((quadrant & 2) == 0, magnitude, -magnitude),
+                       libm_name);
 }
 
 // `x`, with a zero of the same sign for a denormal. It tests bits, since LLVM does not know that
@@ -114,6 +118,14 @@ Value Flushed(Value x) {
 }
 
 }  // namespace
+
+Value Polynomial(Value x, Coefficients coefficients, double factor) {
+  Value sum = factor * coefficients.back();
+  for (size_t i = coefficients.size() - 1; i > 0; --i) {
+    sum = MulAdd(sum, x, factor * coefficients[i - 1]);
+  }
+  return sum;
+}
 
 Value Libm(const std::string& name, Values operands) {
   const int lanes = std::ranges::max(operands, {}, &Value::lanes).lanes();
@@ -145,7 +157,7 @@ Value Logistic(Value x) {
 }
 
 Value Exp(Value x) {
-  if (IsDouble(x)) return Libm("exp", {x});
+  if (IsDouble(x)) return UsesLibm(x) ? Libm("exp", {x}) : WideExp(x);
   const auto [half_scale, r] = ReduceExponent(x);
   return Polynomial(r, kExp, 2) * half_scale;
 }
@@ -158,7 +170,7 @@ Value Expm1(Value x) {
 }
 
 Value Log(Value x) {
-  if (IsDouble(x)) return Libm("log", {x});
+  if (IsDouble(x)) return UsesLibm(x) ? Libm("log", {x}) : WideLog(x);
   // x = 2^exponent * (1 + f), with 1 + f between the square roots of a half and of two.
   constexpr int kSqrtHalfBits = 0x3F3504F3;
   const Value bits = Bitcast(x, DType::kInt32);

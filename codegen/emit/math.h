@@ -1,7 +1,8 @@
 // Transcendental functions, on scalars and vectors.
 //
 // For float32 these are polynomials and ratios of polynomials, within 4 ulp (erfc: 8) of the true
-// value. They take denormals to be flushed. For float64 they call libm lane by lane.
+// value. They take denormals to be flushed. For float64 they are those of wide_math.h, or
+// call libm lane by lane.
 #pragma once
 
 #include "codegen/emit/ir.h"
@@ -19,6 +20,9 @@ Value Erf(Value x);
 Value Erfc(Value x);
 Value Sin(Value x);
 Value Cos(Value x);
+
+// The coefficients go from the constant term up, and are each multiplied by `factor`.
+Value Polynomial(Value x, absl::Span<const double> coefficients, double factor = 1);
 
 // The libm function for the operands' dtype, given the name of the one for double.
 Value Libm(const std::string& name, Values operands);

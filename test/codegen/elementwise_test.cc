@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "test/codegen/harness.h"
 
@@ -108,6 +109,30 @@ TEST_P(AccuracyTest, Float32IsWithinAFewUlpsEverywhere) {
       // Results about as small as a denormal may be flushed.
       ASSERT_NEAR(value, want, GetParam().most_ulps * 0x1p-23 * std::abs(want) + 2e-38)
           << level << " at " << xs[i];
+    }
+  }
+}
+
+TEST(Elementwise, Float64FunctionsAreWithinTwoUlps) {
+  std::vector<double> xs = {0, INFINITY, NAN, 1, 709.7, 709.8, 745, 1.7e308};
+  for (double x = 1e-300; x < 1e300; x *= 1.37) xs.push_back(x);
+  for (int i = 1; i < 6000; ++i)
+    xs.insert(xs.end(), {i * 3e-4, i * 0.119, i * i * std::numbers::pi / 2});
+  for (size_t i = 0, count = xs.size(); i < count; ++i) xs.push_back(-xs[i]);
+  using Exact = long double (*)(long double);
+  for (const auto& [op, exact] :
+       {std::pair<Primitive, Exact>(kExp, expl), {kLog, logl}, {kSin, sinl}, {kCos, cosl}}) {
+    const Example example = MakeExample([&](Inputs& in) {
+      return Values{Op(op, {in.Feed(Tensor::Of<double>({std::ssize(xs)}, xs))})};
+    });
+    for (const std::string& level : HostCpuLevels()) {
+      const Tensor got = RunCompiled(example, {.cpu = level}).value()[0];
+      for (size_t i = 0; i < xs.size(); ++i) {
+        const auto want = static_cast<double>(exact(xs[i]));
+        if (got.DoubleAt(i) == want || (std::isnan(want) && std::isnan(got.DoubleAt(i)))) continue;
+        ASSERT_NEAR(got.DoubleAt(i), want, 2 * 0x1p-52 * std::abs(want) + 4e-308)
+            << prim::Name(op) << ' ' << level << " at " << xs[i];
+      }
     }
   }
 }
