@@ -104,35 +104,77 @@ Value Solve(Op op, const Value& b) {
   return prim::Reshape(solved[0], op.dims());
 }
 
+// A matrix is halved until its side is at most this, so that most of the work is in products. The
+// side grows with the matrix, to keep the count of kernels in bounds.
+int64_t BlockSide(int64_t n) { return std::max<int64_t>(32, (n + 15) / 16); }
+
+// Where a matrix of side `n` is cut, into whole blocks before and the rest after.
+int64_t Half(int64_t n, int64_t block) { return (n + block - 1) / block / 2 * block; }
+
+Value Block(const Value& x, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+  return SliceAxis(SliceAxis(x, 1, row, rows), 2, column, columns);
+}
+
+Value SolveTriangle(const Value& a, const Value& b, bool lower, int64_t block) {
+  const int64_t n = a.dim(1);
+  if (n <= block) {
+    return ForEachColumn(n, {b}, [&](const Value& step, const Values& s) {
+      const Value k = lower ? step : n - 1 - step;
+      const Value i = Positions(s[0].dims(), 1);
+      const Value column = Line(a, k, 2);
+      const Value row = Line(s[0], k, 1) / Line(column, k, 1);
+      return Values{
+          Select(Equal(i, k), row, Select(lower ? i > k : i < k, s[0] - column * row, s[0]))};
+    })[0];
+  }
+  // The rows that are solved first start at `early`, and the others at `late`.
+  const int64_t count = Half(n, block);
+  const int64_t rest = n - count;
+  const int64_t early = lower ? 0 : rest;
+  const int64_t late = lower ? count : 0;
+  const Value first = SolveTriangle(Block(a, early, count, early, count),
+                                    SliceAxis(b, 1, early, count), lower, block);
+  const Value second =
+      SolveTriangle(Block(a, late, rest, late, rest),
+                    SliceAxis(b, 1, late, rest) - MatMul(Block(a, late, rest, early, count), first),
+                    lower, block);
+  return prim::Concat(lower ? Values{first, second} : Values{second, first}, 1);
+}
+
+// Only the lower triangles of `a` and of the result count.
+Value CholeskyFactor(const Value& a, int64_t block) {
+  const int64_t n = a.dim(1);
+  if (n <= block) {
+    return ForEachColumn(n, {a}, [](const Value& k, const Values& s) {
+      const Value j = Positions(s[0].dims(), 2);
+      const Value column = Line(s[0], k, 2);
+      const Value scaled = column / Cast(Sqrt(Real(Line(column, k, 1))), column.dtype());
+      return Values{
+          Select(Equal(j, k), scaled, Select(j > k, s[0] - scaled * Adjoint(scaled), s[0]))};
+    })[0];
+  }
+  const int64_t count = Half(n, block);
+  const int64_t rest = n - count;
+  const Value top = CholeskyFactor(Block(a, 0, count, 0, count), block);
+  const Value side = SolveTriangle(top, Adjoint(Block(a, count, rest, 0, count)), true, block);
+  const Value bottom =
+      CholeskyFactor(Block(a, count, rest, count, rest) - MatMul(side, side, true), block);
+  return prim::Concat({PadAxis(top, 2, 0, rest), prim::Concat({Adjoint(side), bottom}, 2)}, 1);
+}
+
 Value LowerCholesky(Op op) {
-  const Value factor =
-      ForEachColumn(op[0].dim(-1), {Batched(op[0])}, [](const Value& k, const Values& s) {
-        const Value j = Positions(s[0].dims(), 2);
-        const Value column = Line(s[0], k, 2);
-        const Value scaled = column / Cast(Sqrt(Real(Line(column, k, 1))), column.dtype());
-        return Values{
-            Select(Equal(j, k), scaled, Select(j > k, s[0] - scaled * Adjoint(scaled), s[0]))};
-      })[0];
   // As in TensorFlow, a matrix that is not positive definite gives NaN throughout.
-  const Value lower = Triangle(factor, true);
+  const Value lower = Triangle(CholeskyFactor(Batched(op[0]), BlockSide(op[0].dim(-1))), true);
   return prim::Reshape(Triangle(Select(Any(IsNan(Real(lower)), {1, 2}, true), kNaN, lower), true),
                        op.dims());
 }
 
 Value LowerTriangularSolve(Op op) {
   const int64_t n = op[0].dim(-1);
-  const bool lower = op.attrs.Bool("lower") != op.attrs.Bool("adjoint");
   const Value a = Batched(prim::Broadcast(MaybeAdjoint(op), With(op.dims(), -1, n)));
-  const Values last = ForEachColumn(
-      n, {Batched(prim::Broadcast(op[1], op.dims()))}, [&](const Value& step, const Values& s) {
-        const Value k = lower ? step : n - 1 - step;
-        const Value i = Positions(s[0].dims(), 1);
-        const Value column = Line(a, k, 2);
-        const Value row = Line(s[0], k, 1) / Line(column, k, 1);
-        return Values{
-            Select(Equal(i, k), row, Select(lower ? i > k : i < k, s[0] - column * row, s[0]))};
-      });
-  return prim::Reshape(last[0], op.dims());
+  const bool lower = op.attrs.Bool("lower") != op.attrs.Bool("adjoint");
+  return prim::Reshape(
+      SolveTriangle(a, Batched(prim::Broadcast(op[1], op.dims())), lower, BlockSide(n)), op.dims());
 }
 
 Shape SolutionShape(Op op) {
