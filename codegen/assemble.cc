@@ -51,7 +51,9 @@ Tables Assembler::Add(const plan::Program& program, const plan::Target& target) 
 
 int64_t Assembler::AddKernel(const Source& source) {
   const auto [place, is_new] = by_key_.try_emplace(
-      source.target.level + CodeKey(*source.program, *source.kernel), sources_.size());
+      source.target.level + (source.step->is_native ? CodeKey(*source.program, *source.step)
+                                                    : CodeKey(*source.program, source.kernel())),
+      sources_.size());
   if (is_new) {
     sources_.push_back(source);
     symbols_.push_back(Cat(prefix_, place->second));
@@ -79,6 +81,26 @@ size_t Assembler::AddStep(const plan::Program& program, tracefuse_step step,
   return tables.steps.size() - 1;
 }
 
+// A check that fails leaves the loop's condition false, and a step of the table then reports it.
+void Assembler::AddNativeLoop(const Source& loop, Tables& tables) {
+  const auto add = [&](tracefuse_step step, const std::vector<plan::BufferId>& operands) {
+    return static_cast<int64_t>(AddStep(*loop.program, step, operands, tables));
+  };
+  const std::vector<plan::BufferId>& buffers = loop.step->buffers;
+  const int64_t top =
+      add({TRACEFUSE_LAUNCH_HERE, AddKernel(loop), 1}, OperandsOf(*loop.program, *loop.step));
+  tables.launched.back() = loop.step;
+  add({TRACEFUSE_JUMP_UNLESS, top + 3}, {buffers[0]});
+  add({TRACEFUSE_JUMP, top}, {});
+  int64_t number = 0;
+  for (const plan::Step& check : loop.step->blocks[1]) {
+    if (check.kind != plan::Step::Kind::kCheck) continue;
+    add({TRACEFUSE_JUMP_UNLESS_EQUAL, std::ssize(tables.steps) + 2, ++number}, {buffers[1]});
+    add({TRACEFUSE_CHECK, std::ssize(tables.messages)}, {buffers[0], buffers[2]});
+    tables.messages += check.message + '\0';
+  }
+}
+
 void Assembler::AddBlock(const plan::Program& program, const plan::Target& target,
                          const plan::Block& block, Tables& tables) {
   const auto add = [&](tracefuse_step step, const std::vector<plan::BufferId>& operands = {}) {
@@ -90,10 +112,10 @@ void Assembler::AddBlock(const plan::Program& program, const plan::Target& targe
       case plan::Step::Kind::kLaunch: {
         const plan::Kernel& kernel = program.kernels[step.kernel];
         add({kernel.parallel ? TRACEFUSE_LAUNCH : TRACEFUSE_LAUNCH_HERE,
-             AddKernel({&program, &kernel, target}),
+             AddKernel({&program, &step, target}),
              kernel.tile_multiple > 0 ? int64_t{TRACEFUSE_COUNT_TASKS} : kernel.tasks()},
             OperandsOf(program, kernel));
-        tables.launched.back() = &kernel;
+        tables.launched.back() = &step;
         break;
       }
       case plan::Step::Kind::kCopy:
@@ -111,6 +133,10 @@ void Assembler::AddBlock(const plan::Program& program, const plan::Target& targe
         tables.sizes.print = tracefuse_print;
         break;
       case plan::Step::Kind::kLoop: {
+        if (step.is_native) {
+          AddNativeLoop({&program, &step, target}, tables);
+          break;
+        }
         const int64_t top = std::ssize(tables.steps);
         AddBlock(program, target, step.blocks[0], tables);
         const size_t exit = add({TRACEFUSE_JUMP_UNLESS}, step.buffers);
@@ -136,8 +162,13 @@ void Assembler::AddBlock(const plan::Program& program, const plan::Target& targe
 
 void Assembler::Emit(size_t begin, size_t end) const {
   for (size_t i = begin; i < end; ++i) {
-    const auto& [program, kernel, target] = sources_[i];
-    (target.IsGpu() ? gpu::EmitKernel : cpu::EmitKernel)(*program, *kernel, symbols_[i]);
+    const auto& [program, step, target] = sources_[i];
+    if (step->is_native) {
+      cpu::EmitNativeLoop(*program, *step, symbols_[i]);
+    } else {
+      (target.IsGpu() ? gpu::EmitKernel : cpu::EmitKernel)(*program, sources_[i].kernel(),
+                                                           symbols_[i]);
+    }
   }
 }
 
@@ -167,7 +198,7 @@ std::vector<Assembler::Placement> Assembler::Placements() const {
   std::vector<Placement> placements;
   for (size_t object = 0; object + 1 < starts.size(); ++object) {
     for (size_t i = starts[object]; i < starts[object + 1]; ++i) {
-      placements.push_back({object, sources_[i].kernel->scratch_bytes});
+      placements.push_back({object, sources_[i].kernel().scratch_bytes});
     }
   }
   return placements;

@@ -22,7 +22,7 @@ struct Tables {
   std::string messages;
   std::vector<int64_t> port_bytes;  // Of each input, and then of each output.
   int64_t input_count = 0;
-  std::vector<const plan::Kernel*> launched;  // For each step; null unless it is a launch.
+  std::vector<const plan::Step*> launched;  // For each step; null unless it is a launch.
 
   // It points into this, and has no kernels yet.
   tracefuse_program Program() const;
@@ -60,12 +60,15 @@ class Assembler {
  private:
   struct Source {
     const plan::Program* program;
-    const plan::Kernel* kernel;
+    const plan::Step* step;  // A launch, or a native loop.
     plan::Target target;
+
+    const plan::Kernel& kernel() const { return program->kernels[step->kernel]; }
   };
 
   void AddBlock(const plan::Program& program, const plan::Target& target, const plan::Block& block,
                 Tables& tables);
+  void AddNativeLoop(const Source& loop, Tables& tables);
   size_t AddStep(const plan::Program& program, tracefuse_step step,
                  const std::vector<plan::BufferId>& operands, Tables& tables);
   int64_t AddKernel(const Source& source);

@@ -6,18 +6,27 @@
 
 namespace tracefuse {
 
-LaunchLog::LaunchLog(const plan::Program& program,
-                     const std::vector<const plan::Kernel*>& launched) {
-  for (const plan::Kernel* kernel : launched) {
+LaunchLog::LaunchLog(const plan::Program& program, const std::vector<const plan::Step*>& launched) {
+  int count = 0;
+  for (const plan::Step* step : launched) {
     kernel_of_step_.push_back(static_cast<int>(kernels_.size()));
-    if (kernel == nullptr) continue;
-    KernelInfo info{Cat("k", kernels_.size()), Label(*kernel), OriginsOf(*kernel),
-                    kernel->stages.back().boundary};
-    for (const plan::Stage& stage : kernel->stages) info.flops += StageFlops(stage);
-    for (plan::BufferId buffer : OperandsOf(program, *kernel)) {
-      info.bytes += TouchedBytes(program, *kernel, buffer);
+    if (step == nullptr) continue;
+    KernelInfo& info = kernels_.emplace_back(KernelInfo{Cat("k", count)});
+    if (step->is_native) {
+      plan::Kernel all;
+      plan::ForEachStep({*step}, [&](const plan::Step& inner) {
+        if (inner.kind != plan::Step::Kind::kLaunch) return;
+        ++count;
+        std::ranges::copy(program.kernels[inner.kernel].stages, std::back_inserter(all.stages));
+      });
+      info = {Cat(info.name, "-k", count - 1), "loop", OriginsOf(all), "it is a whole loop"};
+      continue;
     }
-    kernels_.push_back(std::move(info));
+    const plan::Kernel& kernel = program.kernels[step->kernel];
+    info = {Cat("k", count++), Label(kernel), OriginsOf(kernel), kernel.stages.back().boundary};
+    for (const plan::Stage& stage : kernel.stages) info.flops += StageFlops(stage);
+    for (plan::BufferId buffer : OperandsOf(program, kernel))
+      info.bytes += TouchedBytes(program, kernel, buffer);
   }
 }
 

@@ -12,8 +12,8 @@ namespace tracefuse {
 class LaunchLog {
  public:
   LaunchLog() = default;
-  // `launched` has each step's kernel, or null.
-  LaunchLog(const plan::Program& program, const std::vector<const plan::Kernel*>& launched);
+  // `launched` has the plan's launch or native loop for each step of the table, or null.
+  LaunchLog(const plan::Program& program, const std::vector<const plan::Step*>& launched);
 
   absl::Span<const KernelInfo> kernels() const { return kernels_; }
 

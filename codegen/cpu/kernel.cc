@@ -35,20 +35,7 @@ void DefineStage(const Kernel& kernel, const Stage& stage, const std::string& na
     if (kernel.column_tasks == 1 && stage.column() != plan::kNone) {
       columns = {0, stage.extent(stage.column())};
     }
-    const Body body(stage, pointers);
-    switch (stage.kind) {
-      case Stage::Kind::kMap:
-        return EmitMap(body, rows, columns);
-      case Stage::Kind::kProduct:
-        return EmitProduct(body, rows, columns);
-      case Stage::Kind::kDepthwise:
-        return EmitDepthwise(body, rows, columns);
-      case Stage::Kind::kSort:
-        body.Loop(stage.loops[0], rows, 1, {}, [](const Body& row, const ir::Values&) {
-          EmitHeapSort(row);
-          return ir::Values();
-        });
-    }
+    EmitStage(Body(stage, pointers), rows, columns);
   });
 }
 
@@ -132,24 +119,50 @@ void EmitTask(const plan::Program& program, const Kernel& kernel, const std::str
 
 }  // namespace
 
+void EmitStage(const Body& body, Range rows, Range columns) {
+  switch (body.stage().kind) {
+    case Stage::Kind::kMap:
+      return EmitMap(body, rows, columns);
+    case Stage::Kind::kProduct:
+      return EmitProduct(body, rows, columns);
+    case Stage::Kind::kDepthwise:
+      return EmitDepthwise(body, rows, columns);
+    case Stage::Kind::kSort:
+      body.Loop(body.stage().loops[0], rows, 1, {}, [](const Body& row, const ir::Values&) {
+        EmitHeapSort(row);
+        return ir::Values();
+      });
+  }
+}
+
+void DefineEntry(const std::string& name, const std::vector<BufferId>& operands,
+                 absl::FunctionRef<void(const ir::Values&, const ir::Pointers&)> emit) {
+  const std::vector<DType> parameters = {ir::kPointer, ir::kIndex, ir::kIndex, ir::kPointer};
+  ir::Define(name, ir::Linkage::kExported, parameters, [&](const ir::Values& arguments) {
+    ir::Pointers pointers;
+    for (BufferId buffer : operands) {
+      const ir::Value slot = Offset(arguments[0], ir::kPointer, pointers.size());
+      pointers[buffer] = Load(slot, ir::kPointer);
+    }
+    emit(arguments, pointers);
+  });
+}
+
 void EmitKernel(const plan::Program& program, const Kernel& kernel, const std::string& name) {
   for (size_t i = 0; i < kernel.stages.size(); ++i) {
     DefineStage(kernel, kernel.stages[i], StageName(name, i));
   }
-  const std::vector<DType> parameters = {ir::kPointer, ir::kIndex, ir::kIndex, ir::kPointer};
-  ir::Define(name, ir::Linkage::kExported, parameters, [&](const ir::Values& arguments) {
-    ir::Pointers pointers;
-    for (BufferId buffer : OperandsOf(program, kernel)) {
-      const ir::Value slot = Offset(arguments[0], ir::kPointer, pointers.size());
-      pointers[buffer] = Load(slot, ir::kPointer);
-    }
-    const Grid grid = GridOf(kernel, pointers);
-    const auto task = [&] { EmitTask(program, kernel, name, arguments, grid, pointers); };
-    if (kernel.tile_multiple == 0) return task();
-    If(arguments[1] == int{TRACEFUSE_COUNT_TASKS},
-       [&] { Store(arguments[3], grid.row_tasks * kernel.column_tasks); });
-    If(arguments[1] >= 0, task);
-  });
+  DefineEntry(name, OperandsOf(program, kernel),
+              [&](const ir::Values& arguments, const ir::Pointers& pointers) {
+                const Grid grid = GridOf(kernel, pointers);
+                const auto task = [&] {
+                  EmitTask(program, kernel, name, arguments, grid, pointers);
+                };
+                if (kernel.tile_multiple == 0) return task();
+                If(arguments[1] == int{TRACEFUSE_COUNT_TASKS},
+                   [&] { Store(arguments[3], grid.row_tasks * kernel.column_tasks); });
+                If(arguments[1] >= 0, task);
+              });
 }
 
 }  // namespace tracefuse::cpu

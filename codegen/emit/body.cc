@@ -347,6 +347,13 @@ void Body::EmitStoresTogether(std::vector<Body> bodies) {
 
 Value Body::EmitInRange(const Expr& test) {
   const Index offset = Bound(test.index - test.low);
+  if (!test.operands.empty()) {
+    const DType dtype = test.high <= std::numeric_limits<int32_t>::max()
+                            ? IndexDType(offset, Varies(offset))
+                            : kIndex;
+    const Value end = Cast(Evaluate(test.operands[0]) * test.bits, dtype);
+    return EmitIndex(offset, dtype) < end;
+  }
   const int64_t size = test.high - test.low;
   if (offset.IsWithin(size)) return Constant(DType::kBool, 1);
   const bool fits = size <= std::numeric_limits<int32_t>::max();

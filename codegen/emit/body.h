@@ -26,6 +26,8 @@ class Body {
   Body(const plan::Stage& stage, const Pointers& pointers);
 
   const plan::Stage& stage() const { return *stage_; }
+  int lanes() const { return lanes_; }
+  bool has_all_lanes() const { return active_ == lanes_; }
 
   // An index for `value`, which is in [0, extent).
   plan::Index Counter(Value value, int64_t extent);

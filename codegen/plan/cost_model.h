@@ -31,6 +31,30 @@ inline constexpr int64_t kLongestOrderedRun = 4096;
 // The longest stride that is loaded as whole vectors and shuffled, rather than gathered.
 inline constexpr int kMostShuffledStride = 4;
 
+// Loops that are one piece of machine code. A launch costs some tens of cycles, which hardly shows
+// in a trip of more than this many.
+inline constexpr double kMostNativeTripCycles = 4000;
+// The trips between two looks for an interrupt: a few milliseconds at most.
+inline constexpr int64_t kNativeTripsPerLaunch = 4096;
+// The expressions and steps of such a loop, which are compiled as one function.
+inline constexpr size_t kMostNativeLoopExprs = 600;
+
+// A scatter's updates are stored before it if its table has so many times more elements. They may
+// read the table, which is then free to be overwritten.
+inline constexpr int64_t kLeastTablePerUpdate = 8;
+
+// A radix sort reads its keys a few times whatever their count, and has counters to clear and sum.
+// A heap is faster for shorter rows, or if no more than one key in so many is wanted.
+inline constexpr int64_t kLeastRadixSortKeys = 96;
+inline constexpr int64_t kMostRadixKeysPerResult = 16;
+// From this many keys on, digits of 11 bits save a pass over digits of 8.
+inline constexpr int64_t kLeastKeysForWideDigits = 4096;
+
+// A temporary this large joins its readers even if their other operands then come from L3, as the
+// scores of long attention do. A unit of it may take up to the second size.
+inline constexpr int64_t kHugeTemporaryBytes = 32 << 20;
+inline constexpr int64_t kMostHugeUnitBytes = 4 << 20;
+
 // Threads.
 // Handing a launch to a spinning worker and hearing back takes about 1,500 cycles.
 inline constexpr double kLeastParallelKernelCycles = 5000;

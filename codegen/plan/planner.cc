@@ -62,6 +62,7 @@ absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options
     for (Kernel& kernel : program.kernels) ArrangeLoops(kernel, options.target);
     RearrangeReusedOperands(program, options.target);
     ChooseTiles(program, options.target);
+    JoinSmallLoops(program, options.target);
   }
   PlaceBuffers(program);
 

@@ -40,7 +40,8 @@ void PrintExpr(std::ostream& out, const Stage& stage, const Expr& expr, BufferNa
       out << expr.index;
       break;
     case Expr::Kind::kInRange:
-      out << expr.low << " <= " << expr.index << " < " << expr.high;
+      if (expr.operands.empty()) out << expr.low << " <= ";
+      out << expr.index << " < " << (expr.operands.empty() ? Cat(expr.high) : Cat(expr.bits, " *"));
       break;
     case Expr::Kind::kLoad:
       out << name(expr.buffer) << '[' << expr.index << (expr.operands.empty() ? "]" : "] if");
@@ -54,6 +55,9 @@ void PrintExpr(std::ostream& out, const Stage& stage, const Expr& expr, BufferNa
     case Expr::Kind::kReduce:
       out << Name(expr.combiner) << " over " << Loops(stage, expr.vars, expr.vector_var, expr.lanes)
           << " of";
+      break;
+    case Expr::Kind::kRunning:
+      out << "running " << Name(expr.combiner) << " of";
       break;
     default:
       out << "accumulator";
@@ -82,7 +86,9 @@ void PrintContraction(std::ostream& out, const Stage& stage) {
   if (stage.kind != Stage::Kind::kDepthwise) return;
   const Window& w = stage.window;
   out << "    window on " << Shape(w.input) << " strides " << Shape(w.strides) << " dilations "
-      << Shape(w.dilations) << " low " << Shape(w.low) << " height " << w.output_height << '\n';
+      << Shape(w.dilations) << " low " << Shape(w.low) << " height " << w.output_height;
+  for (const ExprId size : w.sizes) out << " %" << size;
+  out << '\n';
 }
 
 void PrintStage(std::ostream& out, const Stage& stage, BufferNamer name) {
@@ -94,6 +100,8 @@ void PrintStage(std::ostream& out, const Stage& stage, BufferNamer name) {
     out << "; " << Loops(stage, stage.inner_loops, stage.vector_var, stage.lanes);
   }
   out << '\n';
+  if (stage.block_var != kNone)
+    out << "    transposing blocks of " << stage.block << " along i" << stage.block_var << '\n';
   if (stage.is_slow_path()) out << "    only if %" << stage.condition << '\n';
   for (const Limit& limit : stage.limits)
     out << "    needed while " << limit.index << " < %" << limit.size << '\n';
@@ -183,7 +191,7 @@ void PrintBlock(std::ostream& out, const Program& program, const Block& block,
             << buffer(0) << '\n';
         break;
       case Step::Kind::kLoop:
-        out << "loop\n";
+        out << (step.is_native ? "loop, as one kernel\n" : "loop\n");
         PrintBlock(out, program, step.blocks[0], indent + "  ", launches);
         out << indent << "while " << buffer(0) << '\n';
         PrintBlock(out, program, step.blocks[1], indent + "  ", launches);
@@ -222,6 +230,24 @@ std::string ToString(const Program& program) {
   launches = 0;
   PrintBlock(out << "\nsteps\n", program, program.steps, "  ", launches);
   return std::move(out).str();
+}
+
+std::string CodeKey(const Program& program, const Step& native_loop) {
+  const std::vector<BufferId> operands = OperandsOf(program, native_loop);
+  std::string key;
+  ForEachStep({native_loop}, [&](const Step& step) {
+    key += Cat("\nstep ", static_cast<int>(step.kind));
+    for (const Block& block : step.blocks) key += Cat(" of ", block.size());
+    std::vector<BufferId> buffers = step.buffers;
+    if (step.kind == Step::Kind::kLaunch) {
+      key += CodeKey(program, program.kernels[step.kernel]);
+      buffers = OperandsOf(program, program.kernels[step.kernel]);
+    }
+    for (const BufferId id : buffers)
+      key += Cat(" o", std::ranges::find(operands, id) - operands.begin(), ":",
+                 program.buffers[id].bytes());
+  });
+  return key;
 }
 
 std::string CodeKey(const Program& program, const Kernel& kernel) {

@@ -15,5 +15,6 @@ std::string Label(const Kernel& kernel);
 
 // Everything that a kernel's code depends on. Kernels with equal keys share their code.
 std::string CodeKey(const Program& program, const Kernel& kernel);
+std::string CodeKey(const Program& program, const Step& native_loop);
 
 }  // namespace tracefuse::plan

@@ -77,6 +77,14 @@ std::vector<BufferId> OperandsOf(const Program& program, const Kernel& kernel) {
   return operands;
 }
 
+std::vector<BufferId> OperandsOf(const Program& program, const Step& native_loop) {
+  std::vector<BufferId> operands;
+  ForEachAccess(program, native_loop, [&](BufferId buffer, bool) {
+    if (program.buffers[buffer].space != Buffer::Space::kScratch) AddOnce(operands, buffer);
+  });
+  return operands;
+}
+
 std::vector<std::string> OriginsOf(const Kernel& kernel) {
   Stage all;
   for (const Stage& stage : kernel.stages) {

@@ -96,6 +96,9 @@ struct Step {
   std::vector<Block> blocks;
   std::string message;
   int stream = 0;
+  // Whether a loop is one piece of machine code, with no launches. It then has two more buffers:
+  // the number of its check that failed, from 1, and that check's detail.
+  bool is_native = false;
 };
 
 struct Program {
@@ -131,6 +134,7 @@ std::vector<AccessCount> CountAccesses(const Program& program);
 std::vector<BufferId> BuffersOf(const Stage& stage);
 // Those that a launch hands to the kernel: all but scratch.
 std::vector<BufferId> OperandsOf(const Program& program, const Kernel& kernel);
+std::vector<BufferId> OperandsOf(const Program& program, const Step& native_loop);
 
 // The user's nodes that a kernel computes.
 std::vector<std::string> OriginsOf(const Kernel& kernel);

@@ -26,6 +26,7 @@ void ClearDivision(Expr& test) {
   if (term == terms.end()) return;
   test.low *= term->bound;
   test.high *= term->bound;
+  test.bits *= term->bound;
   test.index = *term->numerator + (test.index - Index(*term)) * term->bound;
 }
 
@@ -122,7 +123,32 @@ Point Stage::At(const std::vector<VarId>& list) const {
   return point;
 }
 
+Index Stage::Clamped(ExprId source, int64_t extent) {
+  const VarId var = AddVar(extent);
+  vars[var].source = source;
+  return At(var);
+}
+
+ExprId Stage::running() const {
+  const auto found = std::ranges::find(exprs, Expr::Kind::kRunning, &Expr::kind);
+  return found == exprs.end() ? kNone : static_cast<ExprId>(found - exprs.begin());
+}
+
+std::vector<ExprId> Stage::LoadsAlong(VarId var) const {
+  std::vector<ExprId> loads;
+  for (ExprId id = 0; id < exprs.size(); ++id) {
+    const Expr& load = exprs[id];
+    bool fits = load.kind == Expr::Kind::kLoad && load.operands.empty() &&
+                load.dtype != DType::kBool && load.index.Stride(var) == 1 &&
+                load.index.Stride(vector_var).value_or(0) > 1;
+    load.index.ForEachVar([&](VarId used) { fits &= vars[used].source == kNone; });
+    if (fits) loads.push_back(id);
+  }
+  return loads;
+}
+
 VarId Stage::column() const {
+  if (running() != kNone) return kNone;
   if (is_contraction()) return contraction.column;
   return std::ranges::count(inner_loops, vector_var) > 0 ? vector_var : kNone;
 }
@@ -222,7 +248,10 @@ void Stage::SplitAtDivisions(std::vector<VarId>& list) {
   while (true) {
     std::pair<VarId, int64_t> split{kNone, 0};
     ForEachIndex([&](const Index& index) {
-      if (split.first == kNone) split = FindSplit(index, list);
+      // A limit on a variable's leading part only ends its loop.
+      const auto is_this = [&](const Limit& limit) { return &limit.index == &index; };
+      const bool ends_loop = index.weight() == 2 && std::ranges::any_of(limits, is_this);
+      if (split.first == kNone && !ends_loop) split = FindSplit(index, list);
     });
     const auto [var, inner] = split;
     if (var == kNone) return;
@@ -235,6 +264,7 @@ void Stage::SplitAtDivisions(std::vector<VarId>& list) {
 void Stage::Compact() {
   Compactor compactor(*this);
   for (Limit& limit : limits) limit.size = compactor.Copy(limit.size);
+  for (ExprId& size : window.sizes) size = compactor.Copy(size);
   condition = compactor.Copy(condition);
   contraction.left = compactor.Copy(contraction.left);
   contraction.right = compactor.Copy(contraction.right);

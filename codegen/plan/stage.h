@@ -18,15 +18,16 @@ inline constexpr int kNone = -1;
 
 struct Expr {
   enum class Kind : uint8_t {
-    kLiteral,      // `bits`.
-    kIndex,        // `index`, as a number.
-    kInRange,      // low <= index < high.
-    kLoad,         // buffer[index]. With an operand that is false: zero, and memory is not read.
-    kAlias,        // Its operand. Compact removes these.
-    kOp,           // An elementwise primitive.
-    kCombine,      // `combiner` on two operands.
-    kReduce,       // `combiner` on its operand, over all values of `vars`.
+    kLiteral,  // `bits`.
+    kIndex,    // `index`, as a number.
+    kInRange,  // low <= index < high. With an operand, a size: index < size * bits, at most `high`.
+    kLoad,     // buffer[index]. With an operand that is false: zero, and memory is not read.
+    kAlias,    // Its operand. Compact removes these.
+    kOp,       // An elementwise primitive.
+    kCombine,  // `combiner` on two operands.
+    kReduce,   // `combiner` on its operand, over all values of `vars`.
     kAccumulator,  // The contraction's sum.
+    kRunning,      // `combiner` on its operand, over the last inner loop up to the present point.
   };
 
   Kind kind = Kind::kLiteral;
@@ -37,8 +38,8 @@ struct Expr {
   // For a product: whether the sum that reads it may skip its rounding. This follows from the graph
   // alone, so a value that is computed in two stages has the same bits in both.
   bool contracts = false;
-  bool is_size =
-      false;  // Whether it follows from the variable dims alone, and so is computed once.
+  // Whether it follows from the variable dims alone, and so is computed once.
+  bool is_size = false;
   uint64_t bits = 0;
   BufferId buffer = kNone;
   Index index;
@@ -142,6 +143,8 @@ struct Window {
   Dims strides;
   Dims dilations;
   Dims low;
+  // Where the image varies: its height and width in a call.
+  std::vector<ExprId> sizes;
 };
 
 // The rows that a stage computes for the kernel's units [a, b) are
@@ -182,6 +185,10 @@ struct Stage {
   // column.
   VarId vector_var = kNone;
   int lanes = 1;
+  // A loop along which some loads are contiguous that are not along the vector loop. It is taken
+  // `block` at a time, and those loads are transposed in registers.
+  VarId block_var = kNone;
+  int block = 1;
   RowMap row_map;
   // Buffers that a map streams from memory, and so fetches ahead.
   std::vector<BufferId> streamed;
@@ -191,6 +198,8 @@ struct Stage {
   // On a GPU: loads that run along the last loop but one, and so are turned in shared memory.
   std::vector<ExprId> transposed;
 
+  // Whether it changes a table, whose old contents the stages before it may still need.
+  bool updates_table = false;
   bool takes_epilogue = false;       // Whether a sole elementwise reader should be merged into it.
   std::string label = "map";         // What it does, for people.
   std::vector<std::string> origins;  // The user's nodes.
@@ -205,9 +214,15 @@ struct Stage {
   Point At(const std::vector<VarId>& list) const;
   // The variable that tasks may divide besides the rows, or kNone.
   VarId column() const;
+  // Its expression of the kind kRunning, or kNone.
+  ExprId running() const;
+  // The loads that a block along `var` would transpose.
+  std::vector<ExprId> LoadsAlong(VarId var) const;
 
   VarId AddVar(int64_t extent);
   std::vector<VarId> AddVars(DimsView extents);
+  // A variable that stands for the integer `source`, clamped into [0, extent).
+  Index Clamped(ExprId source, int64_t extent);
   void AddOrigin(const std::string& origin);
 
   ExprId Add(Expr expr);

@@ -26,7 +26,10 @@ void RearrangeReusedOperands(Program& program, const Target& target);
 // Divides kernels into tasks, and contractions into register tiles.
 void ChooseTiles(Program& program, const Target& target);
 
-// For a GPU, in place of the last three: divides kernels among blocks, and stages among threads.
+// Makes each loop of a few small steps one piece of machine code.
+void JoinSmallLoops(Program& program, const Target& target);
+
+// For a GPU, in place of the last four: divides kernels among blocks, and stages among threads.
 void ArrangeBlocks(Program& program, const Options& options);
 
 // Gives arena and scratch buffers their offsets.

@@ -126,8 +126,8 @@ class TrialPoint {
     if (guard == kNone) return true;
     const Expr& test = stage_.exprs[guard];
     if (test.kind == Expr::Kind::kInRange)
-      return test.low <= (*this)(test.index) && (*this)(test.index) < test.high;
-    if (test.op == Primitive::kLess && stage_.exprs[test.operands[1]].is_size) return false;
+      return test.operands.empty() && test.low <= (*this)(test.index) &&
+             (*this)(test.index) < test.high;
     return test.op != Primitive::kAnd || (MayHold(test.operands[0]) && MayHold(test.operands[1]));
   }
 

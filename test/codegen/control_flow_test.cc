@@ -66,6 +66,36 @@ TEST(Loops, InvariantsSurviveNestedLoops) {
   }));
 }
 
+// Each trip adds the element before to the next, and fails if that is above `most`.
+Example RunningTable(int length, int most) {
+  return MakeExample([&](Inputs& in) {
+    const Value ones = in.Feed(Tensor::Full(DType::kInt32, {length, 1}, 1));
+    return Repeat(length - 1, {ones}, [&](const Values& s) {
+      const Value before = prim::Gather(s[1], prim::Reshape(s[0], {1}), 0);
+      const Value next =
+          prim::Scatter(s[1], prim::Reshape(Op(kAdd, {s[0], Int(1)}), {1}), before, Combiner::kAdd);
+      const Value value = prim::Reshape(before, {});
+      prim::Check(Op(kLess, {Int(0), value}), Scalar(DType::kInt64, 0), "it is not positive");
+      prim::Check(Op(kLessEqual, {value, Int(most)}), prim::Convert(value, DType::kInt64),
+                  "{} is too much");
+      return Values{next};
+    });
+  });
+}
+
+TEST(Loops, ATableThatEachTripReadsAndWritesIsNotCopied) {
+  const Example example = RunningTable(10'000, 10'000);
+  const std::string plan = PlanOf(example);
+  EXPECT_THAT(plan.substr(plan.find("loop, as one kernel")), Not(HasSubstr("to out1")));
+  EXPECT_EQ(RunCompiled(example, {}).value()[1].IntAt(9'999), 10'000);
+  ExpectMatchesEvaluator(RunningTable(70, 70));
+}
+
+TEST(Loops, ALoopThatIsOneKernelStopsAtTheCheckThatFails) {
+  EXPECT_THAT(RunCompiled(RunningTable(10'000, 5'000), {}).status().ToString(),
+              HasSubstr("5001 is too much"));
+}
+
 Example Guarded(int index) {
   return MakeExample([&](Inputs& in) {
     const Value x = in.Floats({7});

@@ -2,6 +2,8 @@
 // right at odd sizes.
 #include <gmock/gmock.h>
 
+#include <cstring>
+
 #include "absl/strings/str_split.h"
 #include "codegen/plan/planner.h"
 #include "codegen/plan/verify.h"
@@ -129,6 +131,14 @@ TEST(Fusion, AttentionIsOneKernel) {
   });
   EXPECT_THAT(KernelsOf(example), SizeIs(1));
   ExpectMatchesEvaluator(example, kRounding);
+}
+
+TEST(Fusion, LongAttentionNeverStoresItsScores) {
+  const Example example = MakeExample([](Inputs& in) {
+    const Value x = in.Floats({2, 16384, 32});
+    return Values{prim::Dot(RowSoftmax(prim::Dot(x, prim::Transpose(x, {0, 2, 1}))), x)};
+  });
+  EXPECT_LT(std::stoll(PlanOf(example).substr(std::strlen("arena: "))), 16 << 20);
 }
 
 TEST(Fusion, ConcatenatedConvolutionsWriteInPlace) {

@@ -104,6 +104,20 @@ def test_same_padding_follows_the_size_of_the_image(tmp_path, random, same):
             same(library({"x": x}), tracefuse.function(network, device="reference")(x))
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_depthwise_window_ends_where_the_image_does(stride, tmp_path, random, same):
+    def network(x):
+        attrs = {"strides": [1, stride, stride, 1], "padding": "SAME"}
+        return {"y": raw.DepthwiseConv2dNative(input=x, filter=FILTER[..., :1], **attrs)}
+
+    shapes, dims = {"x": (2, "h", "w", 16)}, {"h": (1, 15), "w": (1, 40)}
+    with compiled(tmp_path, network, shapes, dims) as library:
+        library({"x": np.full((2, 15, 40, 16), np.nan)})
+        for sides in [(14, 39), (1, 1), (7, 11), (15, 40), (9, 2)]:
+            x = floats(random, 2, *sides, 16)
+            same(library({"x": x}), tracefuse.function(network, device="reference")(x))
+
+
 @pytest.mark.parametrize("size", [1, 9])
 def test_a_size_out_of_range_fails_the_call_and_names_the_dim(size, tmp_path):
     with compiled(tmp_path, lambda x: -x, {"x": ("count",)}, {"count": (2, 8)}) as library:

@@ -22,6 +22,12 @@ using Kind = Expr::Kind;
 // Rows enough for tasks to be cut evenly.
 constexpr int64_t kAmpleRows = 64;
 constexpr int kMostLanes = 64;
+// A scan's vector takes a shuffle and an addition for each doubling, and only one waits for the
+// last.
+constexpr int kScanLanes = 8;
+// The sides of the square that is transposed in registers.
+constexpr int kLeastBlock = 4;
+constexpr int kMostBlock = 8;
 constexpr double kHorizontalCycles = 8;
 // A body works on up to four registers at once, whose chains of instructions then hide each other's
 // latency. That pays even where it spills, but costs compile time in proportion to the body. So
@@ -145,7 +151,20 @@ class VectorCosts {
 
 void Vectorize(Stage& stage, const std::vector<VarId>& loops, const Target& target) {
   const int native = NativeLanes(stage, target);
-  if (native == 1) return;
+  const bool is_ordered =
+      std::ranges::any_of(loops, [&](VarId var) { return stage.vars[var].ordered; });
+  // Counters that each iteration moves on would only be gathered and scattered.
+  if (native == 1 || (is_ordered && stage.stores.size() > 1)) return;
+  if (const ExprId scan = stage.running(); scan != kNone) {
+    // Within a vector the terms are combined as a tree, which float64's rounding would show.
+    const Expr& total = stage.exprs[scan];
+    const bool is_exact =
+        IsInteger(total.dtype) || (total.combiner == Combiner::kAdd &&
+                                   stage.exprs[stage.stores[0].value].dtype != DType::kFloat64);
+    if (is_exact && stage.extent(loops.back()) >= kScanLanes)
+      std::tie(stage.vector_var, stage.lanes) = std::pair(loops.back(), kScanLanes);
+    return;
+  }
   const VectorCosts costs(stage, native);
   const auto lanes_for = [&](const VectorCosts::Choice& choice, int64_t points) {
     const double body = BodyCycles(stage);
@@ -180,6 +199,30 @@ void Vectorize(Stage& stage, const std::vector<VarId>& loops, const Target& targ
   }
 }
 
+// Finds a loop along which the loads are contiguous that the vector loop would gather.
+void BlockTransposes(Stage& stage, const std::vector<VarId>& loops, const Target& target) {
+  const VarId vector = stage.vector_var;
+  if (vector == kNone || stage.stores.size() > 1 || stage.stores[0].address.Stride(vector) != 1 ||
+      std::ranges::any_of(stage.exprs, [](const Expr& e) { return e.kind == Kind::kReduce; }) ||
+      std::ranges::any_of(loops, [&](VarId var) { return stage.vars[var].ordered; }))
+    return;
+  for (const VarId var : loops) {
+    const auto gathers = [&](ExprId id) {
+      return stage.exprs[id].index.Stride(vector) > kMostShuffledStride;
+    };
+    const int64_t side = std::min<int64_t>(
+        {stage.extent(var), stage.extent(vector), NativeLanes(stage, target), kMostBlock});
+    if (side < kLeastBlock || std::ranges::none_of(stage.LoadsAlong(var), gathers)) continue;
+    stage.block_var = var;
+    stage.block = static_cast<int>(std::bit_floor<uint64_t>(side));
+    // Two squares side by side fill whole cache lines of the result.
+    const bool fills_lines = stage.extent(vector) % (int64_t{2} * stage.block) == 0 ||
+                             stage.extent(vector) >= kAmpleRows;
+    stage.lanes = stage.block *
+                  (fills_lines && BodyCycles(stage) <= kMostUnrolledCycles / stage.block ? 2 : 1);
+  }
+}
+
 void ArrangeMap(Stage& stage, bool is_alone, const Target& target) {
   const int lanes = NativeLanes(stage, target);
   for (Expr& expr : stage.exprs) {
@@ -200,10 +243,14 @@ void ArrangeMap(Stage& stage, bool is_alone, const Target& target) {
   const size_t divisible = loops.size();
   loops.insert(loops.end(), stage.inner_loops.begin(), stage.inner_loops.end());
   Vectorize(stage, loops, target);
+  BlockTransposes(stage, loops, target);
+  const auto is_spoken_for = [&](VarId var) {
+    return var == stage.vector_var || var == stage.block_var;
+  };
 
   std::vector<VarId> rows = {loops[0]};
-  while (is_alone && rows.size() < divisible && rows.back() != stage.vector_var &&
-         loops[rows.size()] != stage.vector_var && ElementCount(stage.Extents(rows)) < kAmpleRows) {
+  while (is_alone && rows.size() < divisible && !is_spoken_for(rows.back()) &&
+         !is_spoken_for(loops[rows.size()]) && ElementCount(stage.Extents(rows)) < kAmpleRows) {
     rows.push_back(loops[rows.size()]);
   }
   stage.inner_loops.assign(loops.begin() + std::ssize(rows), loops.end());

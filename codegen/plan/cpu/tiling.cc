@@ -88,8 +88,10 @@ class Tiler {
     while (tile > 1 && ScratchBytes(tile) > target_.l1_bytes * kResidentL1Share)
       tile = CeilDiv(tile, 2);
     for (const Stage& stage : kernel_.stages) {
-      if (!RowsAreVectors(stage)) continue;
-      const int64_t whole = RoundUp(tile, stage.lanes / std::gcd(stage.lanes, stage.row_map.scale));
+      const int at_once = RowsAreVectors(stage)               ? stage.lanes
+                          : stage.block_var == stage.loops[0] ? stage.block
+                                                              : 1;
+      const int64_t whole = RoundUp(tile, at_once / std::gcd(at_once, stage.row_map.scale));
       if (ScratchBytes(whole) <= target_.l1_bytes) tile = whole;
     }
     SetRows(tile);

@@ -440,8 +440,7 @@ void LowerDepthwise(Fusion& fusion, const Node& node, BufferId result) {
   Dims written(input.size(), 0);
   const bool may_skip = node.attrs().Bool("skips_padding") || IsKnownFinite(filter);
   const Dims sizes = fusion.SizesOf(x);
-  for (int axis = 0; axis < 2; ++axis) {
-    if (may_skip && !Varies(sizes[axis + 1])) continue;
+  for (int axis = 0; axis < 2 && !may_skip; ++axis) {
     written[axis + 1] = std::exchange(skipped[axis], 0);
     input[axis + 1] += written[axis + 1] + node.attrs().Ints("high")[axis];
   }
@@ -465,6 +464,9 @@ void LowerDepthwise(Fusion& fusion, const Node& node, BufferId result) {
                                          node.attrs().Ints("strides"),
                                          node.attrs().Ints("dilations"),
                                          skipped};
+  for (int axis = 1; axis < 3 && Varies({sizes[1], sizes[2]}); ++axis)
+    stage.window.sizes.push_back(
+        fusion.Size(stage, Dim(sizes[axis]) + (input[axis] - x.dim(axis))));
   Contraction& c = stage.contraction = {.batch = stage.AddVar(output[0] * output[1]),
                                         .row = stage.AddVar(output[2]),
                                         .column = stage.AddVar(output[3]),
@@ -512,6 +514,7 @@ void LowerContraction(Fusion& fusion, const Node& node, BufferId result) {
   } else if (x.rank() == 4 && filter.dim(2) == 1 && x.dim(3) > 1 &&
              (!Varies(fusion.SizesOf(x)) || !node.attrs().Bool("skips_padding") ||
               IsKnownFinite(filter)) &&
+
              filter.dim(1) <= kMostDepthwiseWidth &&
              filter.dim(0) * filter.dim(1) <= kLongestProductRun) {
     LowerDepthwise(fusion, node, result);

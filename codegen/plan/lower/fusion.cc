@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <ranges>
 
 #include "codegen/plan/cost_model.h"
@@ -66,6 +67,27 @@ std::optional<uint64_t> SplatBits(const Tensor& tensor) {
   return bits;
 }
 
+// Steps run round by round, and within a round in the graph's order. A scatter waits for the end of
+// its round, so that whatever can read its table, or can fail, without its result has done so. It
+// may then write in place.
+std::vector<int> RoundsOf(const Graph& graph) {
+  std::vector<int> rounds(graph.nodes().size());
+  int of_effects = 0;
+  int of_sizes = 0;
+  for (const Node* node : graph.nodes()) {
+    int round = of_sizes;
+    for (const Value& input : node->inputs()) round = std::max(round, rounds[input.node()->id()]);
+    round += round % 2;  // Scatters have the odd ones.
+    const Primitive primitive = node->primitive();
+    const bool is_control = primitive >= Primitive::kCheck && primitive <= Primitive::kCase;
+    if (is_control || primitive == Primitive::kSetSize)
+      round = of_effects = std::max(round, of_effects);
+    if (primitive == Primitive::kSetSize) of_sizes = round;
+    rounds[node->id()] = round + (primitive == Primitive::kScatter ? 1 : 0);
+  }
+  return rounds;
+}
+
 }  // namespace
 
 Program Fuse(const Graph& primitives, const absl::flat_hash_map<Value, Dims>& sizes,
@@ -117,13 +139,15 @@ std::pair<Block, std::vector<BufferId>> Fusion::Run() {
   for (Value result : graph_.results) results.push_back(Stored(result));
   for (const Node* effect : graph_.effects) states_[effect->id()].stored = true;
 
-  Block steps;
+  const std::vector<int> rounds = RoundsOf(graph_);
+  std::map<std::pair<int, int>, Block> by_round;
   for (auto node = graph_.nodes().rbegin(); node != graph_.nodes().rend(); ++node) {
     Visit(**node);
-    std::move(node_steps_.rbegin(), node_steps_.rend(), std::back_inserter(steps));
-    node_steps_.clear();
+    if (!node_steps_.empty())
+      by_round[{rounds[(*node)->id()], (*node)->id()}] = std::exchange(node_steps_, {});
   }
-  std::ranges::reverse(steps);
+  Block steps;
+  for (auto& [round, own] : by_round) std::ranges::move(own, std::back_inserter(steps));
   return {std::move(steps), std::move(results)};
 }
 

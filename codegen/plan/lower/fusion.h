@@ -132,6 +132,8 @@ ExprId Expand(Fusion& fusion, const Node& node, const Site& site);
 bool ExpandsToLoop(const Node& node);
 // In primitives.cc: the steps of a concatenation, scatter, scan, sort or packing.
 void LowerWhole(Fusion& fusion, const Node& node, BufferId result);
+// In sorts.cc.
+void LowerSort(Fusion& fusion, const Node& node, BufferId result);
 // In control_flow.cc: the steps of a check, print, loop or case.
 void LowerControlFlow(Fusion& fusion, const Node& node, const std::vector<BufferId>& results);
 // In contractions.cc: the steps of a product or convolution.

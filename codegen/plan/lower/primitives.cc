@@ -74,13 +74,6 @@ ExprId ExpandPad(Fusion& fusion, const Node& node, const Site& site) {
   return ReadPadded(fusion, node, shifted, x.dtype(), fusion.Read(node.input(1), site.At({})));
 }
 
-// A variable that stands for `index`, clamped into [0, extent).
-Index Clamped(Stage& stage, ExprId index, int64_t extent) {
-  const VarId var = stage.AddVar(extent);
-  stage.vars[var].source = index;
-  return stage.At(var);
-}
-
 ExprId ExpandGather(Fusion& fusion, const Node& node, const Site& site) {
   const Value x = node.input(0);
   const int axis = static_cast<int>(node.attrs().Int("axis"));
@@ -88,7 +81,7 @@ ExprId ExpandGather(Fusion& fusion, const Node& node, const Site& site) {
   const auto last = first + node.input(1).rank();
   const ExprId index = fusion.Read(node.input(1), site.At({first, last}));
   Point point(site.point.begin(), first);
-  point.push_back(Clamped(*site.stage, index, x.dim(axis)));
+  point.push_back(site.stage->Clamped(index, x.dim(axis)));
   point.insert(point.end(), last, site.point.end());
   return fusion.Read(x, site.At(std::move(point)));
 }
@@ -177,6 +170,7 @@ Update VisitUpdates(Fusion& fusion, const Node& scatter, const char* label, int6
   Stage& stage = fusion.AddStage(label);
   stage.inner_loops = stage.AddVars(dims);
   stage.vars[stage.inner_loops[0]].ordered = true;
+  stage.updates_table = true;
   const Site site{&stage, stage.At(stage.inner_loops), kNone, 1.0 * ElementCount(dims)};
   const ExprId index =
       stage.Convert(fusion.Read(scatter.input(1), site.At({site.point[0]})), DType::kInt64);
@@ -186,7 +180,7 @@ Update VisitUpdates(Fusion& fusion, const Node& scatter, const char* label, int6
                {stage.Convert(index, DType::kUInt64), stage.Literal(DType::kUInt64, 1.0 * rows)});
   const int64_t count = fusion.SizesOf(scatter.input(2))[0];
   fusion.Limit(stage, {site.point[0]}, {count});
-  return {stage, site, Clamped(stage, index, rows),
+  return {stage, site, stage.Clamped(index, rows),
           fusion.Below(stage, site.point[0], count, in_range)};
 }
 
@@ -213,7 +207,7 @@ void ScatterThroughSlots(Fusion& fusion, const Node& node, BufferId table, DType
   const BufferId slots = fusion.AddTemporary(DType::kInt64, node.output().dim(0));
   const BufferId totals = fusion.AddTemporary(wide, count * width);
   const auto slot_of = [&](const Update& u) {
-    return Clamped(u.stage, u.stage.Load(DType::kInt64, slots, u.row), count);
+    return u.stage.Clamped(u.stage.Load(DType::kInt64, slots, u.row), count);
   };
 
   const Update claim = VisitUpdates(fusion, node, "slots", 1);
@@ -238,6 +232,10 @@ void LowerScatter(Fusion& fusion, const Node& node, BufferId result) {
   const Value table = node.input(0);
   const int64_t count = node.input(2).dim(0);
   const DType dtype = OrderedSumDType(node, count);
+  if (ElementCount(node.input(2).dims()) * kLeastTablePerUpdate <= ElementCount(table.dims())) {
+    for (const int i : {1, 2})
+      fusion.Stored(fusion.Unview(node.input(i), Point(node.input(i).rank())).first);
+  }
   const auto own_row = [](const Update& u) { return u.row; };
   if (dtype == table.dtype()) {
     fusion.AddCopy(fusion.Stored(table), result);
@@ -253,12 +251,37 @@ void LowerScatter(Fusion& fusion, const Node& node, BufferId result) {
   }
 }
 
+// Along the last axis the total stays in a register. A float32 sum takes a vector at a time, and
+// adds in float64, so that it is as accurate as one term at a time.
+void LowerRowScan(Fusion& fusion, const Node& node, const Dims& folded, BufferId result) {
+  const Value x = node.input(0);
+  const Combiner combiner = prim::CombinerOf(node);
+  const DType dtype = IsFloat(x.dtype()) && combiner == Combiner::kAdd
+                          ? DType::kFloat64
+                          : OrderedSumDType(node, folded[1]);
+  Stage& scan = fusion.AddMap("scan", result, folded, [&](const Site& site) {
+    Stage& stage = *site.stage;
+    const Point point = ReshapePoint(site.point, folded, x.dims());
+    fusion.Limit(stage, point, fusion.SizesOf(x));
+    const ExprId term = stage.Convert(fusion.Read(x, site.At(point)), dtype);
+    return stage.Convert(
+        stage.Add(
+            {.kind = Kind::kRunning, .dtype = dtype, .operands = {term}, .combiner = combiner}),
+        x.dtype());
+  });
+  scan.inner_loops = {scan.loops[1]};
+  scan.loops.resize(1);
+  scan.vars[scan.inner_loops[0]].ordered = true;
+}
+
 void LowerScan(Fusion& fusion, const Node& node, BufferId result) {
   const Value x = node.input(0);
   const DimsView dims = x.dims();
   const int64_t axis = node.attrs().Int("axis");
   const Dims folded = {ElementCount(dims.first(axis)), dims[axis],
                        ElementCount(dims.subspan(axis + 1))};
+  if (folded[1] > 1 && folded[2] == 1 && !fusion.options().target.IsGpu())
+    return LowerRowScan(fusion, node, {folded[0], folded[1]}, result);
   const DType dtype = OrderedSumDType(node, dims[axis]);
   const BufferId totals =
       dtype == x.dtype() ? result : fusion.AddTemporary(dtype, ElementCount(dims));
@@ -277,20 +300,6 @@ void LowerScan(Fusion& fusion, const Node& node, BufferId result) {
   scan.loops.resize(1);
   scan.vars[scan.inner_loops[0]].ordered = true;
   if (totals != result) AddConversion(fusion, totals, result);
-}
-
-void LowerSort(Fusion& fusion, const Node& node, BufferId result) {
-  const Value keys = node.input(0);
-  const int64_t count = node.output().dim(1);
-  Stage& stage = fusion.AddStage("sort");
-  stage.kind = Stage::Kind::kSort;
-  stage.loops = {stage.AddVar(keys.dim(0))};
-  stage.inner_loops = stage.AddVars({keys.dim(1), count});
-  const Index row = stage.At(stage.loops[0]);
-  fusion.Limit(stage, {row}, {fusion.SizesOf(keys)[0]});
-  const ExprId key = stage.Load(keys.dtype(), fusion.Stored(keys),
-                                row * keys.dim(1) + stage.At(stage.inner_loops[0]));
-  stage.stores.push_back({result, row * count + stage.At(stage.inner_loops[1]), key});
 }
 
 ExprId ExpandSizes(Fusion& fusion, const Node& node, const Site& site) {

@@ -55,17 +55,18 @@ ExprId Fusion::Size(Stage& stage, int64_t size, DType dtype) {
 
 Index Fusion::Offset(Stage& stage, int64_t size) {
   if (!Varies(size)) return size;
-  const VarId var = stage.AddVar(Most(size) - Least(size) + 1);
-  stage.vars[var].source = Size(stage, Dim(size) - Least(size));
-  return stage.At(var) + Least(size);
+  return stage.Clamped(Size(stage, Dim(size) - Least(size)), Most(size) - Least(size) + 1) +
+         Least(size);
 }
 
 ExprId Fusion::Below(Stage& stage, const Index& index, int64_t size, ExprId guard) {
   if (!Varies(size) || index.range().max < Least(size)) return guard;
-  const DType dtype =
-      DTypeFor(std::max({index.range().max, -index.range().min, Most(size), -Least(size)}));
-  const ExprId test = stage.Op(Primitive::kLess, DType::kBool,
-                               {Number(stage, index, dtype), Size(stage, size, dtype)});
+  const ExprId test = stage.Add({.kind = Kind::kInRange,
+                                 .dtype = DType::kBool,
+                                 .operands = {Size(stage, size)},
+                                 .bits = 1,
+                                 .index = index,
+                                 .high = std::max(Most(size), -Least(size))});
   return guard == kNone ? test : stage.Op(Primitive::kAnd, DType::kBool, {guard, test});
 }
 
@@ -104,9 +105,7 @@ std::pair<Index, ExprId> Fusion::DenseAddress(const Site& site, DimsView sizes) 
                                   Size(stage, ElementCount(sizes.subspan(axis + 1)), dtype)});
     start = stage.Op(Primitive::kAdd, dtype, {start, step});
   }
-  const VarId var = stage.AddVar(ElementCount(bounds) - ElementCount(inner) + 1);
-  stage.vars[var].source = start;
-  return {stage.At(var) + within, guard};
+  return {stage.Clamped(start, ElementCount(bounds) - ElementCount(inner) + 1) + within, guard};
 }
 
 }  // namespace tracefuse::plan

@@ -25,7 +25,8 @@ void MeasureLifetimes(const Program& program, const Block& block, int& clock,
       if (lifetimes[buffer].first == kNone) lifetimes[buffer].first = start;
       lifetimes[buffer].last = clock;
     };
-    if (step.blocks.empty()) {
+    // A native loop's buffers are taken not to overlap.
+    if (step.blocks.empty() || step.is_native) {
       ForEachAccess(program, step, touch);
       continue;
     }

@@ -108,10 +108,26 @@ std::vector<int64_t> DivisorsDescending(int64_t n) {
   return divisors;
 }
 
+bool HasHugeTemporary(const Program& program, const Kernel& kernel, const Stage& producer) {
+  const auto is_huge = [&](const Stage& stage) {
+    return program.buffers[stage.stores[0].buffer].bytes() >= kHugeTemporaryBytes;
+  };
+  // Weights that no cache holds would be read again for each tile.
+  const auto has_weights = [&](const Stage& stage) {
+    return stage.kind == Stage::Kind::kProduct &&
+           program.buffers[stage.exprs[stage.contraction.right].buffer].space ==
+               Buffer::Space::kConstant;
+  };
+  return (is_huge(producer) ||
+          std::any_of(kernel.stages.begin(), kernel.stages.end() - 1, is_huge)) &&
+         !has_weights(producer) && std::ranges::none_of(kernel.stages, has_weights);
+}
+
 // The fewest units that the joined kernel may be left with; nothing if joining cannot pay.
 std::optional<int64_t> LeastUnits(const Program& program, const Kernel& kernel,
                                   const Stage& producer, const Target& target) {
-  if (kernel.stages.size() >= kMostStages) return std::nullopt;
+  if (kernel.stages.size() >= kMostStages || kernel.stages.back().updates_table)
+    return std::nullopt;
   // A slow path as a map would only cost its reader the freedom of a lone stage.
   if (producer.is_slow_path() && !producer.is_contraction()) return std::nullopt;
   if (target.IsGpu()) {
@@ -135,7 +151,9 @@ std::optional<int64_t> LeastUnits(const Program& program, const Kernel& kernel,
   };
   std::ranges::for_each(kernel.stages, add);
   add(producer);
-  if (has_few_rows || !FitsBesideScratch(reread, target)) return std::nullopt;
+  if (has_few_rows ||
+      !(FitsBesideScratch(reread, target) || HasHugeTemporary(program, kernel, producer)))
+    return std::nullopt;
   return has_contraction || cycles >= kLeastParallelKernelCycles ? kLeastUnits : 1;
 }
 
@@ -161,7 +179,10 @@ bool Join(Program& program, Kernel& kernel, Stage& producer, const Target& targe
                             FitsBlock(program, kernel, producer, buffer, units))) {
       return false;
     }
-    if ((read->high - read->low) * SizeOf(buffer.dtype) > target.l2_bytes / 2) return false;
+    const int64_t most_bytes = HasHugeTemporary(program, kernel, producer) && rows->halo() == 0
+                                   ? kMostHugeUnitBytes
+                                   : target.l2_bytes / 2;
+    if ((read->high - read->low) * SizeOf(buffer.dtype) > most_bytes) return false;
     // Rolling rows cost a copy per tile, which pays only if the whole would not stay in the cache.
     const bool is_batched = producer.is_contraction() && producer.loops.size() > 1 &&
                             producer.extent(producer.contraction.batch) > 1;
