@@ -56,3 +56,15 @@ add_executable(example_built_model built_model.c)
 target_link_libraries(example_built_model PRIVATE halve)
 add_test(NAME example_built_model COMMAND example_built_model)
 set_tests_properties(example_built_model PROPERTIES LABELS program)
+
+# The README's program, on a text that takes two calls: 2 [CLS], 2 [SEP], 300 of each piece and 1 [UNK].
+tracefuse_add_model(encoder MODEL encoder.pbtxt OPTIONS --dim sequence_length=1..512
+  --shape input_ids=1,sequence_length --shape attention_mask=1,sequence_length
+  --shape token_type_ids=1,sequence_length)
+add_executable(example_embed embed.c)
+target_link_libraries(example_embed PRIVATE encoder m)
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/vocab.txt "[UNK]\n[CLS]\n[SEP]\nfus\n##ed\nfu\n")
+string(REPEAT "Fused " 300 text)
+add_test(NAME example_embed COMMAND example_embed vocab.txt "${text}!")
+set_tests_properties(example_embed PROPERTIES LABELS program
+  PASS_REGULAR_EXPRESSION "^0.0024 0.0047 0.0047 0.7071 0.7071 0.0000")

@@ -205,6 +205,7 @@ void DefineArithmetic(OpLibrary& ops) {
       });
   // Not marked elementwise: for complex numbers it is not holomorphic, as autodiff would assume.
   ops.Define("SquaredDifference(x: T, y: T) -> z: T; T: number")
+      .VariableDims()
       .Shape(BroadcastShape)
       .Lower([](Op op) {
         const Value difference = op[0] - op[1];

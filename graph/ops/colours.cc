@@ -22,6 +22,7 @@ Value Saturate(Op op) {
 
 OpDefiner Adjustment(OpLibrary& ops, const char* head, int64_t channels) {
   return ops.Define(head, ": float32) -> output: T; T: floating")
+      .VariableDims()
       .InFloat32()
       .Gradient(ByDecomposition)
       .Batch(batching::Leading(3, {0}))

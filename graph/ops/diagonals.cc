@@ -1,6 +1,7 @@
 // Ops on the diagonals and bands of matrices.
 #include <algorithm>
 
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 
@@ -15,6 +16,7 @@ struct Band {
   int64_t count() const { return high - low + 1; }
   int64_t Longest(int64_t rows, int64_t columns) const {
     if (rows == kUnknownDim || columns == kUnknownDim) return kUnknownDim;
+    Require(!Varies({rows, columns}), "its matrices must have fixed sizes");
     Require((low > -rows || low == 0) && (high < columns || high == 0), "the diagonals ", low,
             " to ", high, " leave the matrix");
     return std::min(rows + std::min<int64_t>(high, 0), columns - std::max<int64_t>(low, 0));
@@ -44,7 +46,7 @@ std::optional<Band> BandOf(Op op, size_t k_position) {
   const std::optional<Dims> k =
       op.inputs.size() > k_position ? KnownInts(op.inputs[k_position]) : Dims{0};
   if (!k) return std::nullopt;
-  Require(!k->empty() && k->size() <= 2 && k->front() <= k->back(),
+  Require(!k->empty() && !Varies(*k) && k->size() <= 2 && k->front() <= k->back(),
           "k must be a diagonal or a range of them, but is ", *k);
   return Band{k->front(), k->back(), op.attrs.String("align")};
 }
@@ -75,6 +77,7 @@ Shape MatrixDiagShape(Op op) {
   const std::optional<int64_t> columns = op.inputs.size() > 1 ? KnownInt(op[3]) : -1;
   if (!rows || !columns || op[0].dim(-1) == kUnknownDim)
     return Joined(batch, {kUnknownDim, kUnknownDim});
+  Require(!Varies({op[0].dim(-1), *rows, *columns}), "its matrices must have fixed sizes");
   Dims matrix = {op[0].dim(-1) - std::min<int64_t>(band->high, 0),
                  op[0].dim(-1) + std::max<int64_t>(band->low, 0)};
   matrix = *rows == -1 && *columns == -1
@@ -115,6 +118,7 @@ void RegisterDiagonalOps(OpLibrary& ops) {
     ops.Define(Cat("MatrixDiag", version, "(diagonal: T", k,
                    version.empty() ? "" : ", static num_rows: int32, static num_cols: int32",
                    padding, ") -> output: T", align))
+        .VariableDims()
         .Shape(MatrixDiagShape)
         .Lower([](Op op) {
           return Unpacked(op, op[0], 1, op.inputs.size() > 1 ? op[4] : Scalar(0, op.dtype()));
@@ -123,6 +127,7 @@ void RegisterDiagonalOps(OpLibrary& ops) {
         .Batch(batching::Leading(2, {0}));
     ops.Define(Cat("MatrixDiagPart", version, "(input: T", k, padding, ") -> diagonal: T", align))
         .Shape([](Op op) { return DiagonalsShape(op, 1); })
+        .VariableDims()
         .Lower(LowerMatrixDiagPart)
         .Gradient(ByDecomposition)
         .Batch(batching::Leading(2, {0}));
@@ -131,6 +136,7 @@ void RegisterDiagonalOps(OpLibrary& ops) {
           MergeShapes(DiagonalsShape(op, 2), op[1].shape());
           return op[0].shape();
         })
+        .VariableDims()
         .Lower([](Op op) { return Unpacked(op, op[1], 2, op[0]); })
         .Gradient(ByDecomposition)
         .Batch(batching::Leading(2, {0, 1}));

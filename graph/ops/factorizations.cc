@@ -213,6 +213,7 @@ void RegisterFactorizationOps(OpLibrary& ops) {
   ops.Define("Cholesky(input: T) -> output: T; T: inexact")
       .Shape(SquareShape)
       .InFloat32()
+      .VariableDims()
       .Lower(LowerCholesky)
       .Gradient(CholeskyGradient)
       .Batch(batching::Leading(2));
@@ -221,18 +222,21 @@ void RegisterFactorizationOps(OpLibrary& ops) {
          "= false")
       .Shape(SolutionShape)
       .InFloat32()
+      .VariableDims()
       .Lower(LowerTriangularSolve)
       .Gradient(SolveGradient)
       .Batch(batching::Leading(2));
   ops.Define("MatrixSolve(matrix: T, rhs: T) -> output: T; T: inexact, adjoint = false")
       .Shape(SolutionShape)
       .InFloat32()
+      .VariableDims()
       .Lower([](Op op) { return Solve(op, op[1]); })
       .Gradient(SolveGradient)
       .Batch(batching::Leading(2));
   ops.Define("MatrixInverse(input: T) -> output: T; T: inexact, adjoint = false")
       .Shape(SquareShape)
       .InFloat32()
+      .VariableDims()
       .Lower([](Op op) {
         return Solve(
             op, prim::Broadcast(
@@ -247,6 +251,7 @@ void RegisterFactorizationOps(OpLibrary& ops) {
   ops.Define("MatrixDeterminant(input: T) -> output: T; T: inexact")
       .Shape([](Op op) { return SquareShape(op).has_rank() ? Part(op[0].dims(), 0, -2) : Shape(); })
       .InFloat32()
+      .VariableDims()
       .Lower(LowerDeterminant)
       .Gradient([](Op op, Value, Value dy) {
         return ExpandDims(ExpandDims(dy, -1), -1) * Conj(Cofactors(op[0]));

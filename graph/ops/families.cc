@@ -16,6 +16,7 @@ void RegisterPoolingOps(OpLibrary& ops);
 void RegisterNormalizationOps(OpLibrary& ops);
 void RegisterShapeOps(OpLibrary& ops);
 void RegisterSlicingOps(OpLibrary& ops);
+void RegisterUpdateSlice(OpLibrary& ops);
 void RegisterLayoutOps(OpLibrary& ops);
 void RegisterIndexingOps(OpLibrary& ops);
 void RegisterSortingOps(OpLibrary& ops);
@@ -64,6 +65,7 @@ void RegisterBuiltinOps(OpLibrary& ops) {
   RegisterNormalizationOps(ops);
   RegisterShapeOps(ops);
   RegisterSlicingOps(ops);
+  RegisterUpdateSlice(ops);
   RegisterLayoutOps(ops);
   RegisterIndexingOps(ops);
   RegisterSortingOps(ops);

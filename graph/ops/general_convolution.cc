@@ -58,6 +58,7 @@ void RegisterGeneralConvolution(OpLibrary& ops) {
                        "'CHANNELS_LAST', "
                        "dilations = [], batch_dims = 1, groups = 1"),
             Convolve)
+      .VariableDims()
       .Shape([](Op op) -> Shape {
         if (!op[0].shape().has_rank() || !op[1].shape().has_rank()) return {};
         return Joined(Part(op[0].dims(), 0, op.attrs.Int("batch_dims")),

@@ -278,8 +278,9 @@ int64_t SegmentCount(const Value& ids) {
   WithRank(ids, 1);
   const std::optional<Dims> known = KnownInts(ids);
   if (!known) return kUnknownDim;
-  Require(std::ranges::is_sorted(*known) && (known->empty() || known->front() >= 0),
-          "the segment ids must ascend from 0 or more");
+  Require(
+      !Varies(*known) && std::ranges::is_sorted(*known) && (known->empty() || known->front() >= 0),
+      "the segment ids must ascend from 0 or more");
   return known->empty() ? 0 : AddDims(known->back(), 1);
 }
 
@@ -330,6 +331,7 @@ void DefineSegments(OpLibrary& ops) {
         .Define(name,
                 "(data: T, static segment_ids: Tindices) -> output: T; T: number, Tindices: index")
         .Shape([](Op op) { return SegmentsShape(op[0], op[1], SegmentCount(op[1])); })
+        .VariableDims()
         .Host(Interpreted(name));
   };
   for (const auto& [name, combiner] : {std::pair<std::string, Combiner>("Sum", Combiner::kAdd),

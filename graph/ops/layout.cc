@@ -286,6 +286,7 @@ void DefineOrderings(OpLibrary& ops) {
   ops.Define("Reverse(tensor: T, static dims: bool) -> output: T")
       .Shape(SameShape)
       .Gradient(Again)
+      .VariableDims()
       .Lower([](Op op) {
         Value x = op[0];
         const Dims flags = Ints(op[1]);

@@ -77,8 +77,8 @@ Shape ReadShape(Op op, const Value& stated) {
 // Indices that are only known at run time are taken to fit, if there is room for them all.
 Type Scattered(ListType list, const Value& tensor, const Value& indices) {
   if (const Tensor* known = indices.constant(); known != nullptr && list.length) {
-    for (int64_t index : known->ToInts()) list.length = std::max(*list.length, index + 1);
-  } else if (!RowCount(indices) || RowCount(indices) > list.length) {
+    for (int64_t index : known->ToInts()) list.length = Larger(*list.length, index + 1);
+  } else if (!RowCount(indices) || !list.length || !MayBeAtMost(*RowCount(indices), *list.length)) {
     list.length.reset();
   }
   return Storing(list, RowOf(tensor.shape())).ToType();
@@ -293,6 +293,7 @@ void RegisterMakers(OpLibrary& ops) {
   ops.Define(
          "EmptyTensorList(static element_shape: shape_type, max_num_elements: int32) -> "
          "handle: variant; element_dtype: type, shape_type: index")
+      .VariableDims()
       .Shape([](Op op) { return NewList(op, op[0], 0).ToType(); })
       .Host([](const AttrMap& attrs, Inputs in) { return Resized(Empty(attrs, in[0]), 0); });
   ops.Define(
@@ -316,6 +317,7 @@ void RegisterMakers(OpLibrary& ops) {
   ops.Define(
          "TensorListScatterV2(tensor: element_dtype, indices: int32, static element_shape: "
          "shape_type, static num_elements: int32) -> output_handle: variant; shape_type: index")
+      .VariableDims()
       .Shape([](Op op) {
         const std::optional<int64_t> length = KnownScalar(op[3]);
         return Scattered(NewList(op, op[2], length == -1 ? 0 : length), op[0], op[1]);
@@ -350,9 +352,10 @@ void RegisterWriters(OpLibrary& ops) {
   ops.Define(
          "TensorListPushBack(input_handle: variant, tensor: element_dtype) -> output_handle: "
          "variant")
+      .VariableDims()
       .Shape([](Op op) {
         ListType list = Storing(Input(op), op[1].shape());
-        if (list.length) ++*list.length;
+        if (list.length) list.length = Dim(*list.length) + 1;
         return list.ToType();
       })
       .Host([](const AttrMap&, Inputs in) -> Outputs {
@@ -363,9 +366,11 @@ void RegisterWriters(OpLibrary& ops) {
   ops.Define(
          "TensorListPopBack(input_handle: variant, static element_shape: int32) -> "
          "output_handle: variant, tensor: element_dtype")
+      .VariableDims()
       .Shape([](Op op) {
         ListType list = Input(op);
-        list.length = list.length > 0 ? std::optional(*list.length - 1) : std::nullopt;
+        list.length =
+            list.length > 0 ? std::optional<int64_t>(Dim(*list.length) - 1) : std::nullopt;
         return Types{list.ToType(), {list.dtype, ReadShape(op, op[1])}};
       })
       .Host([](const AttrMap&, Inputs in) -> Outputs {
@@ -379,10 +384,12 @@ void RegisterWriters(OpLibrary& ops) {
   ops.Define(
          "TensorListScatterIntoExistingList(input_handle: variant, tensor: element_dtype, "
          "indices: int32) -> output_handle: variant")
+      .VariableDims()
       .Shape([](Op op) { return Scattered(Input(op), op[1], op[2]); })
       .Host([](const AttrMap&, Inputs in) { return Scatter(Unbox(in[0]), in[1], in[2].ToInts()); });
   ops.Define(
          "TensorListResize(input_handle: variant, static size: int32) -> output_handle: variant")
+      .VariableDims()
       .Shape([](Op op) {
         ListType list = Input(op);
         list.length = NewList(op, Value(), KnownScalar(op[1])).length;
@@ -426,6 +433,7 @@ void RegisterReaders(OpLibrary& ops) {
   ops.Define(
          "TensorListConcatV2(input_handle: variant, static element_shape: shape_type, "
          "leading_dims: int64) -> tensor: element_dtype, lengths: int64; shape_type: index")
+      .VariableDims()
       .Shape(ConcatTypes)
       .Host(Concatenate);
   ops.Define("TensorListLength(input_handle: variant) -> length: int32")

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/base/size.h"
+
 namespace tracefuse {
 
 Value MatrixTranspose(const Value& x) {
@@ -48,6 +50,7 @@ Value PerMatrix(const Value& x) { return ExpandDims(ExpandDims(x, -1), -1); }
 
 Shape SquareShape(Op op) {
   if (!HasRankAtLeast(op[0], 2)) return {};
+  Require(!Varies(Part(op[0].dims(), -2)), "its matrices must have fixed sizes");
   return Joined(Part(op[0].dims(), 0, -2), Dims(2, MergeDims(op[0].dim(-2), op[0].dim(-1),
                                                              "the numbers of rows and columns")));
 }

@@ -117,6 +117,7 @@ void DefineBatchNorm(OpLibrary& ops) {
         Channels(op, {1, 2, 3, 4});
         return op[0].shape();
       })
+      .VariableDims()
       .InFloat32()
       .Lower([](Op op) {
         const Value inverse = Rsqrt(op[2] + op.attrs.Float("variance_epsilon"));

@@ -74,8 +74,8 @@ Value Counts(const Sliding& s, DType dtype) {
 // Each element's place in `dims`, in row-major order.
 Value FlatPositions(const Dims& dims) {
   const int64_t count = ElementCount(dims);
-  return prim::Reshape(Positions({count}, 0, count < INT32_MAX ? DType::kInt32 : DType::kInt64),
-                       dims);
+  return prim::Reshape(
+      Positions({count}, 0, Most(count) < INT32_MAX ? DType::kInt32 : DType::kInt64), dims);
 }
 
 // The flat position of each window's first greatest element.
@@ -83,7 +83,7 @@ Value WhereGreatest(const Value& x, const Sliding& s) {
   Dims within;
   for (int i = 0; i < x.rank(); ++i) within.push_back(2 * i + 1);
   const Value patches = Patches(x, s, -kInfinity);
-  const auto none = static_cast<double>(ElementCount(x.dims()));
+  const auto none = static_cast<double>(Most(ElementCount(x.dims())));
   return Min(
       Select(patches < Max(patches, within, true), none, Patches(FlatPositions(x.dims()), s, none)),
       within);
@@ -100,8 +100,9 @@ Value LowerMaxPoolGrad(Op op) {
   const auto is_zero = [](int64_t n) { return n == 0; };
   if (s.sizes == s.window.strides &&
       std::ranges::all_of(Joined(s.window.low, s.window.high), is_zero) &&
-      std::ranges::equal(Sequence(0, op[0].rank()), s.input,
-                         [&](int64_t i, int64_t n) { return s.output[i] * s.sizes[i] == n; })) {
+      std::ranges::equal(Sequence(0, op[0].rank()), s.input, [&](int64_t i, int64_t n) {
+        return Dim(s.output[i]) * s.sizes[i] == n;
+      })) {
     // The windows tile the image, so that each element has one to ask.
     return prim::Reshape(
         Select(Equal(FlatPositions(split), Reshape(chosen, outer)), Reshape(op[2], outer), 0),
@@ -160,6 +161,7 @@ void DefinePools(OpLibrary& ops, const std::string& suffix, const char* input,
       ops.Define(max + "Grad", "(orig_input: " + original + ", orig_output: " + original +
                                    ", grad: T)" + max_attrs)
           .Shape(MaxPoolGradShape)
+          .VariableDims()
           .Lower(LowerMaxPoolGrad)
           .Gradient(ByDecomposition)
           .Batch(batching::Folded({0, 1, 2}));
@@ -182,6 +184,7 @@ void DefinePools(OpLibrary& ops, const std::string& suffix, const char* input,
         return HeldShape(op[0]);
       })
       .InFloat32()
+      .VariableDims()
       .Lower(LowerAvgPoolGrad)
       .Gradient([average](Op op, Value, Value dx) {
         return Values{{}, CallWithAttrs(average, {dx}, op)};
@@ -216,6 +219,7 @@ void RegisterPoolingOps(OpLibrary& ops) {
          "int64, ksize: ints, "
          "strides: ints, padding: 'SAME'|'VALID', include_batch_in_index = false")
       .Shape([](Op op) { return Types(2, {.shape = PooledShape(op)}); })
+      .VariableDims()
       .Lower([](Op op) {
         const Value where = WhereGreatest(op[0], SlideOver(op, op[0].shape()));
         const Value index = op.attrs.Bool("include_batch_in_index")
@@ -245,6 +249,7 @@ void RegisterPoolingOps(OpLibrary& ops) {
         const Sliding s = SlideAtRates(op, op.attrs.Ints("ksizes"));
         return With(s.output, 3, MultiplyDims(s.output[3], ProductOfDims(s.sizes)));
       })
+      .VariableDims()
       .Lower([](Op op) {
         const Value patches = Patches(op[0], SlideAtRates(op, op.attrs.Ints("ksizes")), 0);
         return prim::Reshape(prim::Transpose(patches, {0, 1, 2, 4, 3, 5, 6, 7}), op.dims());

@@ -90,6 +90,7 @@ void RegisterQuantizationOps(OpLibrary& ops) {
                                  : "; num_bits = 8, narrow_range = false";
     ops.Define(Cat(name, "(", inputs, "outputs: float32", attrs))
         .Shape(SameShape)
+        .VariableDims()
         .Lower(LowerFakeQuant)
         .Gradient([](Op op, Value, Value dy) {
           Values inputs = op.inputs;
@@ -107,6 +108,7 @@ void RegisterQuantizationOps(OpLibrary& ops) {
             types.push_back({.shape = op.inputs[i].shape()});
           return types;
         })
+        .VariableDims()
         .Lower(LowerFakeQuantGradient)
         .Gradient(ByDecomposition);
   }
@@ -118,6 +120,7 @@ void RegisterQuantizationOps(OpLibrary& ops) {
   const OpDefiner second = ops.Define("QuantizeAndDequantizeV2", signature)
                                .Shape(SameShape)
                                .InFloat32()
+                               .VariableDims()
                                .Lower(LowerQuantizeAndDequantize)
                                .Gradient([](Op, Value, Value dy) { return dy; });
   ops.Define("QuantizeAndDequantizeV4", signature)

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/rules.h"
 #include "graph/ops/seeding.h"
@@ -59,7 +60,7 @@ Value BlocksAt(Op op, const Value& positions) {
 // A block has a word for each of four results, or two for each of two wide ones.
 int64_t ResultsPerBlock(Op op) { return SizeOf(op.dtype()) == 8 ? 2 : 4; }
 int64_t BlockCount(Op op) {
-  return (ElementCount(op.dims()) + ResultsPerBlock(op) - 1) / ResultsPerBlock(op);
+  return (Dim(ElementCount(op.dims())) + ResultsPerBlock(op) - 1) / ResultsPerBlock(op);
 }
 
 Value Words(Op op) { return BlocksAt(op, Positions({BlockCount(op)}, 0, kUInt64)); }
@@ -136,7 +137,7 @@ Value Multinomial(Op op) {
   const Value logits = Select(IsFinite(wide), wide, -kInfinity);
   const Value sums = Cumsum(Select(IsFinite(wide), Exp(logits - Max(logits, 1, true)), 0), 1);
   const Value uniform = Call("StatelessRandomUniform", {op.dims(), op[2]}, {{"dtype", kFloat64}});
-  return Call("UpperBound", {sums, uniform * SliceAxis(sums, 1, sums.dim(1) - 1, 1)},
+  return Call("UpperBound", {sums, uniform * SliceAxis(sums, 1, Dim(sums.dim(1)) - 1, 1)},
               {{"out_type", op.dtype()}});
 }
 
@@ -151,7 +152,10 @@ batching::Result BatchDraw(batching::Rows op) {
 // These have no decompositions: graph/ops/seeding.h turns them into the stateless ones.
 void DefineStateful(OpLibrary& ops) {
   const auto define = [&](const char* name, const char* signature) {
-    return ops.Define(Cat(name, signature, ", seed = 0, seed2 = 0")).Stateful().NoGradient();
+    return ops.Define(Cat(name, signature, ", seed = 0, seed2 = 0"))
+        .VariableDims()
+        .Stateful()
+        .NoGradient();
   };
   for (const char* name : {"RandomUniform", "RandomStandardNormal", "TruncatedNormal"})
     define(name, "(static shape: T) -> output: dtype; dtype: floating")
@@ -177,6 +181,7 @@ void RegisterRandomOps(OpLibrary& ops) {
           "V2(static shape: Tshape, key: uint64, counter: uint64, static alg: int32"}) {
       ops.Define(Cat("Stateless", name, head, bounds, ") -> output: dtype; dtype: ", dtype))
           .Shape(GivenShape)
+          .VariableDims()
           .Lower(lower)
           .NoGradient();
     }
@@ -193,6 +198,7 @@ void RegisterRandomOps(OpLibrary& ops) {
          "StatelessMultinomial(logits: T, static num_samples: int32, seed: Tseed) -> output: "
          "output_dtype; T: real, Tseed: index, output_dtype: index = int64")
       .Shape(SamplesShape)
+      .VariableDims()
       .Lower(Multinomial)
       .NoGradient();
 

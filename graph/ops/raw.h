@@ -88,7 +88,7 @@ struct OpFunction {
   X(Transpose) X(TridiagonalMatMul) X(TridiagonalSolve) X(TruncateDiv) X(TruncateMod) \
   X(TruncatedNormal) X(Unique) X(UniqueWithCounts) X(Unpack) X(UnsortedSegmentMax) \
   X(UnsortedSegmentMin) X(UnsortedSegmentProd) X(UnsortedSegmentSum) X(UpperBound) X(Where) \
-  X(Xdivy) X(Xlog1py) X(Xlogy) X(ZerosLike)
+  X(Xdivy) X(XlaDynamicUpdateSlice) X(Xlog1py) X(Xlogy) X(ZerosLike)
 // clang-format on
 
 #define TRACEFUSE_RAW_OP(name) inline constexpr OpFunction name{#name};

@@ -116,9 +116,9 @@ Value PlaceCut(Op op, const Dims& dims, const Value& part) {
           0);
       continue;
     }
-    const int64_t size = cut.sizes[axis];
+    const Dim size = cut.sizes[axis];
     const int64_t step = size == 1 ? 1 : std::abs(cut.strides[axis]);
-    const int64_t first = cut.starts[axis] - (cut.strides[axis] < 0 ? (size - 1) * step : 0);
+    const Dim first = cut.starts[axis] - (cut.strides[axis] < 0 ? (size - 1) * step : Dim(0));
     if (cut.strides[axis] < 0) x = ReverseAxis(x, axis);
     x = prim::Reshape(PadAxis(ExpandDims(x, axis + 1), axis + 1, 0, step - 1),
                       With(x.dims(), axis, size * step));
@@ -212,11 +212,13 @@ void DefineStridedSlices(OpLibrary& ops) {
         MergeShapes(ResolveCut(op, HeldShape(op[0])).result, op[4].shape());
         return HeldShape(op[0]);
       })
+      .VariableDims()
       .Lower([](Op op) { return PlaceCut(op, op.dims(), op[4]); })
       .Gradient([](Op op, Value, Value dx) { return Values{{}, {}, {}, {}, Strided(op, dx)}; })
       .Batch(BatchStrided({4}, 0));
   define("TensorStridedSliceUpdate(input: T", ", value: T")
       .Shape(SameShape)
+      .VariableDims()
       .Lower([](Op op) {
         return Select(PlaceCut(op, op.dims(), Scalar(1, DType::kBool)),
                       PlaceCut(op, op.dims(), op[4]), op[0]);

@@ -76,6 +76,7 @@ void RegisterSortingOps(OpLibrary& ops) {
             return Dims{MergeDims(WithRank(op[0], 2)[0], WithRank(op[1], 1)[0], "the batch sizes")};
           })
           .NoGradient()
+          .VariableDims()
           .Lower([](Op op) {
             const Value is_target =
                 Equal(Positions(op[0].dims(), 1, op[1].dtype()), ExpandDims(op[1], 1));

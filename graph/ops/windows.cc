@@ -54,7 +54,7 @@ Value Patches(const Value& x, const Sliding& s, double fill) {
     const Dims split = {s.output[axis], s.sizes[axis]};
     if (s.window.strides[axis] == split[1] && s.window.dilations[axis] == 1) {
       patches = prim::Reshape(
-          SliceAxis(patches, axis, 0, split[0] * split[1]),
+          SliceAxis(patches, axis, 0, Dim(split[0]) * split[1]),
           Joined(Part(patches.dims(), 0, axis), split, Part(patches.dims(), axis + 1)));
     } else {
       const Value taps = Positions(split, 0) * s.window.strides[axis] +

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/ir/list_type.h"
+#include "graph/primitives/sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -61,9 +62,11 @@ Value Convert(const Value& value, const Type& from, const Type& to) {
 Value RowsBeforeWrite(const Value& list, const Type& before, const Type& after) {
   const Dims& dims = after.shape.dims();
   if (!ListType::Of(before).stored) return Zeros(after.dtype, dims);
-  if (list.dim(0) >= dims[0]) return list.dim(0) == dims[0] ? list : FirstRows(list, dims[0]);
+  const int64_t kept = Smaller(list.dim(0), dims[0]);
+  const Value first = kept == list.dim(0) ? list : FirstRows(list, kept);
+  if (kept == dims[0]) return first;
   return Apply("ConcatV2",
-               {list, Zeros(after.dtype, WithRows(dims, dims[0] - list.dim(0))), Index(0)});
+               {first, Zeros(after.dtype, WithRows(dims, Dim(dims[0]) - kept)), Index(0)});
 }
 
 // The op on dense lists, or nothing if it has to stay on the host.
@@ -93,17 +96,18 @@ std::optional<Values> OnRows(Rewriter& rewriter, const Node& node, const Values&
   if (op == "TensorListScatterIntoExistingList") return scatter(rows(), in[2], in[1]);
   if (op == "TensorListResize") return Values{rows()};
   if (op == "TensorListPushBack") {
-    const Value old = RowsBeforeWrite(in[0], before, {result.dtype, WithRows(dims, dims[0] - 1)});
+    const Value old =
+        RowsBeforeWrite(in[0], before, {result.dtype, WithRows(dims, Dim(dims[0]) - 1)});
     return rewriter.Replace("ConcatV2", {old, Reshape(in[1], WithRows(dims, 1)), Index(0)});
   }
   if (op == "TensorListPopBack")
-    return Values{rows(), Apply("GatherV2", {in[0], Index(dims[0]), Index(0)})};
+    return Values{rows(), Apply("GatherV2", {in[0], prim::Size(dims[0]), Index(0)})};
   if (op == "TensorListStack") return Values{in[0]};
   if (op == "TensorListGetItem" || op == "TensorListGather")
     return rewriter.Replace("GatherV2", {in[0], in[1], Index(0)});
   if (op == "TensorListConcatV2") {
-    return Values{Reshape(in[0], dims), Constant(Tensor::Full(DType::kInt64, {in[0].dim(0)},
-                                                              static_cast<double>(in[0].dim(1))))};
+    return Values{Reshape(in[0], dims),
+                  Apply("Fill", {IndexVector({in[0].dim(0)}), prim::Size(in[0].dim(1))})};
   }
   return std::nullopt;
 }

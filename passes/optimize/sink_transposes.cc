@@ -7,6 +7,7 @@
 #include "graph/ops/functions.h"
 #include "graph/ops/shape_rules.h"
 #include "graph/primitives/evaluator.h"
+#include "passes/sizes/data_sizes.h"
 
 namespace tracefuse {
 namespace {
@@ -68,6 +69,8 @@ std::optional<Dims> OrderOf(const Value& x) {
 
 // No pass folds constants after this one.
 Value Folded(const Value& x) {
+  if (const std::optional<Values> sizes = x ? FoldWithSizes(x.node()->spec()) : std::nullopt)
+    return sizes->front();
   std::vector<Tensor> tensors;
   for (const Value& input : x ? x.node()->inputs() : Values()) {
     if (input.constant() == nullptr) return x;

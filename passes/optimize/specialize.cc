@@ -439,14 +439,18 @@ GraphOr Specialize(const Graph& graph, absl::Span<const Argument> arguments, boo
   };
   const Node* loop = ranges != nullptr ? FindLoopThatGrowsList(graph) : nullptr;
   if (loop == nullptr) return specialize(graph);
+  std::optional<int64_t> capacity;
   if (const auto range = ranges->find(loop->origin()); range != ranges->end()) {
-    TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr bounded, BoundLists(graph, range->second.second));
-    return specialize(*bounded);
+    capacity = range->second.second;
+  } else {
+    // A loop that is unrolled needs no bound, and one that counts its trips has its own.
+    TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr typed, Specialize(graph, arguments, fold_all));
+    if (FindLoopThatGrowsList(*typed) == nullptr) return specialize(graph);
+    capacity = LongestList(*typed);
   }
-  // A loop that is unrolled needs no bound.
-  TRACEFUSE_ASSIGN_OR_RETURN(GraphPtr specialized, specialize(graph));
-  if (FindLoopThatGrowsList(*specialized) == nullptr) return specialized;
-  return InvalidArgument(*loop, ": ", AskForRange(loop->origin()));
+  if (!capacity) return InvalidArgument(*loop, ": ", AskForRange(loop->origin()));
+  TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr bounded, BoundLists(graph, *capacity));
+  return specialize(*bounded);
 }
 
 GraphOr SpecializeForGradients(const Graph& graph, absl::Span<const Argument> arguments) {

@@ -1,6 +1,10 @@
 #include "passes/sizes/growing_lists.h"
 
 #include "absl/container/flat_hash_map.h"
+#include "graph/base/limits.h"
+#include "graph/base/size.h"
+#include "graph/ir/list_type.h"
+#include "graph/ir/walk.h"
 #include "graph/ops/rules.h"
 
 namespace tracefuse {
@@ -12,6 +16,70 @@ bool Grows(const Node& node) {
   return node.op() == "TensorListPushBack" ||
          (node.op() == "TensorListSetItem" && node.attrs().Bool(kResizes));
 }
+
+// A loop that counts its trips.
+class Counters {
+ public:
+  explicit Counters(const Node& loop)
+      : loop_(loop),
+        cond_(*loop.attrs().Get<FunctionAttr>("cond").body),
+        body_(*loop.attrs().Get<FunctionAttr>("body").body) {}
+
+  std::optional<int64_t> LongestList() const {
+    const std::optional<int64_t> trips = MostTrips(cond_.results[0]);
+    if (!trips || *trips > kMaxListLength) return std::nullopt;
+    int64_t before = 0;
+    int64_t added = 0;
+    for (const Node* node : body_.nodes()) {
+      if (std::ranges::any_of(Bodies(node->attrs()),
+                              [](const auto& inner) { return Contains(*inner, Grows); }))
+        return std::nullopt;
+      if (!Grows(*node)) continue;
+      // Each list must get one element a trip: at its end, or at a counter.
+      const size_t list = PlaceOf(node->input(0), body_);
+      if (list == loop_.inputs().size()) return std::nullopt;
+      const std::optional<int64_t> length = ListType::Of(loop_.input(list).type()).length;
+      const std::optional<int64_t> first =
+          node->op() == "TensorListPushBack" ? length : Start(PlaceOf(node->input(1), body_));
+      if (!length || !first) return std::nullopt;
+      before = std::max(before, Most(*length));
+      added = std::max(added, Most(*first) + *trips);
+    }
+    return std::max(before, added);
+  }
+
+ private:
+  static size_t PlaceOf(const Value& x, const Graph& graph) {
+    return std::ranges::find(graph.parameters, x) - graph.parameters.begin();
+  }
+
+  // The first value of the state at `place`, if each trip adds one to it.
+  std::optional<int64_t> Start(size_t place) const {
+    if (place == loop_.inputs().size()) return std::nullopt;
+    const Node& next = *body_.results[place].node();
+    const bool counts = (next.op() == "AddV2" || next.op() == "Add") &&
+                        next.input(0) == body_.parameters[place] && KnownInt(next.input(1)) == 1;
+    return counts ? KnownInt(loop_.input(place)) : std::nullopt;
+  }
+
+  std::optional<int64_t> MostTrips(const Value& test) const {
+    const Node& node = *test.node();
+    if (node.op() == "LogicalAnd") {
+      const std::optional<int64_t> first = MostTrips(node.input(0));
+      const std::optional<int64_t> second = MostTrips(node.input(1));
+      return first && second ? std::min(first, second) : std::max(first, second);
+    }
+    if (node.op() != "Less" || !IsInteger(node.input(0).dtype())) return std::nullopt;
+    const std::optional<int64_t> start = Start(PlaceOf(node.input(0), cond_));
+    const std::optional<int64_t> end = KnownInt(node.input(1));
+    return start && end ? std::optional(std::max<int64_t>(Most(Dim(*end) - *start), 0))
+                        : std::nullopt;
+  }
+
+  const Node& loop_;
+  const Graph& cond_;
+  const Graph& body_;
+};
 
 class Bounder : public Rewriter {
  public:
@@ -148,6 +216,22 @@ const Node* FindLoopThatGrowsList(const Graph& graph) {
     }
   }
   return nullptr;
+}
+
+std::optional<int64_t> LongestList(const Graph& graph) {
+  std::optional<int64_t> longest = 0;
+  ForEachNestedNode(graph, [&](const Node& node) {
+    if (!longest || !IsWhile(node) ||
+        !Contains(*node.attrs().Get<FunctionAttr>("body").body, Grows))
+      return;
+    const std::optional<int64_t> own = Counters(node).LongestList();
+    longest = own ? std::max(longest, own) : std::nullopt;
+  });
+  // Outside those loops, each node may add one more.
+  for (const Node* node : graph.nodes()) {
+    if (longest && Grows(*node)) ++*longest;
+  }
+  return longest;
 }
 
 GraphOr BoundLists(const Graph& graph, int64_t capacity) {

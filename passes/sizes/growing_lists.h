@@ -13,6 +13,9 @@ namespace tracefuse {
 // The first loop that may lengthen a list, or null.
 const Node* FindLoopThatGrowsList(const Graph& graph);
 
+// The most elements that the lists of a specialised graph grow to, if a count of trips bounds them.
+std::optional<int64_t> LongestList(const Graph& graph);
+
 // The graph is normalised, and needs no types. A write past `capacity` fails the call.
 GraphOr BoundLists(const Graph& graph, int64_t capacity);
 

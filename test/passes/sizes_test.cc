@@ -1,6 +1,7 @@
 // Graphs whose sizes depend on data, compiled as a whole, and entry points that share state.
 #include <dlfcn.h>
 
+#include "absl/strings/str_replace.h"
 #include "codegen/cpu_compiler.h"
 #include "test/support/run_graph.h"
 #include "test/support/scratch.h"
@@ -67,6 +68,18 @@ TEST(DataSizes, ALoopsResultGrowsUpToTheUsersBound) {
     EXPECT_EQ(Must(RunWhole(graph, 25, {"loop=0..5"})), Ints({5}, {0, 1, 4, 9, 16})) << graph;
     EXPECT_FALSE(RunWhole(graph, 26, {"loop=0..5"}).ok()) << graph;
   }
+}
+
+TEST(DataSizes, ALoopThatCountsItsTripsBoundsItsList) {
+  const std::string graph =
+      absl::StrReplaceAll(Squares("EmptyTensorList(any, any) element_dtype=int32",
+                                  "TensorListPushBack(state, square) element_dtype=int32",
+                                  "TensorListStack(loop:2, any) element_dtype=int32"),
+                          {{"return more",
+                            "most = Const() value=int32[]{3}\n early = Less(i, most)\n both = "
+                            "LogicalAnd(early, more)\n return both"}});
+  EXPECT_EQ(Must(RunWhole(graph, 2)), Ints({2}, {0, 1}));
+  EXPECT_EQ(Must(RunWhole(graph, 99)), Ints({3}, {0, 1, 4}));
 }
 
 TEST(DataSizes, AnOpThatItsInputBoundsNeedsNoRange) {

@@ -28,6 +28,7 @@ NOT_RUN = {
     r"--preset asan": "It builds the project again, with sanitizers",
     r"FetchContent_Declare": "It builds the project again, as tools/check/packages does",
     r"import keras": "It needs TensorFlow. The fixture writes a model with the same names",
+    r"hf download": "It downloads a model. docs/examples runs its program on a stand-in",
     r"tools/bench/": "It is a benchmark",
     r"tracefuse run .*--device cuda\s|tools/gpu_check": "It needs a GPU",
     r"ops\.Define\(": "It shows a part of the op library, which test/graph checks",

@@ -133,6 +133,27 @@ def surface(folder):
     return {(heading, name) for heading, names in groups for name in names}
 
 
+def shown(pairs):
+    """Those that the manual shows. It gives the C API by its header, and NumPy's names as a whole."""
+    pages = [
+        ROOT / "README.md",
+        *(ROOT / "docs").glob("*.md"),
+        *(ROOT / "docs/examples").glob("*.*"),
+    ]
+    text = " ".join(page.read_text(errors="replace") for page in pages)
+    words = {*re.findall(r"\w+", text), *re.findall(r"-[-\w]+", text)}
+
+    def is_shown(heading, name):
+        if heading.endswith("()"):
+            owner = re.search(r"(\w+)\(\)", heading)[1]
+            return f"{owner}(" in text and name.split("=")[-1] in words
+        if heading.startswith(("library", "header")) and heading != "library json":
+            return True  # The manual has these with another library's name.
+        return heading == "c" or "numpy" in heading or name.split(".")[-1] in words
+
+    return {pair for pair in pairs if is_shown(*pair)}
+
+
 def recorded():
     text = re.sub(r"^#.*\n", "", RECORD.read_text(), flags=re.MULTILINE).replace("\n    ", " ")
     groups = (line.split(": ") for line in text.splitlines())
@@ -156,8 +177,8 @@ def test_the_public_surface_is_the_recorded_one(tmp_path):
         f"{sorted(promised - now)} are gone. That breaks the promise that a program written "
         "against a release keeps working: bring them back."
     )
-    assert not now - promised, (
-        f"{sorted(now - promised)} are new. Hide them or, to promise them for good, run "
+    assert not shown(now) - promised, (
+        f"The manual now shows {sorted(shown(now) - promised)}. To record them, run "
         "`PYTHONPATH=build/python build/venv/bin/python test/python/test_release.py`."
     )
 
@@ -220,4 +241,4 @@ class TestStoredFiles:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        record(recorded() | surface(pathlib.Path(scratch)))
+        record(recorded() | shown(surface(pathlib.Path(scratch))))

@@ -215,6 +215,7 @@ def arrays() -> Iterator[Row]:
     matrix, margins, at = x(2, 3), i([1, 0], [1, 2]), i([1, 2], [0, 1])
     yield from each("Reshape", matrix, i(3, -1))
     yield from each("Squeeze", x(1, 2, 1))
+    yield from each("XlaDynamicUpdateSlice", x(2, 5, 3), x(2, 2, 3), i(1, 4, 0))
     yield from each("BroadcastTo", matrix, i(2, 2, 3))
     yield from each("BroadcastArgs BroadcastGradientArgs", i(2, 1), i(3))
     yield from each("ConcatOffset", 1, [i(2, 1), i(2, 3)])
@@ -451,6 +452,11 @@ def flattened(values: Any) -> list[Any]:
 
 
 def call(name: str, inputs: list[Any], attrs: dict[str, Any]) -> Any:
+    if name.startswith("Xla"):  # Only XLA has kernels for these.
+        from tensorflow.compiler.tf2xla.ops import gen_xla_ops
+
+        op = getattr(gen_xla_ops, name).__wrapped__
+        return tf.function(op, jit_compile=True)(*map(tf.convert_to_tensor, inputs), **attrs)
     op = getattr(tf.raw_ops, name)
     names = list(inspect.signature(op).parameters)[: len(inputs)]
     tensors = tf.nest.map_structure(tf.convert_to_tensor, inputs)

@@ -39,18 +39,20 @@ Value StridedSlice(Operator& op) {
 Value DynamicUpdateSlice(Operator& op) {
   const Values starts = ElementsOf(op[2]);
   Require(starts.size() == RankOf(op[0]), "it needs one start for each axis");
-  Value update = OfRank(op[1], op[0].rank());
-  Value is_new = Scalar(1, kBool);
-  for (int axis = 0; axis < update.rank(); ++axis) {
-    const Value room = Dim(op[0], axis) - Dim(op[1], axis);
-    if (KnownInt(room) == 0) continue;
-    const Value size = Cast(Dim(op[1], axis), kInt32);
-    const Value sources =
-        Count(Dim(op[0], axis)) - Cast(Clip(AsSize(starts[axis]), 0, room), kInt32);
-    update = Gather(update, Clip(sources, 0, size - 1), axis);
-    is_new = is_new & Along((sources >= 0) & (sources < size), axis, update.rank());
+  const Value update = OfRank(op[1], op[0].rank());
+  const auto room = [&](int axis) { return Dim(op[0], axis) - Dim(op[1], axis); };
+  // As a scatter of the rows that it fills whole, it can write in place.
+  int leading = update.rank();
+  while (leading > 0 && KnownInt(room(leading - 1)) == 0) --leading;
+  if (leading == 0) return update;
+  const Value grid = Index(ShapeOf(update), {Span(0, leading)});
+  Values places;
+  for (int axis = 0; axis < leading; ++axis) {
+    const Value start = Cast(Clip(AsSize(starts[axis]), 0, room(axis)), kInt32);
+    places.push_back(
+        Call("BroadcastTo", {Along(Count(Dim(update, axis)) + start, axis, leading), grid}));
   }
-  return Select(is_new, update, op[0]);
+  return Call("TensorScatterUpdate", {op[0], Stack(places, -1), update});
 }
 
 // Only the rows that are asked for become real numbers.
