@@ -323,13 +323,13 @@ def sparse() -> Iterator[Row]:
         names = f"SparseSegment{kind}Grad SparseSegment{kind}GradV2"
         yield from each(names, x(3, 2), i(3, 0, 3), i(0, 0, 2), 4)
     splits, rows = long(0, 2, 2, 3), long(0, 0, 2)
-    for kind, parts in [
+    for kinds, parts in [
         (["ROW_SPLITS"], [splits]),
         (["FIRST_DIM_SIZE", "VALUE_ROWIDS"], [np.int64(3), rows]),
     ]:
         for size in [long(-1, -1), long(4, 1)]:
             yield from each(
-                "RaggedTensorToTensor", size, x(3), np.float32(9), parts, row_partition_types=kind
+                "RaggedTensorToTensor", size, x(3), np.float32(9), parts, row_partition_types=kinds
             )
     yield from each("RaggedTensorToSparse", [long(0, 1, 3), splits], x(3))
     yield from each("RaggedRange", i(0, 5, 2), i(3, 1, 2), i(2, -3, 1))
