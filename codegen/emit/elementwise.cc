@@ -117,7 +117,7 @@ Value Compute(Primitive primitive, DType dtype, Value a, Value b) {
     case Primitive::kRem: return IsFloat(dtype) ? Libm("fmod", {a, b}) : a % SafeDivisor(a, b);
     case Primitive::kMax: return Combine(Combiner::kMax, a, b);
     case Primitive::kMin: return Combine(Combiner::kMin, a, b);
-    case Primitive::kPow: return Libm("pow", {a, b});
+    case Primitive::kPow: return Pow(a, b);
     case Primitive::kAtan2: return Libm("atan2", {a, b});
     case Primitive::kAnd: return a & b;
     case Primitive::kOr: return a | b;

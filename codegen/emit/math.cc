@@ -200,6 +200,19 @@ Value Tanh(Value x) {
                    {1, 0.467143407, 0.0258769799, 0.000328563395, 7.77655417e-07});
 }
 
+// Float64 has digits enough for what the exponential magnifies.
+Value Pow(Value x, Value y) {
+  if (IsDouble(x) || CurrentTarget().IsGpu()) return Libm("pow", {x, y});
+  const Value size = Abs(x);
+  const Value power = Cast(WideExp(Cast(y, DType::kFloat64) * WideLog(Cast(size, DType::kFloat64))), x.dtype());
+  const Value magnitude = Select((y == 0) | ((size == 1) & ((x > 0) | ~IsNan(y))), 1, power);
+  const Value is_whole = Floor(y) == y;
+  const Value is_odd = is_whole & (Floor(y * 0.5) * 2 != y);
+  const Value nan = Constant(x.dtype(), std::numeric_limits<double>::quiet_NaN());
+  return Select((x < 0) & (size < kInfinity) & ~is_whole, nan,
+                Select(is_odd & (Bitcast(x, DType::kInt32) < 0), -magnitude, magnitude));
+}
+
 Value Erf(Value x) {
   if (IsDouble(x)) return Libm("erf", {x});
   return Sigmoidal(
@@ -215,6 +228,12 @@ Value Erfc(Value x) {
   const Value scaled =
       t * Polynomial(t, {0.282065887, 0.282827862, 0.238904175, 0.224259423, -0.094419796,
                          0.413700019, -0.660582943, 0.4216302, -0.120068787, 0.0116839389});
+  if (CurrentTarget().has_fma) {
+    // The exponential would magnify what rounding takes from the square, so that is put back.
+    const Value square = z * z;
+    const Value tail = MulAdd(MulAdd(-z, z, square), scaled, scaled) * Exp(-square);
+    return Select(x < 0, 2 - tail, tail);
+  }
   // The square of z's first 12 bits is exact, and the exponential would magnify any rounding.
   const Value head = Bitcast(Bitcast(z, DType::kUInt32) & 0xFFFFF000, DType::kFloat32);
   const Value correction = Exp((head - z) * (head + z));

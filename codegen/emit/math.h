@@ -16,6 +16,7 @@ Value Expm1(Value x);
 Value Log(Value x);
 Value Log1p(Value x);
 Value Tanh(Value x);
+Value Pow(Value x, Value y);
 Value Erf(Value x);
 Value Erfc(Value x);
 Value Sin(Value x);

@@ -50,6 +50,9 @@ constexpr int64_t kLeastPartElements = 32768;
 constexpr int64_t kLeastPartTerms = 1024;
 constexpr int64_t kMostParts = 64;
 
+// Only a float64 power calls libm.
+constexpr double kNarrowPowCycles = 70;
+
 double OpCycles(Primitive op) {
   switch (op) {
     case Primitive::kDiv:
@@ -105,6 +108,7 @@ MicroTile ChooseDepthwiseTile(const Stage& stage, const Target& target) {
 
 double ExprCycles(const Expr& expr) {
   if (expr.is_size) return 0;
+if (expr.op == Primitive::kPow && expr.dtype != DType::kFloat64) return kNarrowPowCycles;
   switch (expr.kind) {
     case Expr::Kind::kLiteral:
     case Expr::Kind::kAccumulator:
