@@ -35,8 +35,9 @@ Value Swapped(const Value& z, const Dims& dims, const Dims& result) {
                  [&](const Value& x) { return Reshape(MoveAxis(Reshape(x, dims), 1, 2), result); });
 }
 
-// The transform of each row of `x`, which is [rows, n] and may be real.
-Value Forward(const Value& x) {
+// The transform of each row of `x`, which is [rows, n] and may be real. It gives at least the
+// first `wanted` frequencies.
+Value Forward(const Value& x, int64_t wanted = INT64_MAX) {
   const int64_t n = x.dim(1);
   const auto roots = [&](int64_t rows, int64_t columns) {
     return Roots(x.dtype(), rows, columns, n, std::multiplies<int64_t>());
@@ -55,6 +56,12 @@ Value Forward(const Value& x) {
     const Value turned =
         OnParts(columns, [&](const Value& part) { return Reshape(part, {-1, m, radix}); }) *
         roots(m, radix);
+    if (m <= kMaxRadix) {
+      // From the left, the last product leaves the frequencies in order.
+      const int64_t rows = (std::min(wanted, n) + radix - 1) / radix;
+      const Value last = Roots(x.dtype(), rows, m, m, std::multiplies<int64_t>());
+      return OnParts(MatMul(last, turned), [&](const Value& part) { return Reshape(part, {-1, rows * radix}); });
+    }
     return Swapped(Forward(Swapped(turned, {-1, m, radix}, {-1, m})), {-1, radix, m}, {-1, n});
   }
   // jk = (j^2 + k^2 - (k - j)^2) / 2 makes the transform a convolution, of any length.
@@ -70,15 +77,16 @@ Value Forward(const Value& x) {
          chirp;
 }
 
-Value Transform(const Value& x, int axis, bool inverse) {
+Value Transform(const Value& x, int axis, bool inverse, std::optional<int64_t> wanted = {}) {
   const int64_t n = x.dim(axis);
   Require(!Varies(n), "a transform needs a fixed length, but ", Dim(n), " varies");
   const Value rows = OnParts(inverse ? Conj(x) : x, [&](const Value& part) {
     return Reshape(MoveAxis(part, axis, -1), {-1, n});
   });
-  const Value y = OnParts(Forward(rows), [&](const Value& part) {
-    return MoveAxis(Reshape(inverse ? part / n : part, MoveAxis(Real(x), axis, -1).dims()), -1,
-                    axis);
+  const int64_t count = wanted.value_or(n);
+  const Value y = OnParts(Forward(rows, count), [&](const Value& all) {
+    const Value part = SliceAxis(all, 1, 0, count);
+    return MoveAxis(Reshape(inverse ? part / n : part, With(MoveAxis(Real(x), axis, -1).dims(), -1, count)), -1, axis);
   });
   return inverse ? Conj(y) : y;
 }
@@ -119,12 +127,8 @@ void DefineTransforms(OpLibrary& ops, int rank, const std::string& suffix) {
              "float32|float64, Tcomplex: complex = complex64")
       .Shape(shape)
       .Lower([=](Op op) {
-        const Value spectrum = Transform(Fitted(op[0], Ints(op[1])), -1, false);
-        return leading_axes(
-            OnParts(spectrum,
-                    [&](const Value& part) { return SliceAxis(part, -1, 0, op.dims().back()); }),
-            false);
-      })
+        return leading_axes(Transform(Fitted(op[0], Ints(op[1])), -1, false, op.dims().back()), false);
+})
       .Gradient(ByDecomposition)
       .Batch(batching::Leading(rank, {0}))
       .VariableDims();
