@@ -21,6 +21,8 @@ using Kind = Expr::Kind;
 
 // Rows enough for tasks to be cut evenly.
 constexpr int64_t kAmpleRows = 64;
+// The results of one unit, in all stages, which must stay in L1.
+constexpr int64_t kMostCoarsenedPoints = 1024;
 constexpr int kMostLanes = 64;
 // A scan's vector takes a shuffle and an addition for each doubling, and only one waits for the
 // last.
@@ -261,10 +263,29 @@ void ArrangeMap(Stage& stage, bool is_alone, const Target& target) {
   stage.Compact();
 }
 
+// Grouping leaves units as small as they can be, which may be finer than the loops that need no
+// division. Larger ones free such a loop to be the vector loop.
+void CoarsenUnits(Kernel& kernel, const Target& target) {
+  int64_t units = kernel.units;
+  int64_t points = 0;
+  for (Stage stage : kernel.stages) {
+    if (stage.kind != Stage::Kind::kMap || stage.row_map.halo() > 0 ||
+        stage.row_map.scale * kernel.units != stage.rows())
+      return;
+    points += stage.rows();
+    const VarId outer = Simplest(stage, stage.loops, NativeLanes(stage, target))[0];
+    units = std::gcd(units, stage.extent(outer));
+  }
+  if (units < kLeastUnits || points / units > kMostCoarsenedPoints) return;
+  for (Stage& stage : kernel.stages) stage.row_map.scale *= kernel.units / units;
+  kernel.units = units;
+}
+
 }  // namespace
 
 void ArrangeLoops(Kernel& kernel, const Target& target) {
   const bool is_alone = kernel.stages.size() == 1;
+  if (!is_alone) CoarsenUnits(kernel, target);
   for (Stage& stage : kernel.stages) {
     if (stage.kind == Stage::Kind::kMap) ArrangeMap(stage, is_alone, target);
     if (stage.is_contraction()) stage.lanes = NativeLanes(stage, target);

@@ -18,7 +18,7 @@ constexpr int64_t kMostDepthwiseWidth = 32;
 // With no more rows than this, packing the right operand costs more than it saves.
 constexpr int64_t kMostRowsUnpacked = 16;
 // With no more rows than this, packing a transposed right operand would be most of the work.
-constexpr int64_t kMostRowsUntransposed = 2;
+constexpr int64_t kMostRowsUntransposed = 4;
 // Rows in a panel of a left operand: about a register tile's, so that it reads little else.
 constexpr int kLeastLeftPanel = 8;
 
