@@ -109,3 +109,14 @@ def test_errors_name_the_field_and_the_way_out():
         TypeError, match=r"must be a Layer of 2 with \(1,\), but is a Layer of 2 with \(2,\)"
     ):
         tree.map(max, Layer(W, 1), Layer(W, 1, 2))
+
+
+@pytest.mark.parametrize("holder", [list, tuple, iter])
+def test_a_class_gives_its_children_as_any_iterable(holder):
+    class Pair:
+        def __init__(self, *parts):
+            self.parts = parts
+
+    tree_util.register_pytree_node(Pair, lambda x: (holder(x.parts), None), lambda _, xs: Pair(*xs))
+    swapped = function(lambda pair: Pair(*pair.parts[::-1]))
+    assert [swapped(Pair(x, 0.0)).parts for x in (1.0, 2.0)] == [(0, 1), (0, 2)]

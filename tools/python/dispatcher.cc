@@ -125,7 +125,8 @@ class Pattern {
   bool MatchRegistered(nb::handle given, Values& arrays, Reader read) const {
     if (!given.type().is(object_)) return false;
     const nb::object parts = functions_[0](given);
-    const nb::list items(parts[0]);
+    const nb::object children = parts[0];  // Straight to a list would be an unchecked cast.
+    const nb::list items(children);
     if (items.size() != children_.size() || !keys_[0].equal(parts[1])) return false;
     for (size_t i = 0; i < children_.size(); ++i) {
       if (!children_[i].Match(items[i], arrays, read)) return false;
