@@ -143,7 +143,7 @@ Value HyperbolicCosine(const Value& z) {
 Value HyperbolicTangent(const Value& z) {
   const Value x = Real(z), y = Imag(z);
   const Value real = Tanh(x);
-  const Value imaginary = Tan(y);
+  const Value imaginary = Select(IsInf(x) & NotEqual(y, 0), 0, Tan(y));
   const Value ratio = Quotient(Complex(real, imaginary), Complex(1, real * imaginary));
   return Complex(OrLimit(Real(ratio), Equal(x, 0) | IsInf(x), real),
                  OrLimit(Imag(ratio), Equal(y, 0) | IsInf(x), 0));

@@ -91,6 +91,27 @@ TABLE = [
     ("vectorize", [M, (3,)], lambda f, x, y: f(tnp.atan2)(x, y)),
     ("lax.conv_general_dilated", [(1, 2, 3), (1, 2, 2)], lambda f, *xs: f(*xs, [1], [(1, 0)], [2])),
     ("lax.reduce_window", [M], lambda f, x: f(x, 9, lax.min, (1, 2), None, "SAME")),
+    ("""lax.cumlogsumexp lax.cummax lax.cummin lax.cumprod lax.cumsum lax.round lax.sort diagflat
+        scipy.linalg.block_diag scipy.special.entr scipy.special.gamma scipy.special.ndtr
+        scipy.special.ndtri""", [M], None),
+    ("scipy.special.log_ndtr", [(9,)], lambda f, x: f(25 * x - 18)),
+    ("""lax.div lax.sort_key_val scipy.linalg.toeplitz scipy.special.betaln scipy.special.rel_entr
+        scipy.special.xlog1py""", [V, V], None),
+    ("scipy.linalg.expm", [(2, 2)], lambda f, x: f(20 * (x - x.T) + x, max_squarings=3)),
+    ("lax.clamp", [V, V], lambda f, low, x: f(low, x, low + 0.2)),
+    ("lax.select_n", [V, V], lambda f, x, y: f(x > y, x * y, y)),
+    ("lax.concatenate", [M, M], lambda f, *xs: f(xs, 1)),
+    ("lax.broadcast", [V], lambda f, x: f(x, [2])),
+    ("lax.broadcast_in_dim", [V], lambda f, x: f(x, (4, 2), [0])),
+    ("lax.dot_general", [M, T], lambda f, x, y: f(x, y, (([1], [0]), ([0], [1])))),
+    ("lax.slice", [V], lambda f, x: f(x, [1], [3])),
+    ("lax.slice_in_dim lax.index_in_dim", [(4, 3)], lambda f, x: f(x, 0, 1)),
+    ("lax.pad", [V, ()], lambda f, x, y: f(x, y, [(-1, 2, 1)])),
+    ("lax.dynamic_update_index_in_dim", [M, (3,)], lambda f, x, y: f(x, y, y.argmax() % 2, 0)),
+    ("insert", [V, (2,)], lambda f, x, y: f(x, 1, y)),
+    ("put_along_axis", [V, (2,)], lambda f, x, y: f(x, np.array([3, 0]), y, 0, inplace=False)),
+    ("piecewise", [V], lambda f, x: f(x - 0.5, [x > 0.5], [tnp.sqrt, tnp.sin])),
+    ("nn.dot_product_attention", [(2, 2, 2), (3, 1, 2), (3, 1, 2), M], None),
     ("linalg.lstsq", [T, (3,)], None),
     ("linalg.matrix_power", [S], lambda f, x: f(x, 3)),
     ("linalg.multi_dot", [(2,), M, T], lambda f, *xs: f(xs)),
@@ -123,7 +144,7 @@ WITHOUT_DERIVATIVE = """
     nanargmin ndim nonzero not_equal ones ones_like ravel_multi_index result_type right_shift
     searchsorted shape signbit size tri unique unique_all unique_counts unique_inverse unique_values
     unravel_index zeros zeros_like fft.fftfreq fft.rfftfreq linalg.matrix_rank lax.stop_gradient
-    nn.one_hot"""
+    nn.one_hot blackman hamming hanning lax.bitcast_convert_type lax.broadcasted_iota lax.iota"""
 
 CASES = [
     pytest.param(name, shapes, call, id=name)

@@ -187,3 +187,50 @@ def test_further_activations(same):
     same((nn.hard_swish(x), nn.hard_tanh(x)), (x * np.clip(x / 6 + 0.5, 0, 1), x.clip(-1, 1)))
     same((nn.mish(x), nn.soft_sign(x)), (x * np.tanh(np.logaddexp(0, x)), x / (1 + abs(x))))
     same(nn.standardize(x + 1, epsilon=0), x / x.std())
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (lambda: lax.div(np.int32([7, -7]), 2), [3, -3]),
+        (lambda: lax.round(np.float32([-2.5, 0.49999997, 0.5, 1.5])), [-3, 0, 1, 2]),
+        (lambda: lax.clamp(1, X[0], 2), [1, 1, 2, 2]),
+        (lambda: lax.select_n(np.int32([2, 0, 1, 0]), *X), [8, 1, 6, 3]),
+        (lambda: lax.bitcast_convert_type(np.float32(1), np.int32), 0x3F800000),
+        (lambda: lax.broadcasted_iota(np.int32, (2, 2), 0), [[0, 0], [1, 1]]),
+        (lambda: lax.broadcast(X[0, :2], [1]), [[0, 1]]),
+        (lambda: lax.cumsum(np.int8([100, 100, 1]), reverse=True), [-55, 101, 1]),
+        (lambda: lax.cummax(np.int32([1, 3, 2])), [1, 3, 3]),
+        (lambda: lax.cummin(np.int32([1, 3, 2]), reverse=True), [1, 2, 2]),
+        (lambda: lax.dot_general(X, X.T, (([0], [1]), ([1], [0]))), [80, 107, 140, 179]),
+        (lambda: lax.slice(X, (1, 0), (2, 4), (1, 3)), [[4, 7]]),
+        (lambda: lax.slice_in_dim(X[:1], -2, None, axis=1), [[2, 3]]),
+        (lambda: lax.index_in_dim(X, -1, 1), [[3], [7], [11]]),
+        (lambda: lax.dynamic_update_index_in_dim(X[:2, :2], X[2, :2], 5, 1), [[0, 8], [4, 9]]),
+        (lambda: lax.pad(X[0], 9, [(-1, 1, 1)]), [9, 1, 9, 2, 9, 3, 9]),
+        (lambda: lax.pad(X[0], 9, [(3, -5, 0)]), [9, 9]),
+        (lambda: lax.sort((X[0] % 2, -X[0]), num_keys=2)[1], [-2, 0, -3, -1]),
+        (lambda: lax.sort_key_val(X[0] % 2, -X[0])[1], [0, -2, -1, -3]),
+    ],
+)
+def test_array_functions_mean_what_they_do_in_jax(call, expected):
+    assert call().tolist() == expected
+
+
+def test_blocks_and_axes_that_do_not_fit_are_refused():
+    with pytest.raises(ValueError, match="is no block of"):
+        lax.slice(X, (0, 0), (4, 4))
+    with pytest.raises(ValueError, match="removes more than there is"):
+        lax.pad(X[0], 0, [(-3, -2, 0)])
+    with pytest.raises(ValueError, match="does not fit"):
+        lax.dot_general(X, X[:1], (([0], [0]), ([], [])))
+
+
+def test_heads_of_queries_share_keys(random, same):
+    query, (key, value) = random.normal(size=(3, 4, 2)), random.normal(size=(2, 3, 2, 2))
+    bias, mask = random.normal(size=(4, 3, 3)), np.tri(3, dtype=bool)
+    scores = np.einsum("qhf,khf->hqk", query, key.repeat(2, 1)) / np.sqrt(2)
+    weights = np.exp(scores + bias) * mask
+    expected = np.einsum("hqk,khf->qhf", weights / weights.sum(2)[..., None], value.repeat(2, 1))
+    same(tracefuse.nn.dot_product_attention(query, key, value, bias, mask), expected)
+    same(tracefuse.nn.dot_product_attention(query, key, value, bias, is_causal=True), expected)

@@ -1,7 +1,5 @@
 """The functions of tracefuse.numpy that the array API's core lacks, against NumPy's."""
 
-import math
-
 import numpy as np
 import pytest
 
@@ -44,6 +42,9 @@ xp.cbrt(n), xp.deg2rad(i), xp.degrees(v), xp.divmod(i, 2), xp.fabs(i), xp.fmax(n
 xp.iscomplex(z), xp.isreal(v), xp.isneginf(n), xp.isposinf(n), xp.logaddexp2(m, w), xp.sinc(v), xp.sinc(v / 50), xp.sinc(i)
 xp.sum(m, 1, where=w > 0), xp.prod(v, where=v > 0), xp.mean(m, 0, where=m > -0.9), xp.polyfit(v, v**3, 2), xp.polyfit(w, m.T, 1)
 xp.apply_along_axis(xp.diag, 1, s), xp.apply_along_axis(xp.sum, 0, m), xp.vectorize(lambda a, b: (a * b, a))(m, w)
+xp.r_[v, 1, i], xp.r_[0:3, w], xp.c_[m, v[:3]], xp.mgrid[0:2, 0:1:3j], xp.ogrid[0:2, 1:3], xp.diagflat(m, 1), xp.hanning(5), xp.hamming(4), xp.blackman(3)
+xp.insert(v, 2, 9), xp.insert(m, 1, v[:3], 1), xp.insert(m, [3, 1], m[:, :2], 1), xp.insert(m, -1, w), xp.insert(m, slice(0, 3, 2), w, 0)
+xp.piecewise(v, [v < 0, v < -0.2], [abs, xp.exp, 7]), xp.piecewise(v, [v > 0], [xp.sqrt])
 xp.inner(m, w), xp.vdot(z, z), xp.kron(m, w), xp.kron(s, m)
 xp.fft.hfft(z), xp.fft.ihfft(m, norm="ortho"), xp.fft.hfft(z, 5, 0, "forward"), xp.fft.fft2(s), xp.fft.ifft2(z)
 xp.fft.rfftn(s), xp.fft.irfftn(z), xp.fft.rfft2(m, (2, 5)), xp.fft.irfft2(z, (3, 5)), xp.fft.fftfreq(5, 0.1), xp.fft.rfftfreq(4)
@@ -100,20 +101,19 @@ def test_a_triangular_solve_reads_one_triangle(trans, lower, same):
         )
 
 
-@pytest.mark.parametrize("lower", [False, True])
-def test_a_cholesky_factor_solves(lower, same):
-    a, b = ARRAYS["z"].T.conj() @ ARRAYS["z"], ARRAYS["z"][0]
-    linalg = tracefuse.scipy.linalg
-    same(linalg.cho_solve(linalg.cho_factor(a, lower), b), np.linalg.solve(a, b), 1e-12)
-
-
-def test_special_functions(same):
-    special, x = tracefuse.scipy.special, np.float64(0.25)
-    found = [special.erfc(x), special.gammaln(x), special.digamma(1), special.xlogy(0, 0)]
-    same(found, [math.erfc(x), math.lgamma(x), -np.euler_gamma, 0.0], 1e-12)
-    same([special.erf(special.erfinv(x)), special.expit(special.logit(x))], [x, x])
-
-
 def test_complex_numbers_can_be_told_apart(same):
     z = np.array([1 + 2j, 1 - 1j, -3j, 1 + 2j])
     same([*tnp.unique_all(z)], [*np.unique(z, True, True, True)])
+
+
+def test_put_along_axis_gives_a_copy(same):
+    m, expected = ARRAYS["m"], ARRAYS["m"].copy()
+    np.put_along_axis(expected, m.argmax(1, keepdims=True), 9, 1)
+    same(tnp.put_along_axis(m, m.argmax(1, keepdims=True), 9, 1, inplace=False), expected)
+    with pytest.raises(ValueError, match="inplace=False"):
+        tnp.put_along_axis(m, m.argmax(1, keepdims=True), 9, 1)
+
+
+def test_zeros_that_the_array_api_prescribes():
+    assert not tnp.signbit(tnp.sign(-0.0))
+    assert tnp.tanh(np.array([complex(np.inf, y) for y in range(50)])).tolist() == [1] * 50

@@ -58,6 +58,9 @@ def test_the_numbers_are_those_of_jax_0_10(wrap, same):
         ("laplace", {}, 0, 2),
         ("logistic", {}, 0, math.pi**2 / 3),
         ("gumbel", {}, np.euler_gamma, math.pi**2 / 6),
+        ("rayleigh", {"scale": 2}, math.sqrt(math.tau), 8 - math.tau),
+        ("pareto", {"b": 21}, 21 / 20, 21 / 400 / 19),
+        ("geometric", {"p": 0.25}, 4, 12),
         ("bernoulli", {"p": 0.2}, 0.2, 0.16),
         ("rademacher", {}, 0, 1),
         ("categorical", {"logits": np.log([0.5, 0.25, 0.25])}, 0.75, 0.6875),
@@ -83,6 +86,9 @@ def test_vectors_have_their_moments(same):
     covariance = np.array([[2.0, 1], [1, 3]])
     same(np.cov(random.multivariate_normal(KEY, [1, 2], covariance, (COUNT,)).T), covariance, 0.03)
     same(random.dirichlet(KEY, [1, 3], (COUNT,)).mean(0), np.float32([0.25, 0.75]), 0.01)
+    turns = np.asarray(random.orthogonal(KEY, 2, (2000,)))
+    same(turns @ turns.mT, np.eye(2, dtype="f4") + 0 * turns)
+    assert abs(turns.mean(0)).max() < 0.06
     assert float(np.mean(abs(random.cauchy(KEY, (COUNT,))) < 1)) == pytest.approx(0.5, abs=0.015)
 
 

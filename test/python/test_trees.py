@@ -111,6 +111,30 @@ def test_errors_name_the_field_and_the_way_out():
         tree.map(max, Layer(W, 1), Layer(W, 1, 2))
 
 
+def test_paths_lead_to_the_leaves():
+    pair = collections.namedtuple("Pair", "x y")
+    box = dataclasses.make_dataclass("Box", ["inside"])
+    nested = {"b": [None, pair(1, box(2))], "a": 3}
+    names = [tree_util.keystr(path) for path, _ in tree.leaves_with_path(nested)]
+    assert names == ["['a']", "['b'][1].x", "['b'][1].y.inside"]
+    mapped = tree.map_with_path(lambda path, x, y: path[0].key * (x + y), nested, nested)
+    assert mapped == {"b": [None, pair("bb", box("bbbb"))], "a": "aaaaaa"}
+
+
+def test_the_arguments_of_a_partial_are_traced(same):
+    traces = []
+
+    def scaled(w, x, shift):
+        traces.append(x)
+        return w * x + shift
+
+    apply = function(lambda f, x: f(x))
+    assert [apply(tree_util.Partial(scaled, w, shift=1.0), 2.0) for w in (3.0, 4.0)] == [7, 9]
+    assert len(traces) == 1
+    slopes = grad(lambda f: f(2.0))(tree_util.Partial(scaled, 3.0, shift=1.0))
+    same((slopes.args, slopes.keywords), ((2.0,), {"shift": 1.0}))
+
+
 @pytest.mark.parametrize("holder", [list, tuple, iter])
 def test_a_class_gives_its_children_as_any_iterable(holder):
     class Pair:

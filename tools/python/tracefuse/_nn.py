@@ -18,6 +18,7 @@ __all__ = [
     "celu",
     "conv",
     "conv_transpose",
+    "dot_product_attention",
     "elu",
     "erf",
     "gelu",
@@ -339,6 +340,11 @@ def avg_pool(
     return _pool("AvgPool", inexact(x), window, stride, padding)
 
 
+def _hidden(dtype: np.dtype) -> float:
+    """A masked score. It is finite, so that a query that may look nowhere gives no NaN."""
+    return -6e4 if dtype == np.float16 else -1e30
+
+
 def attention(
     query: ArrayLike,
     key: ArrayLike,
@@ -355,8 +361,7 @@ def attention(
     """
     query, key, value = promote(query, key, value)
     scores = (query @ key.mT) * (query.shape[-1] ** -0.5 if scale is None else scale)
-    # Finite, so that a query that may look nowhere gives no NaN.
-    hidden = -6e4 if scores.dtype == np.float16 else -1e30
+    hidden = _hidden(scores.dtype)
     if mask is not None:
         mask = to_array(mask)
         is_bool = mask.dtype == bool
@@ -364,6 +369,34 @@ def attention(
     if causal:
         scores = tnp.where(tnp.tril(tnp.ones(scores.shape[-2:], bool)), scores, hidden)
     return softmax(scores) @ value
+
+
+def dot_product_attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    bias: ArrayLike = None,
+    mask: ArrayLike = None,
+    *,
+    scale: float | None = None,
+    is_causal: bool = False,
+) -> Array:
+    """`attention` over arrays of [..., positions, heads, features], as JAX has it.
+
+    Neighbouring heads of `query` share one of `key` and `value` if those have fewer. `bias` and the
+    boolean `mask` broadcast to [..., heads, queries, keys].
+    """
+    query, key, value = (tnp.swapaxes(x, -3, -2) for x in promote(query, key, value))
+    group, rest = divmod(query.shape[-3], key.shape[-3])
+    if rest:
+        raise ValueError(f"{query.shape[-3]} heads of queries cannot share {key.shape[-3]} of keys")
+    if group > 1:
+        key, value = tnp.repeat(key, group, -3), tnp.repeat(value, group, -3)
+    mask = None if mask is None else cast(mask, bool)
+    if bias is not None:
+        bias = cast(bias, query.dtype)
+        mask = bias if mask is None else tnp.where(mask, bias, _hidden(query.dtype))
+    return tnp.swapaxes(attention(query, key, value, mask, causal=is_causal, scale=scale), -3, -2)
 
 
 def softmax_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:

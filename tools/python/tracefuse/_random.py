@@ -33,21 +33,27 @@ __all__ = [
     "exponential",
     "fold_in",
     "gamma",
+    "geometric",
     "gumbel",
     "key",
+    "key_data",
     "laplace",
     "logistic",
     "lognormal",
     "multivariate_normal",
     "normal",
+    "orthogonal",
+    "pareto",
     "permutation",
     "poisson",
     "rademacher",
     "randint",
+    "rayleigh",
     "split",
     "t",
     "truncated_normal",
     "uniform",
+    "wrap_key_data",
 ]
 
 Shape = ShapeLike | None
@@ -100,6 +106,7 @@ def key(seed: ArrayLike) -> Array:
 
 
 PRNGKey = key
+key_data = wrap_key_data = tnp.asarray  # A key is its own data.
 
 
 def split(key: ArrayLike, num: ShapeLike = 2) -> Array:
@@ -235,6 +242,25 @@ def gumbel(key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = None) -> Ar
     return -tnp.log(-tnp.log(_positive(key, shape, dtype)))
 
 
+def rayleigh(
+    key: ArrayLike, scale: ArrayLike, shape: Shape = None, dtype: DTypeLike = None
+) -> Array:
+    """The length of a pair of normal numbers with this deviation."""
+    u = _positive(key, _shape(shape, scale), dtype)
+    return cast(scale, u.dtype) * tnp.sqrt(-2 * tnp.log(u))
+
+
+def pareto(key: ArrayLike, b: ArrayLike, shape: Shape = None, dtype: DTypeLike = None) -> Array:
+    """The density `b / x**(b + 1)`, from 1 on."""
+    return tnp.exp(exponential(key, _shape(shape, b), dtype) / cast(b, _float(dtype)))
+
+
+def orthogonal(key: ArrayLike, n: int, shape: ShapeLike = (), dtype: DTypeLike = None) -> Array:
+    """Orthogonal matrices, all equally likely."""
+    q, r = tnp.linalg.qr(normal(key, (*shape_of(shape), n, n), dtype))
+    return q * tnp.sign(tnp.linalg.diagonal(r))[..., None, :]
+
+
 def _own_float(x: ArrayLike) -> Array:
     array = to_array(x)
     return array if is_float(array.dtype) and not array._weak else cast(array, np.float32)
@@ -244,6 +270,14 @@ def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Shape = None) -> Array:
     """True with the probability `p`."""
     p = _own_float(p)
     return uniform(key, _shape(shape, p), p.dtype) < p
+
+
+def geometric(
+    key: ArrayLike, p: ArrayLike, shape: Shape = None, dtype: DTypeLike = np.int32
+) -> Array:
+    """The number of trials up to the first success, if each has the probability `p`."""
+    p = _own_float(p)
+    return cast(tnp.log(_positive(key, _shape(shape, p), p.dtype)) / tnp.log1p(-p), dtype) + 1
 
 
 def rademacher(key: ArrayLike, shape: ShapeLike = (), dtype: DTypeLike = np.int32) -> Array:

@@ -10,7 +10,17 @@ from tracefuse._arguments import ArrayLike, shape_of
 from tracefuse._array import Array
 from tracefuse._core import owned, to_array
 from tracefuse._ops import axis_of, cast, ints, op
-from tracefuse.numpy import broadcast_arrays, clip, squeeze, stack, where
+from tracefuse.numpy import broadcast_arrays, clip, expand_dims, squeeze, stack, where
+
+__all__ = [
+    "dynamic_index_in_dim",
+    "dynamic_slice",
+    "dynamic_slice_in_dim",
+    "dynamic_update_index_in_dim",
+    "dynamic_update_slice",
+    "dynamic_update_slice_in_dim",
+    "top_k",
+]
 
 
 def _starts(x: Array, starts: Sequence[ArrayLike], sizes: Sequence[int]) -> list[Array]:
@@ -71,6 +81,15 @@ def dynamic_slice_in_dim(
     x = to_array(x)
     starts = _along(x, axis, start_index, [0] * x.ndim)
     return dynamic_slice(x, starts, _along(x, axis, slice_size, x.shape))
+
+
+def dynamic_update_index_in_dim(
+    x: ArrayLike, update: ArrayLike, index: ArrayLike, axis: int
+) -> Array:
+    """`x` with one slice along an axis replaced. `update` has that axis or not."""
+    x, update = to_array(x), to_array(update)
+    row = update if update.ndim == x.ndim else expand_dims(update, axis)
+    return dynamic_update_slice_in_dim(x, row, index, axis)
 
 
 def dynamic_index_in_dim(

@@ -89,3 +89,97 @@ def tree_structure(tree: Tree, is_leaf: IsLeaf = None) -> TreeStructure:
 def tree_reduce(function: Callable[[Any, Any], Any], tree: Tree, *initializer: Any) -> Any:
     """`functools.reduce` over the leaves."""
     return functools.reduce(function, tree_leaves(tree), *initializer)
+
+
+def tree_all(tree: Tree, is_leaf: IsLeaf = None) -> bool:
+    """Whether every leaf is true."""
+    return all(tree_leaves(tree, is_leaf))
+
+
+@dataclasses.dataclass(frozen=True)
+class DictKey:
+    """A step of a path, into a dict."""
+
+    key: Any
+
+    def __str__(self) -> str:
+        return f"[{self.key!r}]"
+
+
+@dataclasses.dataclass(frozen=True)
+class SequenceKey:
+    """A step of a path, into a tuple, a list or a registered class."""
+
+    idx: int
+
+    def __str__(self) -> str:
+        return f"[{self.idx}]"
+
+
+@dataclasses.dataclass(frozen=True)
+class GetAttrKey:
+    """A step of a path, into a named tuple or a dataclass."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return f".{self.name}"
+
+
+_tree.LEAF_CLASSES.update((DictKey, SequenceKey, GetAttrKey))
+
+
+def _paths(structure: TreeStructure, path: _tree.Path = ()) -> Iterator[_tree.Path]:
+    if (kind := structure._kind) is None:
+        yield path
+        return
+    for key, child in structure._children:
+        step: Any = DictKey(key) if issubclass(kind, dict) else SequenceKey(key)
+        if hasattr(kind, "_fields"):
+            step = GetAttrKey(kind._fields[key])
+        elif isinstance(key, _tree.Field):
+            step = GetAttrKey(str(key))
+        yield from _paths(child, (*path, step))
+
+
+def tree_flatten_with_path(
+    tree: Tree, is_leaf: IsLeaf = None
+) -> tuple[list[tuple[_tree.Path, Any]], TreeStructure]:
+    """`tree_flatten`, with each leaf after the steps that lead to it."""
+    leaves, structure = tree_flatten(tree, is_leaf)
+    return list(zip(_paths(structure), leaves, strict=True)), structure
+
+
+def tree_leaves_with_path(tree: Tree, is_leaf: IsLeaf = None) -> list[tuple[_tree.Path, Any]]:
+    """The first result of `tree_flatten_with_path`."""
+    return tree_flatten_with_path(tree, is_leaf)[0]
+
+
+def tree_map_with_path(
+    function: Callable[..., Any], tree: Tree, *others: Tree, is_leaf: IsLeaf = None
+) -> Tree:
+    """`tree_map`, whose function first takes the steps that lead to the leaf."""
+    structure = tree_structure(tree, is_leaf)
+    paths = list(_paths(structure))
+
+    def visit(leaf: Any, place: int, *rest: Any) -> Any:
+        return function(paths[place], leaf, *rest)
+
+    places = structure.unflatten(range(len(paths)))
+    return _tree.tree_map(visit, tree, places, *others, is_leaf=is_leaf)
+
+
+def keystr(path: _tree.Path) -> str:
+    """Such as `['layers'][0].w`."""
+    return "".join(map(str, path))
+
+
+class Partial(functools.partial[Any]):
+    """A `functools.partial` that is a container of its arguments, so that they may be traced."""
+
+
+_tree.register_pytree_node(
+    Partial,
+    lambda f: ((f.args, f.keywords), f.func),
+    lambda func, parts: Partial(func, *parts[0], **parts[1]),
+)

@@ -21,7 +21,7 @@ _NAMES: dict[type, Callable[[Any], Iterable[Any]]] = {}  # For the children, whe
 LEAF_CLASSES: set[type] = set()  # Dataclasses that are not looked into.
 
 
-class _Field(str):
+class Field(str):
     """A key that is spelt as an attribute."""
 
 
@@ -62,7 +62,7 @@ def register_dataclass(
     fixed = list(meta_fields)
     if data_fields is None:
         data_fields = [field.name for field in fields if field.name not in fixed]
-    children = list(map(_Field, data_fields))
+    children = list(map(Field, data_fields))
 
     def flatten(x: Any) -> tuple[list[Any], Any]:
         return [getattr(x, name) for name in children], tuple(getattr(x, name) for name in fixed)
@@ -144,7 +144,7 @@ def _describe(tree: Tree) -> str:
 
 def spell(path: Path) -> str:
     """Such as `params['w'][0]`, for a path that begins with a name."""
-    steps = (f".{key}" if isinstance(key, _Field) else f"[{key!r}]" for key in path[1:])
+    steps = (f".{key}" if isinstance(key, Field) else f"[{key!r}]" for key in path[1:])
     return str(path[0]) + "".join(steps)
 
 

@@ -32,6 +32,7 @@ absolute, amax, amin, around = abs, max, min, round
 arccos, arccosh, arcsin, arcsinh = acos, acosh, asin, asinh
 arctan, arctan2, arctanh = atan, atan2, atanh
 bitwise_left_shift, bitwise_right_shift, invert = left_shift, right_shift, bitwise_invert
+bitwise_not = bitwise_invert
 concatenate, conjugate, permute_dims = concat, conj, transpose
 copy, degrees, radians = array, rad2deg, deg2rad
 empty, empty_like = zeros, zeros_like

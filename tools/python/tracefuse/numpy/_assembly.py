@@ -12,13 +12,14 @@ import tracefuse
 from tracefuse._arguments import ArrayLike, DTypeLike, ShapeLike, shape_of
 from tracefuse._array import Array
 from tracefuse._core import owned, to_array
-from tracefuse._ops import axis_of, cast, promote
-from tracefuse.numpy._creation import ones, tril
+from tracefuse._ops import axis_of, cast, narrowed, op, promote
+from tracefuse.numpy._creation import ones, tril, zeros_like
 from tracefuse.numpy._elementwise import isnan, where
 from tracefuse.numpy._indexing import nonzero, take, take_along_axis
 from tracefuse.numpy._shapes import (
     broadcast_to,
     concat,
+    diag,
     expand_dims,
     flip,
     moveaxis,
@@ -40,18 +41,26 @@ __all__ = [
     "atleast_2d",
     "atleast_3d",
     "block",
+    "c_",
     "column_stack",
     "delete",
     "diag_indices",
+    "diagflat",
     "dstack",
     "flatnonzero",
     "fliplr",
     "flipud",
     "hsplit",
     "indices",
+    "insert",
     "isin",
     "ix_",
     "lexsort",
+    "mgrid",
+    "ogrid",
+    "piecewise",
+    "put_along_axis",
+    "r_",
     "ravel_multi_index",
     "rot90",
     "s_",
@@ -271,3 +280,79 @@ def ravel_multi_index(index: Sequence[ArrayLike], dims: ShapeLike, /, mode: str 
             np.arange(size), where(i < 0, size, i) if mode == "raise" else i, mode=mode
         )
     return to_array(flat)
+
+
+def diagflat(x: ArrayLike, /, k: int = 0) -> Array:
+    """A matrix with all the elements of `x` on diagonal `k`."""
+    return diag(ravel(x), k)
+
+
+def insert(x: ArrayLike, places: Any, values: ArrayLike, /, axis: int | None = None) -> Array:
+    """`x` with new slices before these places along an axis, which cannot be traced."""
+    rows = moveaxis(ravel(x) if axis is None else x, axis or 0, 0)
+    known = np.arange(len(rows) + 1)[places] if isinstance(places, slice) else np.asarray(places)
+    new = cast(values, rows.dtype)
+    new = expand_dims(new, range(rows.ndim - new.ndim))
+    # As in NumPy, the values for a lone place come as rows, and others as they will lie.
+    new = new if known.ndim == 0 else moveaxis(new, axis or 0, 0)
+    count = len(new) if known.size == 1 else known.size
+    order = np.insert(np.arange(len(rows)), known, np.arange(count) + len(rows))
+    joined = concat([rows, broadcast_to(new, (count, *rows.shape[1:]))])
+    return moveaxis(take(joined, order, 0), 0, axis or 0)
+
+
+def put_along_axis(
+    x: ArrayLike, places: ArrayLike, values: ArrayLike, axis: int, /, *, inplace: bool = True
+) -> Array:
+    """A copy of `x` with `values` where `take_along_axis` would read. It needs `inplace=False`."""
+    if inplace:
+        raise ValueError("an array never changes: pass inplace=False, and use the result")
+    x = to_array(x)
+    index: list[Any] = list(np.indices(x.shape, sparse=True))
+    index[axis] = places
+    return x.at[tuple(index)].set(values)
+
+
+def piecewise(x: ArrayLike, conditions: Sequence[ArrayLike], pieces: Sequence[Any], /) -> Array:
+    """For each element, the function or number of the last condition that holds.
+
+    Where none does, it is a further piece, or else 0.
+    """
+    x, count = to_array(x), len(conditions)
+    if len(pieces) not in (count, count + 1):
+        raise ValueError(f"{count} conditions need as many pieces, or one more")
+    which = select(conditions[::-1], range(count)[::-1], count)
+    result = zeros_like(x)
+    for i, piece in enumerate(pieces):
+        # What a function gives outside its own range must not reach the gradient.
+        own = where(which == i, x, op("StopGradient", x))
+        result = where(which == i, cast(piece(own) if callable(piece) else piece, x.dtype), result)
+    return result
+
+
+class _Joiner:
+    """Indexing it joins arrays, numbers and ranges."""
+
+    def __init__(self, join: Callable[[list[Array]], Array]) -> None:
+        self._join = join
+
+    def __getitem__(self, parts: Any) -> Array:
+        listed = parts if isinstance(parts, tuple) else (parts,)
+        return self._join(promote(*(np.r_[x] if isinstance(x, slice) else x for x in listed)))
+
+
+r_ = _Joiner(lambda parts: concat([atleast_1d(x) for x in parts]))
+c_ = _Joiner(lambda parts: concat([_with_axes([(0, 1), (1,)], [x]) for x in parts], -1))
+
+
+class _Grid:
+    """Indexing it with ranges gives their coordinates, as one of NumPy's grids does."""
+
+    def __init__(self, grid: Any) -> None:
+        self._grid = grid
+
+    def __getitem__(self, ranges: Any) -> Any:
+        return tracefuse.tree_map(lambda x: narrowed(to_array(x)), self._grid[ranges])
+
+
+mgrid, ogrid = _Grid(np.mgrid), _Grid(np.ogrid)

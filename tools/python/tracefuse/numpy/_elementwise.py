@@ -247,7 +247,7 @@ def _with_gradient_of(source: Array, value: Array) -> Array:
 def sign(x: Array) -> Array:
     result = op("Sign", x)
     if x.dtype.kind != "c":
-        return result
+        return where(result == 0, 0, result) if is_float(x.dtype) else result  # Never -0.
     # TensorFlow's op has no gradient, but a direction in the plane does.
     finite = where(isfinite(x), x, 0)
     return _with_gradient_of(op("DivNoNan", finite, cast(abs(finite), x.dtype)), result)

@@ -7,7 +7,7 @@ import numpy as np
 from tracefuse._arguments import ArrayLike, Axes
 from tracefuse._array import Array
 from tracefuse._core import to_array
-from tracefuse._ops import axes_of, cast, inexact, op, promote
+from tracefuse._ops import axes_of, cast, inexact, narrowed, op, promote
 from tracefuse.numpy._creation import linspace, ones_like, zeros_like
 from tracefuse.numpy._elementwise import clip, conj, exp, isnan, log, sign, where
 from tracefuse.numpy._factorizations import lstsq
@@ -17,10 +17,13 @@ from tracefuse.numpy._shapes import concat, flip, moveaxis, pad, stack
 from tracefuse.numpy._sorting import searchsorted
 
 __all__ = [
+    "blackman",
     "convolve",
     "correlate",
     "geomspace",
     "gradient",
+    "hamming",
+    "hanning",
     "interp",
     "logspace",
     "polyfit",
@@ -158,3 +161,18 @@ def geomspace(start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool =
     start, stop = map(inexact, promote(start, stop))
     unit = sign(start)
     return unit * exp(linspace(log(start / unit), log(stop / unit), num, endpoint))
+
+
+def hanning(M: int) -> Array:
+    """The Hann window of this length."""
+    return narrowed(to_array(np.hanning(M)))
+
+
+def hamming(M: int) -> Array:
+    """The Hamming window of this length."""
+    return narrowed(to_array(np.hamming(M)))
+
+
+def blackman(M: int) -> Array:
+    """The Blackman window of this length."""
+    return narrowed(to_array(np.blackman(M)))

@@ -1,5 +1,5 @@
 """The most used functions of `jax.scipy`."""
 
-from tracefuse.scipy import linalg, special
+from tracefuse.scipy import linalg, special, stats
 
-__all__ = ["linalg", "special"]
+__all__ = ["linalg", "special", "stats"]

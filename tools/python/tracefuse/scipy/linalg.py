@@ -1,3 +1,3 @@
-"""Solving with triangular factors, under SciPy's names and with its defaults."""
+"""Linear algebra, under SciPy's names and with its defaults."""
 
 from tracefuse.scipy._linalg import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""The densities of common distributions, under SciPy's names."""
+
+from tracefuse.scipy._stats import *  # noqa: F403
