@@ -204,7 +204,8 @@ Value Tanh(Value x) {
 Value Pow(Value x, Value y) {
   if (IsDouble(x) || CurrentTarget().IsGpu()) return Libm("pow", {x, y});
   const Value size = Abs(x);
-  const Value power = Cast(WideExp(Cast(y, DType::kFloat64) * WideLog(Cast(size, DType::kFloat64))), x.dtype());
+  const Value power =
+      Cast(WideExp(Cast(y, DType::kFloat64) * WideLog(Cast(size, DType::kFloat64))), x.dtype());
   const Value magnitude = Select((y == 0) | ((size == 1) & ((x > 0) | ~IsNan(y))), 1, power);
   const Value is_whole = Floor(y) == y;
   const Value is_odd = is_whole & (Floor(y * 0.5) * 2 != y);

@@ -108,7 +108,7 @@ MicroTile ChooseDepthwiseTile(const Stage& stage, const Target& target) {
 
 double ExprCycles(const Expr& expr) {
   if (expr.is_size) return 0;
-if (expr.op == Primitive::kPow && expr.dtype != DType::kFloat64) return kNarrowPowCycles;
+  if (expr.op == Primitive::kPow && expr.dtype != DType::kFloat64) return kNarrowPowCycles;
   switch (expr.kind) {
     case Expr::Kind::kLiteral:
     case Expr::Kind::kAccumulator:

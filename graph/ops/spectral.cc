@@ -60,7 +60,8 @@ Value Forward(const Value& x, int64_t wanted = INT64_MAX) {
       // From the left, the last product leaves the frequencies in order.
       const int64_t rows = (std::min(wanted, n) + radix - 1) / radix;
       const Value last = Roots(x.dtype(), rows, m, m, std::multiplies<int64_t>());
-      return OnParts(MatMul(last, turned), [&](const Value& part) { return Reshape(part, {-1, rows * radix}); });
+      return OnParts(MatMul(last, turned),
+                     [&](const Value& part) { return Reshape(part, {-1, rows * radix}); });
     }
     return Swapped(Forward(Swapped(turned, {-1, m, radix}, {-1, m})), {-1, radix, m}, {-1, n});
   }
@@ -86,7 +87,9 @@ Value Transform(const Value& x, int axis, bool inverse, std::optional<int64_t> w
   const int64_t count = wanted.value_or(n);
   const Value y = OnParts(Forward(rows, count), [&](const Value& all) {
     const Value part = SliceAxis(all, 1, 0, count);
-    return MoveAxis(Reshape(inverse ? part / n : part, With(MoveAxis(Real(x), axis, -1).dims(), -1, count)), -1, axis);
+    return MoveAxis(
+        Reshape(inverse ? part / n : part, With(MoveAxis(Real(x), axis, -1).dims(), -1, count)), -1,
+        axis);
   });
   return inverse ? Conj(y) : y;
 }
@@ -127,8 +130,9 @@ void DefineTransforms(OpLibrary& ops, int rank, const std::string& suffix) {
              "float32|float64, Tcomplex: complex = complex64")
       .Shape(shape)
       .Lower([=](Op op) {
-        return leading_axes(Transform(Fitted(op[0], Ints(op[1])), -1, false, op.dims().back()), false);
-})
+        return leading_axes(Transform(Fitted(op[0], Ints(op[1])), -1, false, op.dims().back()),
+                            false);
+      })
       .Gradient(ByDecomposition)
       .Batch(batching::Leading(rank, {0}))
       .VariableDims();

@@ -114,18 +114,23 @@ TEST_P(AccuracyTest, Float32IsWithinAFewUlpsEverywhere) {
 }
 
 TEST(Elementwise, Float32PowersAreLibmsAtEverySpecialValue) {
-  std::vector<float> values = {0, 1, 2, 3, 0.5, 1.5, 0.999F, 7.25F, 127, 1e10F, 3e38F, INFINITY, NAN};
+  std::vector<float> values = {0,     1,   2,     3,     0.5,      1.5, 0.999F,
+                               7.25F, 127, 1e10F, 3e38F, INFINITY, NAN};
   for (size_t i = 0, count = values.size(); i < count; ++i) values.push_back(-values[i]);
   const auto n = std::ssize(values);
   const Example example = MakeExample([&](Inputs& in) {
-    return Values{Op(kPow, {in.Feed(Tensor::Of<float>({n, 1}, values)), in.Feed(Tensor::Of<float>({1, n}, values))})};
+    return Values{Op(kPow, {in.Feed(Tensor::Of<float>({n, 1}, values)),
+                            in.Feed(Tensor::Of<float>({1, n}, values))})};
   });
   const Tensor got = RunCompiled(example, {}).value()[0];
   for (int64_t i = 0; i < n * n; ++i) {
     const float want = std::pow(values[i / n], values[i % n]);
     const double value = got.DoubleAt(i);
-    const bool is_near = std::isfinite(want) && std::abs(value - want) <= 0x1p-23 * std::abs(want) + 2e-38;
-    EXPECT_TRUE(std::isnan(want) ? std::isnan(value) : (value == want || is_near) && std::signbit(value) == std::signbit(want))
+    const bool is_near =
+        std::isfinite(want) && std::abs(value - want) <= 0x1p-23 * std::abs(want) + 2e-38;
+    EXPECT_TRUE(std::isnan(want)
+                    ? std::isnan(value)
+                    : (value == want || is_near) && std::signbit(value) == std::signbit(want))
         << values[i / n] << " to the " << values[i % n] << " is " << value;
   }
 }

@@ -135,7 +135,7 @@ def surface(folder):
 
 
 def shown(pairs):
-    """Those that the manual shows. It gives the C API by its header, and NumPy's names as a whole."""
+    """Those that the manual shows. It gives the C API by its header, and NumPy's as a whole."""
     pages = [
         ROOT / "README.md",
         *(ROOT / "docs").glob("*.md"),

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from compiled_model import Arrays
 
 Case = dict[str, Any]
 
@@ -57,7 +56,7 @@ def array_mismatch(got: np.ndarray, want: np.ndarray, case: Case) -> str | None:
     return f"{wrong} of {want.size} differ; at {list(first)} got {got[first]}, want {want[first]}"
 
 
-def result_mismatch(call: Path, case: Case, results: Arrays) -> str | None:
+def result_mismatch(call: Path, case: Case, results: dict[str, np.ndarray]) -> str | None:
     with np.load(call / "expected.npz") as expected:
         for name in case["outputs"]:
             if name not in results:

@@ -51,7 +51,8 @@ Module Callable::For(absl::Span<const Argument> arguments) const {
           .inputs = {arguments.begin(), arguments.end()}};
 }
 
-Callable::CompiledOr Callable::ForShapes(absl::Span<const Tensor> inputs_and_state) {
+Callable::CompiledOr Callable::ForShapes(absl::Span<const Tensor> inputs_and_state,
+                                         SpecializationCache<const Compiled>& cache) {
   const auto lower = [options = options_](const GraphPtr& cluster,
                                           absl::Span<const Argument> given) -> GraphOr {
     const auto is_known = [](const Value& parameter, const Argument& argument) {
@@ -65,7 +66,7 @@ Callable::CompiledOr Callable::ForShapes(absl::Span<const Tensor> inputs_and_sta
     return lowered.graph;
   };
   const std::vector<Argument> arguments = ShapesOf(inputs_and_state);
-  return by_shapes_.GetOrMake(arguments, [&]() -> CompiledOr {
+  return cache.GetOrMake(arguments, [&]() -> CompiledOr {
     TRACEFUSE_ASSIGN_OR_RETURN(const Module clustered,
                                CompileTo(Stage::kClustered, For(arguments), options_));
     TRACEFUSE_ASSIGN_OR_RETURN(std::shared_ptr<Executor> executor,
@@ -103,7 +104,7 @@ Callable::CompiledOr Callable::Specialize(absl::Span<const Tensor> inputs_and_st
   if (auto known = by_shapes_.Find(HasShapes(inputs_and_state))) return known;
   const std::shared_ptr<const Compiled> any_size =
       has_open_dims_ ? ForRanges(inputs_and_state) : nullptr;
-  if (any_size == nullptr) return ForShapes(inputs_and_state);
+  if (any_size == nullptr) return ForShapes(inputs_and_state, by_shapes_);
   return any_size;
 }
 
@@ -122,7 +123,7 @@ TensorsOr Callable::Run(absl::Span<const Tensor> inputs_and_state, Timeline* tim
     // Code for a range refuses a few sizes that are valid, such as a dim that broadcasts only when
     // it is 1. Code for these very sizes has the last word.
     if (!absl::IsInvalidArgument(results.status())) return results;
-    TRACEFUSE_ASSIGN_OR_RETURN(compiled, ForShapes(inputs_and_state));
+    TRACEFUSE_ASSIGN_OR_RETURN(compiled, ForShapes(inputs_and_state, after_refusals_));
   }
   return compiled->executor->Run(inputs_and_state, timeline);
 }

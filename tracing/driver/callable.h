@@ -48,7 +48,8 @@ class Callable {
   CompiledOr Specialize(absl::Span<const Tensor> inputs_and_state);
   // Null unless the model compiles as a whole for ranges that hold these sizes.
   std::shared_ptr<const Compiled> ForRanges(absl::Span<const Tensor> inputs_and_state);
-  CompiledOr ForShapes(absl::Span<const Tensor> inputs_and_state);
+  CompiledOr ForShapes(absl::Span<const Tensor> inputs_and_state,
+                       SpecializationCache<const Compiled>& cache);
   // The module for these arguments, in which the state is just more of them.
   Module For(absl::Span<const Argument> arguments) const;
 
@@ -58,6 +59,8 @@ class Callable {
   std::shared_ptr<Compiler> compiler_;
   SpecializationCache<const Compiled> by_shapes_;
   SpecializationCache<const Compiled> by_ranges_;
+  // For calls that the code for a range has refused. Other calls of those shapes never use it.
+  SpecializationCache<const Compiled> after_refusals_;
   std::mutex state_mutex_;
   std::vector<Tensor> state_;
 };

@@ -186,7 +186,8 @@ const char* Fusion::ReasonToStore(const Node& node) const {
   if (node.inputs().empty() || node.primitive() == Primitive::kUnpack) return nullptr;
   double count = 0;
   for (const auto& [site, expr] : state.requests) {
-    if (node.primitive() == Primitive::kGather && site.guard != kNone && !site.point.empty() && site.point.back().weight() > 2)
+    if (node.primitive() == Primitive::kGather && site.guard != kNone && !site.point.empty() &&
+        site.point.back().weight() > 2)
       return "its padded reader would gather it lane by lane";
     if (site.stage->exprs.size() > kMostStageExprs) return "its reader's kernel is full";
     if (site.in_reduction && ExpandsToLoop(node)) return "it is a reduction inside a reduction";

@@ -43,7 +43,8 @@ class Library:
 
     def __call__(self, given: Arrays, entry: int | None = None) -> Arrays:
         ports = self.manifest if entry is None else self.manifest["entries"][entry]
-        inputs, sizes = [], {}
+        inputs = []
+        sizes: dict[int | str, int] = {}
         for port in ports["inputs"]:
             inputs.append(np.array(given[port["name"]], port["dtype"], order="C"))
             sizes.update(zip(port["shape"], inputs[-1].shape, strict=True))

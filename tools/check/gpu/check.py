@@ -93,7 +93,9 @@ def check_kernel(device: cuda.Device, folder: Path) -> str | None:
     tolerance = 1e-4 if kernel.dtype == "float32" and not kernel.tf32 else 2e-3
     want = np.load(folder / "sample.npy")
     return array_mismatch(
-        sample(model.outputs["out"]), want, tolerance, tolerance * abs(want).mean()
+        sample(model.outputs["out"]),
+        want,
+        {"rtol": tolerance, "atol": tolerance * abs(want).mean()},
     )
 
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time one library for a range of sizes beside the static library for each of some sizes.
 
-    sizes.py MODEL --dim length=1..512 --sizes 7,33,128,500 --shape ids=1,length ...
+    race_sizes.py MODEL --dim length=1..512 --sizes 7,33,128,500 --shape ids=1,length ...
 
 Other flags go to `tracefuse compile`. Float inputs are random, and integer ones are all 1.
 """
