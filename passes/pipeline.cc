@@ -18,6 +18,7 @@
 #include "passes/optimize/sink_transposes.h"
 #include "passes/optimize/specialize.h"
 #include "passes/partition/cluster.h"
+#include "passes/primitives/defer_softmax.h"
 #include "passes/primitives/hoist_products.h"
 #include "passes/primitives/merge_products.h"
 #include "passes/primitives/narrow_to_slices.h"
@@ -131,6 +132,8 @@ constexpr Pass kLowering[] = {
      [](const GraphPtr& graph, Job& job) {
        return SimplifyPrimitives(graph, job.options.jit.constant_folding);
      }},
+    {{"defer-softmax", "Divide attention's result instead of its weights", kOptional},
+     Plain<DeferSoftmax>},
     {{"hoist-products", "Multiply a recurrent loop's inputs before the loop", kOptional},
      Plain<HoistProducts>},
     {{"merge-primitives", "Compute equal primitives once", kOptional}, Plain<MergeCommonNodes>},

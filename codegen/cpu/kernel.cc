@@ -104,7 +104,8 @@ void EmitTask(const plan::Program& program, const Kernel& kernel, const std::str
         // The previous tile's last rows are this one's first.
         If(continues, [&] {
           MoveBytes(window,
-                    Offset(window, buffer.dtype, kernel.tile * map.scale / per_rows * elements),
+                    Offset(window, buffer.dtype,
+                           ir::Constant(ir::kIndex, grid.tile) * map.scale / per_rows * elements),
                     map.halo() / per_rows * elements * SizeOf(buffer.dtype));
         });
         begin = Select(continues, begin + map.halo(), begin);

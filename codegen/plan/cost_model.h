@@ -50,6 +50,10 @@ inline constexpr int64_t kMostRadixKeysPerResult = 16;
 // From this many keys on, digits of 11 bits save a pass over digits of 8.
 inline constexpr int64_t kLeastKeysForWideDigits = 4096;
 
+// Where dims vary, a call touches only a part of each row, and is taken to touch so many times
+// less.
+inline constexpr int64_t kBoundOverUsualSize = 4;
+
 // A temporary this large joins its readers even if their other operands then come from L3, as the
 // scores of long attention do. A unit of it may take up to the second size.
 inline constexpr int64_t kHugeTemporaryBytes = 32 << 20;

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 
+#include "graph/ops/functions.h"
 #include "graph/primitives/evaluator.h"
 #include "graph/primitives/primitive_ops.h"
+#include "passes/primitives/defer_softmax.h"
 #include "passes/primitives/hoist_products.h"
 #include "passes/primitives/merge_products.h"
 #include "passes/primitives/narrow_to_slices.h"
@@ -39,6 +41,21 @@ int HoistedFrom(const std::function<Value(Value)>& index,
   EXPECT_EQ(Evaluate(*after, {Ramp({5, 3, 3})}).value(),
             Evaluate(*before, {Ramp({5, 3, 3})}).value());
   return static_cast<int>(std::ranges::count(after->nodes(), kDot, &Node::primitive));
+}
+
+TEST(DeferSoftmax, DividesTheResultUnlessTheWeightsAreWantedToo) {
+  for (const bool gives_weights : {false, true}) {
+    Builder builder(Builder::Mode::kLower);
+    const Value weights = Softmax(builder.Parameter({DType::kFloat32, Dims{2, 3, 9}}));
+    Values results = {prim::Dot(weights, Constant(Ramp({2, 9, 4})))};
+    if (gives_weights) results.push_back(weights);
+    const GraphPtr before = builder.Finish(results).value();
+    const GraphPtr after = DeferSoftmax(before).value();
+    EXPECT_EQ(after->results[0].node()->primitive(), gives_weights ? kDot : kMul);
+    const Tensor got = Evaluate(*after, {Ramp({2, 3, 9})}).value()[0];
+    const Tensor want = Evaluate(*before, {Ramp({2, 3, 9})}).value()[0];
+    for (int64_t i = 0; i < want.size(); ++i) EXPECT_NEAR(got.DoubleAt(i), want.DoubleAt(i), 1e-5);
+  }
 }
 
 Value Fixed(Value /*state*/) { return Constant(Ramp({3, 3})); }

@@ -305,11 +305,15 @@ class Tiler {
       return;
     const auto suits = [&](const Stage& stage) {
       const int64_t rows = kernel_.tile_multiple * stage.row_map.scale;
-      if (stage.row_map.halo() > 0) return false;
       if (RowsAreVectors(stage)) return rows % stage.lanes == 0;
       if (stage.kind != Stage::Kind::kProduct) return true;
+      // Tasks that take whole matrices go on doing so.
       const int64_t height = stage.extent(stage.contraction.row);
-      return rows % height == 0 || RowsAtATime(stage, rows) % stage.contraction.tile_rows == 0;
+      if (kernel_.tile * stage.row_map.scale % height == 0) return rows % height == 0;
+      // Rows with holes are listed, so a register tile can take any count of them.
+      if (HasHoles(stage, stage.contraction.row)) return true;
+      return stage.row_map.halo() == 0 &&
+             RowsAtATime(stage, rows) % stage.contraction.tile_rows == 0;
     };
     for (kernel_.tile_multiple = 1; kernel_.tile_multiple < kernel_.tile; ++kernel_.tile_multiple) {
       if (std::ranges::all_of(kernel_.stages, suits)) break;

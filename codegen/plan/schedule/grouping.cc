@@ -109,18 +109,18 @@ std::vector<int64_t> DivisorsDescending(int64_t n) {
 }
 
 bool HasHugeTemporary(const Program& program, const Kernel& kernel, const Stage& producer) {
-  const auto is_huge = [&](const Stage& stage) {
-    return program.buffers[stage.stores[0].buffer].bytes() >= kHugeTemporaryBytes;
-  };
+  bool touches_one = false;
+  ForEachAccess(producer, [&](BufferId id, bool /*writes*/) {
+    const Buffer& buffer = program.buffers[id];
+    touches_one |= buffer.space == Buffer::Space::kArena && buffer.bytes() >= kHugeTemporaryBytes;
+  });
   // Weights that no cache holds would be read again for each tile.
   const auto has_weights = [&](const Stage& stage) {
     return stage.kind == Stage::Kind::kProduct &&
            program.buffers[stage.exprs[stage.contraction.right].buffer].space ==
                Buffer::Space::kConstant;
   };
-  return (is_huge(producer) ||
-          std::any_of(kernel.stages.begin(), kernel.stages.end() - 1, is_huge)) &&
-         !has_weights(producer) && std::ranges::none_of(kernel.stages, has_weights);
+  return touches_one && !has_weights(producer) && std::ranges::none_of(kernel.stages, has_weights);
 }
 
 // The fewest units that the joined kernel may be left with; nothing if joining cannot pay.
@@ -179,9 +179,10 @@ bool Join(Program& program, Kernel& kernel, Stage& producer, const Target& targe
                             FitsBlock(program, kernel, producer, buffer, units))) {
       return false;
     }
-    const int64_t most_bytes = HasHugeTemporary(program, kernel, producer) && rows->halo() == 0
-                                   ? kMostHugeUnitBytes
-                                   : target.l2_bytes / 2;
+    const int64_t most_bytes =
+        HasHugeTemporary(program, kernel, producer) && rows->halo() == 0
+            ? kMostHugeUnitBytes
+            : target.l2_bytes / 2 * (producer.limits.empty() ? 1 : kBoundOverUsualSize);
     if ((read->high - read->low) * SizeOf(buffer.dtype) > most_bytes) return false;
     // Rolling rows cost a copy per tile, which pays only if the whole would not stay in the cache.
     const bool is_batched = producer.is_contraction() && producer.loops.size() > 1 &&
