@@ -174,9 +174,10 @@ absl::StatusOr<std::unique_ptr<Compiler>> MakeCpuCompiler(const JitOptions& opti
   if (emulates_level && !RunsOnHost(planning.target)) {
     TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target host, plan::FindTarget("", ""));
     planning.target.llvm_cpu = host.llvm_cpu;
-    planning.target.runtime_level = host.runtime_level;
+    planning.target.llvm_features = host.llvm_features;
+    planning.target.is_emulated = true;
   }
-  if (!RunsOnHost(planning.target)) {
+  if (!RunsOnHost(planning.target) && !emulates_level) {
     return InvalidArgument("this machine cannot run code for ", planning.target.level);
   }
   if (options.threads < 0 || options.threads > TRACEFUSE_MOST_THREADS) {

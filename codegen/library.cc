@@ -46,9 +46,8 @@ absl::StatusOr<std::vector<plan::Target>> FindTargets(const CompileOptions& opti
   for (const std::string& level : options.cpu.empty() ? std::vector<std::string>(1) : options.cpu) {
     TRACEFUSE_ASSIGN_OR_RETURN(targets.emplace_back(), plan::FindTarget(options.target, level));
   }
-  std::ranges::sort(targets, std::greater(), &plan::Target::runtime_level);
-  targets.erase(std::ranges::unique(targets, {}, &plan::Target::runtime_level).begin(),
-                targets.end());
+  std::ranges::sort(targets, std::greater(), &plan::Target::features);
+  targets.erase(std::ranges::unique(targets, {}, &plan::Target::features).begin(), targets.end());
   return targets;
 }
 
@@ -159,7 +158,7 @@ class LibraryWriter {
       planning.target = target;
       TRACEFUSE_ASSIGN_OR_RETURN(programs_.emplace_back(), plan::MakePlan(graph, planning));
       contents_.variants.push_back(
-          {assembler_.Add(programs_.back(), target), target.runtime_level, batch, bounds, entry});
+          {assembler_.Add(programs_.back(), target), target.features, batch, bounds, entry});
       summary_.arena_bytes = std::max(summary_.arena_bytes, programs_.back().arena_bytes);
     }
     return absl::OkStatus();
@@ -182,7 +181,7 @@ class LibraryWriter {
       TRACEFUSE_RETURN_IF_ERROR(AddVariant(0, *graph, batch, {}));
     }
     std::ranges::sort(contents_.variants, std::greater(), [](const aot::Variant& v) {
-      return std::tuple(v.cpu_level, -v.entry, v.batch, v.bounds);
+      return std::tuple(v.cpu_features, -v.entry, v.batch, v.bounds);
     });
     contents_.kernel_symbols = assembler_.symbols();
     contents_.constant_bytes = summary_.weight_bytes = assembler_.constant_bytes();

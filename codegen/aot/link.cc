@@ -34,7 +34,7 @@ struct Imports {
 constexpr Imports kImports[] = {
     {"libc.so.6", "GLIBC_2.2.5",
      "close free getpid lseek madvise memcmp memmove memset mmap munmap open pread sched_yield "
-     "syscall"},
+     "syscall getauxval"},
     {"libc.so.6", "GLIBC_2.2.5", "dprintf snprintf strtod"},  // Only for a model that prints.
     {"libc.so.6", "GLIBC_2.3.4", "sched_getaffinity"},
     {"libc.so.6", "GLIBC_2.14", "memcpy"},

@@ -14,7 +14,7 @@ namespace tracefuse::aot {
 
 struct Variant {
   Tables tables;
-  int64_t cpu_level = 0;
+  int64_t cpu_features = 0;
   int64_t batch = 1;
   Dims bounds;
   int64_t entry = 0;

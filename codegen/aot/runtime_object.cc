@@ -33,7 +33,7 @@ class TableWriter {
     std::vector<Constant*> variants;
     for (const Variant& variant : contents.variants) {
       variants.push_back(Struct(
-          {Program(variant.tables, kernel_table), Word(variant.cpu_level), Word(variant.batch),
+          {Program(variant.tables, kernel_table), Word(variant.cpu_features), Word(variant.batch),
            Array(std::vector(variant.bounds.begin(), variant.bounds.end())), Word(variant.entry)}));
     }
     std::vector<Constant*> entries;

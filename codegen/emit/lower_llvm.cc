@@ -68,7 +68,8 @@ absl::StatusOr<std::string> Compile(llvm::Module& module, const plan::Target& ta
   const llvm::Target* back_end = llvm::TargetRegistry::lookupTarget(triple, error);
   if (back_end == nullptr) return absl::InternalError(error);
   const std::unique_ptr<llvm::TargetMachine> machine(back_end->createTargetMachine(
-      triple, target.llvm_cpu, target.IsGpu() ? kPtxVersion : "", {}, llvm::Reloc::PIC_));
+      triple, target.llvm_cpu, target.IsGpu() ? kPtxVersion : target.llvm_features, {},
+      llvm::Reloc::PIC_));
   module.setTargetTriple(triple);
   module.setDataLayout(machine->createDataLayout());
   TRACEFUSE_RETURN_IF_ERROR(RunPasses(module, *machine, passes));

@@ -33,6 +33,15 @@ absl::Status CheckPlannable(const Graph& graph) {
 
 }  // namespace
 
+bool GainsFrom(const Graph& primitives, const Target& target, const JitOptions& /*options*/) {
+  bool gains = target.extension == 0;
+  ForEachNestedNode(primitives, [&](const Node& node) {
+    gains |= (node.primitive() == Primitive::kDot || node.primitive() == Primitive::kConvolution) &&
+             node.output().dtype() == DType::kInt32;
+  });
+  return gains;
+}
+
 absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options) {
   BoundedGraph bounded;
   bool has_variables = false;

@@ -21,4 +21,8 @@ struct Options {
 
 absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options);
 
+// Whether the graph has products that the level's extension makes faster. A level without an
+// extension always counts as a gain.
+bool GainsFrom(const Graph& primitives, const Target& target, const JitOptions& options);
+
 }  // namespace tracefuse::plan

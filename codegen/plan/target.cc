@@ -5,7 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "graph/base/status.h"
-#include "runtime/core/cpu_level.h"
+#include "runtime/core/cpu_features.h"
 
 namespace tracefuse::plan {
 namespace {
@@ -18,11 +18,38 @@ constexpr absl::string_view kHostTriple = kX86;
 constexpr absl::string_view kHostTriple = kArm;
 #endif
 
+constexpr int kV2 = TRACEFUSE_CPU_V2;
+constexpr int kV3 = kV2 | TRACEFUSE_CPU_V3;
+constexpr int kV4 = kV3 | TRACEFUSE_CPU_V4;
+constexpr Target kSse4 = {kX86, "x86-64-v2", "x86-64-v2", kV2,      16,
+                          16,   false,       false,       32 << 10, 256 << 10};
+constexpr Target kAvx2 = {kX86, "x86-64-v3", "x86-64-v3", kV3,      32,
+                          16,   true,        false,       32 << 10, 512 << 10};
+constexpr Target kAvx512 = {kX86, "x86-64-v4", "x86-64-v4", kV4,      64,
+                            32,   true,        true,        32 << 10, 1024 << 10};
+constexpr Target kNeon = {kArm, "armv8-a", "generic", 0, 16, 32, true, false, 32 << 10, 512 << 10};
+
+constexpr Target Extended(Target base, const char* level, int feature, const char* llvm_features) {
+  base.level = level;
+  base.features |= base.extension = feature;
+  base.llvm_features = llvm_features;
+  return base;
+}
+
+constexpr Target kAvx512Vnni =
+    Extended(kAvx512, "x86-64-v4+vnni", TRACEFUSE_CPU_AVX512_VNNI, "+avx512vnni");
+constexpr Target kNeonDot = Extended(kNeon, "armv8-a+dotprod", TRACEFUSE_CPU_ARM_DOT, "+dotprod");
+
 constexpr Target kTargets[] = {
-    {kX86, "x86-64-v2", "x86-64-v2", 2, 16, 16, false, false, 32 << 10, 256 << 10},
-    {kX86, "x86-64-v3", "x86-64-v3", 3, 32, 16, true, false, 32 << 10, 512 << 10},
-    {kX86, "x86-64-v4", "x86-64-v4", 4, 64, 32, true, true, 32 << 10, 1024 << 10},
-    {kArm, "armv8-a", "generic", 1, 16, 32, true, false, 32 << 10, 512 << 10},
+    kSse4,
+    kAvx2,
+    Extended(kAvx2, "x86-64-v3+vnni", TRACEFUSE_CPU_AVX_VNNI, "+avxvnni"),
+    kAvx512,
+    kAvx512Vnni,
+    Extended(kAvx512Vnni, "x86-64-v4+bf16", TRACEFUSE_CPU_AVX512_BF16, "+avx512vnni,+avx512bf16"),
+    kNeon,
+    kNeonDot,
+    Extended(kNeonDot, "armv8-a+i8mm", TRACEFUSE_CPU_ARM_I8MM, "+dotprod,+i8mm"),
 };
 
 constexpr Target kGpu = {
@@ -43,8 +70,8 @@ const Target& GpuTarget() { return kGpu; }
 absl::Span<const Target> AllTargets() { return kTargets; }
 
 bool RunsOnHost(const Target& target) {
-  static const int kHostLevel = tracefuse_cpu_level();
-  return target.triple == kHostTriple && target.runtime_level <= kHostLevel;
+  static const int kHostFeatures = tracefuse_cpu_features();
+  return target.triple == kHostTriple && (target.features & ~kHostFeatures) == 0;
 }
 
 absl::StatusOr<Target> FindTarget(const std::string& triple, const std::string& level) {

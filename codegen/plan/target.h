@@ -16,7 +16,7 @@ struct Target {
   const char* triple;
   const char* level;  // What users call it.
   const char* llvm_cpu;
-  int runtime_level;  // The least tracefuse_cpu_level() that runs it.
+  int features;  // Those of tracefuse_cpu_features() that it needs.
   int vector_bytes;
   int vector_registers;
   bool has_fma;
@@ -24,6 +24,12 @@ struct Target {
   // Per core: the least that processors of this level commonly have.
   int64_t l1_bytes;
   int64_t l2_bytes;
+  // A level such as "x86-64-v3+vnni" adds this one feature to the level before it. Only products of
+  // narrow numbers use it, so it is left out of a library that has none (planner.h, GainsFrom).
+  int extension = 0;
+  const char* llvm_features = "";
+  // For tests: whether the code runs on another level, and so spells out this one's instructions.
+  bool is_emulated = false;
 
   bool IsX86() const { return absl::string_view(triple).substr(0, 3) == "x86"; }
   bool IsGpu() const { return absl::string_view(triple).substr(0, 5) == "nvptx"; }

@@ -1,5 +1,5 @@
 # What generated code runs on, in this process.
-tracefuse_library(runtime_core GLOB cores.c cpu_level.c cuda_driver.c gpu.c pool.c print.c program.c
+tracefuse_library(runtime_core GLOB cores.c cpu_features.c cuda_driver.c gpu.c pool.c print.c program.c
   PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(tracefuse_runtime_core PRIVATE -ffreestanding -fvisibility=hidden)
 
@@ -12,7 +12,7 @@ set(x86_64_flags -march=x86-64)
 set(aarch64_flags -march=armv8-a -mno-outline-atomics)
 foreach(arch x86_64 aarch64)
   set(parts)
-  foreach(part cores cpu_level cuda_driver gpu library pool print program)
+  foreach(part cores cpu_features cuda_driver gpu library pool print program)
     add_custom_command(OUTPUT ${arch}-${part}.bc
       COMMAND ${TRACEFUSE_CLANG} --target=${arch}-linux-gnu ${${arch}_flags} -std=c11 -O2 -fPIC
               -ffreestanding -nostdlibinc -fno-stack-protector -Wall -Wextra -emit-llvm

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "runtime/core/cpu_level.h"
+#include "runtime/core/cpu_features.h"
 #include "runtime/core/system.h"
 
 extern const tracefuse_library tracefuse_model;
@@ -131,9 +131,9 @@ static bool start_state(context* self) {
 
 // Returns null, or what is wrong.
 static const char* set_up(context* self, const options* given) {
-  const int level = tracefuse_cpu_level();
+  const int features = tracefuse_cpu_features();
   for (int64_t i = tracefuse_model.variant_count - 1; i >= 0; --i) {
-    if (tracefuse_model.variants[i].cpu_level <= level)
+    if ((tracefuse_model.variants[i].cpu_features & ~features) == 0)
       self->variants = &tracefuse_model.variants[i];
   }
   if (self->variants == NULL) return tracefuse_model.old_cpu_message;
@@ -264,7 +264,7 @@ int model_run_entry(context* self, int entry, const int64_t* dims, const void* c
   const tracefuse_variant* variant = self->variants;
   const tracefuse_variant* last = tracefuse_model.variants + tracefuse_model.variant_count - 1;
   while (variant->entry != entry) ++variant;
-  while (variant < last && variant[1].cpu_level == variant->cpu_level &&
+  while (variant < last && variant[1].cpu_features == variant->cpu_features &&
          variant[1].entry == entry && holds(variant + 1, dims))
     ++variant;
   return run(self, variant, 0, dims, inputs, outputs);

@@ -25,7 +25,7 @@ typedef struct {
 // the state again, at the same addresses. A CPU's program updates the state through its inputs.
 typedef struct {
   tracefuse_program program;
-  int64_t cpu_level;
+  int64_t cpu_features;  // Those that its level needs.
   int64_t batch;
   const int64_t* bounds;  // One for each dim.
   int64_t entry;

@@ -29,6 +29,7 @@ int close(int file);
 void* dlopen(const char* path, int flags);
 void* dlsym(void* library, const char* name);
 int getpid(void);
+unsigned long getauxval(unsigned long type);
 int clock_gettime(int clock, system_time* time);
 int sched_getaffinity(int process, size_t bytes, uint64_t* mask);
 int sched_yield(void);
