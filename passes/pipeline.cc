@@ -23,6 +23,10 @@
 #include "passes/primitives/merge_products.h"
 #include "passes/primitives/narrow_to_slices.h"
 #include "passes/primitives/simplify_primitives.h"
+#include "passes/quantized/narrow_products.h"
+#include "passes/quantized/requantize.h"
+#include "passes/quantized/shrink_weights.h"
+#include "passes/quantized/tabulate.h"
 #include "passes/registry.h"
 #include "passes/rewriting/verify.h"
 #include "passes/tensorflow/convert_arrays.h"
@@ -142,6 +146,15 @@ constexpr Pass kLowering[] = {
      Plain<NarrowToSlices>},
     {{"merge-products", "Join products that share their left operand", kOptional},
      Plain<MergeProducts>},
+    // These come last, since folding constants would undo them.
+    {{"narrow-products", "Multiply quantised numbers as they are stored", kOptional},
+     Plain<NarrowProducts>},
+    {{"tabulate-activations", "Look up costly functions of quantised bytes", kOptional},
+     Plain<TabulateActivations>},
+    {{"requantize", "Gather the scales between quantised values into one", kOptional},
+     Plain<Requantize>},
+    {{"shrink-weights", "Store weights in fewer bits, if asked to or if that is exact", kOptional},
+     [](const GraphPtr& graph, Job& job) { return ShrinkWeights(graph, job.options.jit); }},
 };
 
 // Built-in passes, and the phase whose custom passes follow them.

@@ -82,6 +82,11 @@ const PassInfo* FindPass(absl::string_view name) {
 }
 
 absl::Status CheckOptions(const PipelineOptions& options) {
+  if (const std::string& type = options.jit.precision; !type.empty() && type != "bf16")
+    return InvalidArgument("unknown precision '", type, "': the only one is bf16");
+  if (const std::string& type = options.jit.weights;
+      !type.empty() && type != "int8" && type != "int4" && type != "f16" && type != "bf16")
+    return InvalidArgument("unknown type of weights '", type, "': choose int8, int4, f16 or bf16");
   for (const std::string& name : options.jit.disabled_passes) {
     const PassInfo* pass = FindPass(name);
     if (pass != nullptr && pass->is_optional) continue;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "codegen/cpu/emit.h"
+#include "codegen/cpu/multiply.h"
 #include "codegen/cpu/register_tile.h"
 #include "codegen/emit/needed.h"
 #include "codegen/emit/sums.h"
@@ -17,79 +18,121 @@ using plan::Index;
 
 // Multiply-adds in one trip of the innermost loop: enough to hide the loop's own instructions.
 constexpr int kMostUnrolledProducts = 48;
-constexpr int kMostUnrolledLevels = 4;
+constexpr int kMostUnrolledSteps = 4;
 // Bytes ahead in a panel: eight levels, which outlast a load from L2.
 constexpr int kPrefetchDistance = 512;
 
-class MicroKernel {
+// The loops over the depth, for one register tile.
+class DepthLoops {
  public:
   // `upcoming` is where this register tile's share of the next weights begins.
-  MicroKernel(const plan::Stage& stage, const TileRows& rows, const ColumnTile& columns,
-              ir::Value upcoming)
-      : stage_(stage), c_(stage.contraction), rows_(rows), columns_(columns), upcoming_(upcoming) {
-    Dims trips = stage.Extents(c_.depth);
-    unroll_ = std::clamp(kMostUnrolledProducts / (c_.tile_rows * columns.vectors), 1,
-                         kMostUnrolledLevels);
-    if (!DigitsOf(stage, c_.depth.back()).empty()) unroll_ = 1;
+  DepthLoops(const plan::Stage& stage, const TileRows& rows, const ColumnTile& columns,
+             ir::Value upcoming)
+      : stage_(stage),
+        c_(stage.contraction),
+        rows_(rows),
+        columns_(columns),
+        readable_(columns),
+        upcoming_(upcoming),
+        loops_(c_.depth) {
+    if (c_.right_is_packed) readable_.last_lanes = stage.lanes;
+    if (c_.narrow != nullptr) narrow_.emplace(*c_.narrow, c_.tile_rows, columns.vectors);
+    if (c_.levels_per_step() > 1) loops_.pop_back();
+    Dims trips = stage.Extents(loops_);
+    const double multiplies = c_.narrow != nullptr ? c_.narrow->multiplies : 1;
+    unroll_ = std::clamp(
+        static_cast<int>(kMostUnrolledProducts / (multiplies * c_.tile_rows * columns.vectors)), 1,
+        kMostUnrolledSteps);
+    // LLVM would add the steps' integer products to each other first, and run out of registers.
+    if (narrow_ && c_.narrow->instructions > c_.narrow->multiplies) unroll_ = 1;
+    // This one gathers the sums of a trip's steps in 16 bits.
+    if (narrow_ && c_.narrow->method == plan::MicroKernel::Method::kNibbles)
+      unroll_ = kMostUnrolledSteps;
+    if (!DigitsOf(stage, loops_.back()).empty()) unroll_ = 1;
     while (trips.back() % unroll_ != 0) --unroll_;
     trips.back() /= unroll_;
-    blocks_ = ir::SumBlocks(stage.exprs[c_.left].dtype, trips, unroll_, plan::kLongestProductRun);
+    blocks_ = ir::SumBlocks(TotalDType(), trips, int64_t{unroll_} * c_.levels_per_step(),
+                            plan::kLongestProductRun);
   }
 
   ir::Values Emit(const Body& body) const {
-    const ir::Value zero = Broadcast(ir::Constant(stage_.exprs[c_.left].dtype, 0), stage_.lanes);
+    if (narrow_ && c_.block_term == plan::kNone)
+      return narrow_->Finish(EmitLoop(body, 0, narrow_->Zeros()));
+    const ir::Value zero = Broadcast(ir::Constant(TotalDType(), 0), stage_.lanes);
     return EmitLoop(body, 0, ir::Values(int64_t{c_.tile_rows} * columns_.vectors, zero));
   }
 
  private:
+  DType TotalDType() const {
+    if (c_.block_term != plan::kNone) return DType::kFloat32;
+    return narrow_ ? c_.narrow->sum() : stage_.exprs[c_.left].dtype;
+  }
+
   ir::Values EmitLoop(const Body& body, size_t axis, const ir::Values& initial) const {
-    const plan::VarId var = c_.depth[axis];
-    const int64_t extent = stage_.extent(var);
-    if (axis + 1 < c_.depth.size()) {
-      const auto descend = [&](const Body& inner, const ir::Values& sums) {
-        return EmitLoop(inner, axis + 1, sums);
-      };
-      return body.Loop(var, {0, extent}, 1, initial, descend, blocks_[axis]);
+    if (axis + 1 == loops_.size())
+      return c_.block_term == plan::kNone ? EmitSteps(body, initial) : AddBlock(body, initial);
+    const auto descend = [&](const Body& inner, const ir::Values& sums) {
+      return EmitLoop(inner, axis + 1, sums);
+    };
+    return body.Loop(loops_[axis], {0, stage_.extent(loops_[axis])}, 1, initial, descend,
+                     blocks_[axis]);
+  }
+
+  ir::Values AddBlock(const Body& body, ir::Values totals) const {
+    const ir::Values sums = narrow_->Finish(EmitSteps(body, narrow_->Zeros()));
+    for (int i = 0; i < sums.size(); ++i) {
+      totals[i] = columns_.At(rows_.At(body, i / columns_.vectors), i % columns_.vectors)
+                      .WithAccumulator(sums[i])
+                      .Accumulate(Combiner::kAdd, totals[i], c_.block_term);
     }
-    const int64_t trips = extent / unroll_;
+    return totals;
+  }
+
+  ir::Values EmitSteps(const Body& body, const ir::Values& initial) const {
+    const plan::VarId var = loops_.back();
+    const int64_t trips = stage_.extent(var) / unroll_;
     const ir::Needed levels(body, var);
-    return ir::ForSum(levels.is_all() ? trips : levels.End(), trips, blocks_[axis], initial,
+    return ir::ForSum(levels.is_all() ? trips : levels.End(), trips, blocks_.back(), initial,
                       [&](ir::Value trip, ir::Values sums) {
                         Body inner = body;
                         const Index first = inner.Counter(trip, trips) * unroll_;
-                        if (c_.prefetch_bytes > 0) Prefetch(inner.With(var, first), unroll_);
-                        for (int i = 0; i < unroll_; ++i)
+                        if (c_.prefetch_bytes > 0) PrefetchNext(inner.With(var, first));
+                        if (narrow_) AddNarrowSteps(inner, first, sums);
+                        for (int i = 0; i < unroll_ && !narrow_; ++i)
                           AddLevel(inner.With(var, first + i), sums);
                         return sums;
                       });
   }
 
-  void Prefetch(Body body, int levels) const {
-    const Index level = Linearize(stage_.At(c_.depth), stage_.Extents(c_.depth));
+  void PrefetchNext(Body body) const {
+    const Index step = Linearize(stage_.At(loops_), stage_.Extents(loops_));
     const ir::Value next =
-        Offset(upcoming_, DType::kUInt8, body.Evaluate(level * c_.prefetch_bytes));
-    for (int64_t at = 0; at < levels * c_.prefetch_bytes; at += plan::kCacheLineBytes) {
+        Offset(upcoming_, DType::kUInt8, body.Evaluate(step * c_.prefetch_bytes));
+    for (int64_t at = 0; at < unroll_ * c_.prefetch_bytes; at += plan::kCacheLineBytes) {
       ir::Prefetch(Offset(next, DType::kUInt8, at), /*soon=*/false);
+    }
+  }
+
+  ir::Value RightAddress(const Body& body, int vector) const {
+    const plan::Expr& panel = stage_.exprs[c_.right];
+    return body.With(c_.column, columns_.first + int64_t{vector} * stage_.lanes)
+        .Address(panel.buffer, panel.dtype, panel.index);
+  }
+
+  // Asks for a later line of each panel.
+  void PrefetchAhead(const Body& body) const {
+    for (int v = 0; v < columns_.vectors && c_.streams_right;
+         v += plan::kCacheLineBytes / ir::CurrentTarget().vector_bytes) {
+      ir::Prefetch(Offset(RightAddress(body, v), DType::kUInt8, kPrefetchDistance), /*soon=*/true);
     }
   }
 
   // One outer product.
   void AddLevel(const Body& body, ir::Values& sums) const {
-    ColumnTile readable = columns_;
-    if (c_.right_is_packed) readable.last_lanes = stage_.lanes;
     ir::Values right;
     for (int v = 0; v < columns_.vectors; ++v)
-      right.push_back(readable.At(body, v).Evaluate(c_.right));
-    if (c_.streams_right) {
-      const plan::Expr& panel = stage_.exprs[c_.right];
-      for (int v = 0; v < columns_.vectors;
-           v += plan::kCacheLineBytes / ir::CurrentTarget().vector_bytes) {
-        ir::Prefetch(
-            readable.At(body, v).Address(panel.buffer, panel.dtype,
-                                         panel.index + kPrefetchDistance / SizeOf(panel.dtype)),
-            /*soon=*/true);
-      }
-    }
+      right.push_back(readable_.At(body, v).Evaluate(c_.right));
+    PrefetchAhead(body);
     for (int row = 0; row < c_.tile_rows; ++row) {
       const ir::Value left = Broadcast(rows_.At(body, row).Evaluate(c_.left), stage_.lanes);
       for (int v = 0; v < columns_.vectors; ++v) {
@@ -99,13 +142,41 @@ class MicroKernel {
     }
   }
 
+  void AddNarrowSteps(const Body& body, const Index& first, ir::Values& sums) const {
+    const int levels = c_.levels_per_step();
+    const auto at = [&](int level) {
+      const Body step = body.With(loops_.back(), first + level / levels);
+      return levels > 1 ? step.With(c_.depth.back(), level % levels) : step;
+    };
+    // A line of a panel has a word's levels, or more than one plain number of each column.
+    for (int level = 0; level < unroll_ * levels; level += 32 / c_.narrow->right_bits)
+      PrefetchAhead(at(level));
+    const plan::Expr& left = stage_.exprs[c_.left];
+    const auto left_at = [&](int row, int level) {
+      return rows_.At(at(level), row).Address(left.buffer, left.dtype, left.index);
+    };
+    const auto right_at = [&](int vector, int level) { return RightAddress(at(level), vector); };
+    if (c_.saturates == plan::kNone) return narrow_->Add(left_at, right_at, unroll_, sums);
+    ir::Value any;
+    for (int v = 0; v < columns_.vectors;
+         v += plan::kCacheLineBytes / ir::CurrentTarget().vector_bytes) {
+      const ir::Value own =
+          at(0).With(c_.column, columns_.first + int64_t{v} * stage_.lanes).Evaluate(c_.saturates);
+      any = v == 0 ? own : any | own;
+    }
+    narrow_->AddGuarded(left_at, right_at, any, sums);
+  }
+
   const plan::Stage& stage_;
   const plan::Contraction& c_;
   const TileRows& rows_;
   const ColumnTile& columns_;
+  ColumnTile readable_;  // With the padding of packed weights.
   ir::Value upcoming_;
-  int unroll_;   // Levels in one trip of the innermost loop.
-  Dims blocks_;  // For each loop of the depth.
+  std::vector<plan::VarId> loops_;
+  std::optional<NarrowTile> narrow_;
+  int unroll_;   // Steps in one trip of the innermost loop.
+  Dims blocks_;  // For each loop.
 };
 
 // Where the packed weights after those of this tile of columns begin.
@@ -114,15 +185,15 @@ ir::Value NextWeights(Body body, const ColumnTile& columns) {
   const plan::Contraction& c = stage.contraction;
   const plan::Expr& right = stage.exprs[c.right];
   for (plan::VarId var : c.depth) body = body.With(var, 0);
-  const int64_t depth = ElementCount(stage.Extents(c.depth));
-  return body.With(c.column, columns.first)
-      .Address(right.buffer, right.dtype, right.index + depth * columns.vectors * stage.lanes);
+  const ir::Value own =
+      body.With(c.column, columns.first).Address(right.buffer, right.dtype, right.index);
+  return Offset(own, DType::kUInt8,
+                Steps(stage) * columns.vectors * StepBytes(stage, ir::CurrentTarget()));
 }
 
 void EmitMatrix(const Body& body, Range rows, Range all_columns) {
   const plan::Stage& stage = body.stage();
   const plan::Contraction& c = stage.contraction;
-  const int64_t depth = ElementCount(stage.Extents(c.depth));
   const ir::Needed needed(body, c.row);
   const bool has_holes = HasHoles(stage, c.row);
   if (has_holes) {
@@ -148,9 +219,9 @@ void EmitMatrix(const Body& body, Range rows, Range all_columns) {
                                     stage.extent(c.row) - c.tile_rows + 1);
       if (c.prefetches_epilogue) PrefetchEpilogue(inner, tile_rows, columns);
       const ir::Value upcoming =
-          Offset(next_weights, DType::kUInt8, tile * (depth * c.prefetch_bytes));
+          Offset(next_weights, DType::kUInt8, tile * (Steps(stage) * c.prefetch_bytes));
       EmitEpilogue(inner, tile_rows, columns,
-                   MicroKernel(stage, tile_rows, columns, upcoming).Emit(inner));
+                   DepthLoops(stage, tile_rows, columns, upcoming).Emit(inner));
     });
   });
 }

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "codegen/emit/elementwise.h"
+#include "codegen/emit/lookup.h"
 #include "codegen/emit/needed.h"
 #include "codegen/emit/sums.h"
 #include "codegen/plan/cost_model.h"
@@ -266,6 +267,8 @@ Value Body::LoadFirst(Value pointer, DType dtype, int count, int lanes) const {
 
 Value Body::EmitLoad(const Expr& load) {
   const DType dtype = load.dtype;
+  if (const ExprId position = stage_->LookedUpBy(load); position != kNone)
+    return LookUp(pointers_->at(load.buffer), dtype, Evaluate(position));
   const Value guard = load.operands.empty() ? Value() : Evaluate(load.operands[0]);
   const Access access = Locate(load.buffer, dtype, load.index);
   PrefetchAhead(load.buffer, dtype, access);
@@ -334,11 +337,17 @@ void Body::EmitStoresTogether(std::vector<Body> bodies) {
   const int lanes = bodies[0].lanes_;
   for (ExprId id = 0; id < exprs.size() && lanes > 1; ++id) {
     const Expr& op = exprs[id];
-    if (op.kind != Expr::Kind::kOp || op.operands.size() > 1 || ExprCycles(op) <= 1) continue;
+    const ExprId position = bodies[0].stage_->LookedUpBy(op);
+    if (position == kNone &&
+        (op.kind != Expr::Kind::kOp || op.operands.size() > 1 || ExprCycles(op) <= 1))
+      continue;
     Values parts;
-    for (Body& body : bodies) parts.push_back(body.Evaluate(op.operands[0]));
+    for (Body& body : bodies)
+      parts.push_back(body.Evaluate(position != kNone ? position : op.operands[0]));
     if (!std::ranges::all_of(parts, &Value::is_vector)) continue;
-    const Value all = Elementwise(op.op, op.dtype, {JoinLanes(parts)});
+    const Value all = position != kNone
+                          ? LookUp(bodies[0].pointers_->at(op.buffer), op.dtype, JoinLanes(parts))
+                          : Elementwise(op.op, op.dtype, {JoinLanes(parts)});
     for (int i = 0; i < bodies.size(); ++i)
       bodies[i].emitted_[id] = SliceLanes(all, i * lanes, lanes);
   }

@@ -3,18 +3,21 @@
 #include <cmath>
 
 #include "codegen/emit/math.h"
+#include "runtime/core/cpu_features.h"
 
 namespace tracefuse::ir {
 namespace {
 
 constexpr DType kBits = DType::kUInt32;
 
-// The 16-bit floats are converted with integer instructions. LLVM would call helpers that older C
-// runtimes lack, and these give the same bits on every level.
+// Where the hardware does not, the 16-bit floats are converted with integer instructions. LLVM
+// would call helpers that older C runtimes lack.
 Value Widen(Value x) {
   if (x.dtype() == ComputeDType(x.dtype())) return x;
   const Value bits = Cast(Bitcast(x, DType::kUInt16), kBits);
   if (x.dtype() == DType::kBFloat16) return Bitcast(bits << 16, DType::kFloat32);
+  if ((CurrentTarget().features & TRACEFUSE_CPU_V3) != 0 || CurrentTarget().IsAArch64())
+    return WidenHalf(x);
   const Value magnitude = bits & 0x7FFF;
   const Value normal = (magnitude << 13) + ((127 - 15) << 23);
   const Value denormal = Cast(Bitcast(magnitude, DType::kInt32), DType::kFloat32) * 0x1p-24;

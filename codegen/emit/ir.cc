@@ -210,6 +210,20 @@ Value CallIntrinsic(const std::string& name, const Values& arguments) {
                                 .getResult(0));
 }
 
+Value CallIntrinsic(const std::string& name, DType dtype, const Values& arguments) {
+  auto operands = Raw(arguments);
+  for (auto [operand, argument] : llvm::zip(operands, arguments)) {
+    if (argument.dtype() != DType::kBFloat16) continue;
+    operand = Create<arith::BitcastOp>(
+        mlir::VectorType::get({argument.lanes()}, Builder().getBF16Type()), operand);
+  }
+  const int lanes = arguments.back().lanes() * SizeOf(arguments.back().dtype()) / SizeOf(dtype);
+  return Wrap(
+      Create<LLVM::CallIntrinsicOp>(TypeOf(dtype, lanes), Builder().getStringAttr(name), operands)
+          .getResult(0),
+      dtype, lanes);
+}
+
 Value Constant(DType dtype, Value number) {
   if (number.is_emitted()) return number;
   if (!IsReal(dtype)) return FromBits(dtype, number.integer());
@@ -324,6 +338,19 @@ Value Cast(Value x, DType dtype) {
 }
 
 Value Bitcast(Value x, DType dtype) { return Conversion<arith::BitcastOp>(x, dtype); }
+
+Value Reinterpret(Value x, DType dtype) {
+  const int lanes = x.lanes() * SizeOf(x.dtype()) / SizeOf(dtype);
+  return Wrap(Create<LLVM::BitcastOp>(TypeOf(dtype, lanes), Raw(x)), dtype, lanes);
+}
+
+Value WidenHalf(Value x) {
+  mlir::Type half = Builder().getF16Type();
+  if (x.is_vector()) half = mlir::VectorType::get({x.lanes()}, half);
+  return Wrap(Create<arith::ExtFOp>(TypeOf(DType::kFloat32, x.lanes()),
+                                    Create<arith::BitcastOp>(half, Raw(x)).getResult()),
+              DType::kFloat32, x.lanes());
+}
 
 Value Broadcast(Value x, int lanes) {
   if (x.lanes() == lanes) return x;
@@ -489,6 +516,17 @@ Values DoWhile(const Values& initial, absl::FunctionRef<Values(const Values&)> b
 void If(Value condition, absl::FunctionRef<void()> body) {
   auto branch = Create<scf::IfOp>(Raw(condition), /*withElseRegion=*/false);
   AtStartOf(branch.thenBlock(), body);
+}
+
+Values Either(Value condition, const Values& values, absl::FunctionRef<Values(bool, Values)> body) {
+  const auto types = Raw(values);
+  const Value expected =
+      Like(condition, Create<LLVM::ExpectOp>(Raw(condition), Raw(Constant(DType::kBool, 0))));
+  auto branch =
+      Create<scf::IfOp>(mlir::ValueRange(types).getTypes(), Raw(expected), /*withElseRegion=*/true);
+  AtStartOf(branch.thenBlock(), [&] { Create<scf::YieldOp>(Raw(body(true, values))); });
+  AtStartOf(branch.elseBlock(), [&] { Create<scf::YieldOp>(Raw(body(false, values))); });
+  return Like(values, branch.getResults());
 }
 
 Value IfElse(Value condition, absl::FunctionRef<Value()> if_true, Value if_false) {

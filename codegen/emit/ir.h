@@ -84,6 +84,8 @@ void Call(const std::string& name, const Values& arguments);
 // A function of the C library, or an LLVM intrinsic, that returns the type of its first argument.
 Value CallLibrary(const std::string& name, const Values& arguments);
 Value CallIntrinsic(const std::string& name, const Values& arguments);
+// An intrinsic that returns a vector of `dtype`, as wide as its last argument.
+Value CallIntrinsic(const std::string& name, DType dtype, const Values& arguments);
 
 // Constants.
 Value Constant(DType dtype, Value number);
@@ -132,6 +134,11 @@ Value Cast(Value x, DType dtype);
 // To a dtype of the same size.
 Value Bitcast(Value x, DType dtype);
 
+// The same bits, in more or fewer lanes of another dtype.
+Value Reinterpret(Value x, DType dtype);
+// The float32 that a float16 is, for a target that has an instruction for it.
+Value WidenHalf(Value x);
+
 // Lanes.
 Value Broadcast(Value x, int lanes);
 Value Extract(Value x, int lane);
@@ -168,5 +175,8 @@ void For(Value begin, Value end, absl::FunctionRef<void(Value)> body);
 Values DoWhile(const Values& initial, absl::FunctionRef<Values(const Values&)> body);
 void If(Value condition, absl::FunctionRef<void()> body);
 Value IfElse(Value condition, absl::FunctionRef<Value()> if_true, Value if_false);
+// What `body` makes of the values, told whether the condition holds, which it seldom does.
+Values Either(Value condition, const Values& values,
+              absl::FunctionRef<Values(bool holds, Values)> body);
 
 }  // namespace tracefuse::ir

@@ -26,4 +26,7 @@ class ConstantPool {
   int64_t bytes_ = 0;
 };
 
+// The share of the lines of these packed bytes that Packing::flags_lines would flag, from a sample.
+double ShareThatMaySaturate(const Tensor& weights, const Packing& packing);
+
 }  // namespace tracefuse::plan

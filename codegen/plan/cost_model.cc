@@ -37,6 +37,10 @@ constexpr int64_t kMostPackedLines = 8;
 // has. Larger ones come from farther away, where more streams keep more lines in flight.
 constexpr int64_t kLeastWidelyPackedBytes = 32 << 10;
 constexpr int64_t kMostWidelyPackedBytes = 1 << 20;
+// A kernel that widens bytes ends by adding each column's two sums, which shows in a product no
+// deeper than this. Twice the size hardly shows in weights as few as the second number.
+constexpr int64_t kMostWidenedDepth = 192;
+constexpr int64_t kMostWidenedWeights = 16 << 10;
 // With fewer channels, Winograd's transforms cost more than the products that they save.
 constexpr int64_t kLeastWinogradChannels = 32;
 // It must win by this factor to be worth its rounding and its larger weights.
@@ -127,6 +131,7 @@ double BodyCycles(const Stage& stage) {
 }
 
 int NativeLanes(const Stage& stage, const Target& target) {
+  if (stage.contraction.narrow != nullptr) return target.Lanes(DType::kInt32);
   if (stage.is_contraction())
     return target.Lanes(ComputeDType(stage.exprs[stage.contraction.left].dtype));
   int widest = 1;
@@ -175,32 +180,54 @@ int64_t TouchedBytes(const Program& program, const Kernel& kernel, BufferId buff
   return static_cast<int64_t>(std::min<double>(elements, whole.size)) * SizeOf(whole.dtype);
 }
 
+int64_t StepBytes(const Stage& stage, const Target& target) {
+  const MicroKernel* narrow = stage.contraction.narrow;
+  return narrow == nullptr ? target.vector_bytes
+                           : NativeLanes(stage, target) * narrow->levels * narrow->right_bits / 8;
+}
+
+int64_t Steps(const Stage& stage) { return Depth(stage) / stage.contraction.levels_per_step(); }
+
 int64_t RereadBytes(const Stage& stage) {
   if (stage.kind != Stage::Kind::kProduct || stage.is_slow_path()) return 0;
   const Contraction& c = stage.contraction;
   const int64_t batches = stage.loops.size() == 1 ? stage.extent(c.batch) : 1;
-  return batches * Depth(stage) * stage.extent(c.column) * SizeOf(stage.exprs[c.right].dtype);
+  const int bits =
+      c.narrow != nullptr ? c.narrow->right_bits : 8 * SizeOf(stage.exprs[c.right].dtype);
+  return batches * Depth(stage) * stage.extent(c.column) * bits / 8;
 }
 
 MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, int64_t fewest, const Target& target) {
   if (stage.kind == Stage::Kind::kDepthwise) return ChooseDepthwiseTile(stage, target);
   const Contraction& c = stage.contraction;
   const Expr& left = stage.exprs[c.left];
-  const int64_t depth = Depth(stage);
+  const MicroKernel plain{.levels = 1, .multiplies = 1, .instructions = 1};
+  const MicroKernel& kernel = c.narrow != nullptr ? *c.narrow : plain;
+  const bool sums_floats = IsFloat(left.dtype) || c.narrow == nullptr;
   const int64_t all_vectors = CeilDiv(stage.extent(c.column), NativeLanes(stage, target));
   const std::optional<int64_t> stride = left.index.Stride(c.row);
   const bool scattered =
       !stride || HasHoles(stage, c.row) || *stride * SizeOf(left.dtype) % kL1WayBytes == 0;
-  const int spare_registers = target.has_fma ? 1 : 2;
+  // One for the left operand, one for a product that is not fused, and any for cutting words up.
+  const bool fuses = sums_floats ? target.has_fma : kernel.instructions == kernel.multiplies;
+  const int spare_registers =
+      (fuses ? 1 : 2) + (kernel.right_bits == 4 ? 2 : 0) + (c.saturates != kNone ? 1 : 0);
   const double epilogue = BodyCycles(stage);
 
   const auto tile_cycles = [&](int r, int64_t v) {
     if (v == 0) return 0.0;
-    const double products = (target.has_fma ? 1.0 : 2.0) * r * v;
-    const double streamed = 1.0 * v * target.vector_bytes + 1.0 * r * SizeOf(left.dtype);
-    const double step = std::max({products / kPorts, (r + v) / kPorts, kFmaLatency,
-                                  (products + r + v + 2) / kIssueWidth, streamed / kL2Bandwidth});
-    return depth * (step + (r + 2.0 * v) * kExposedLoadCycles) + r * v * epilogue +
+    const double unfused = sums_floats && !fuses ? 2 : 1;
+    const double multiplies = unfused * kernel.multiplies * r * v;
+    const double arithmetic = unfused * kernel.instructions * r * v + kernel.widening * v;
+    // Floats are loaded one by one, and narrower numbers a word or two at a time.
+    const double rows_loaded = r * (left.dtype == DType::kFloat32 ? kernel.levels : 1.0);
+    const double streamed =
+        1.0 * v * StepBytes(stage, target) + 1.0 * r * kernel.levels * SizeOf(left.dtype);
+    const double step =
+        std::max({multiplies / kPorts, (rows_loaded + v) / kPorts,
+                  fuses || sums_floats ? kFmaLatency * kernel.multiplies : 0,
+                  (arithmetic + rows_loaded + v + 2) / kIssueWidth, streamed / kL2Bandwidth});
+    return Steps(stage) * (step + (rows_loaded + 2.0 * v) * kExposedLoadCycles) + r * v * epilogue +
            kMicroTileCycles;
   };
 
@@ -211,9 +238,12 @@ MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, int64_t fewest, cons
   for (int v = 1; v <= std::min<int64_t>(most_vectors, all_vectors); ++v) {
     const int64_t bytes = int64_t{v} * target.vector_bytes;
     if (v < all_vectors && kCacheLineBytes % bytes != 0 && bytes % kCacheLineBytes != 0) continue;
-    const int fitting = std::max(1, (target.vector_registers - v - spare_registers) / v);
-    const int most = static_cast<int>(
-        std::min<int64_t>({fewest, fitting, scattered ? kMostScatteredRows : kMostRows}));
+    const int per_row = v * kernel.registers_per_sum();
+    const int fitting = (target.vector_registers - per_row - spare_registers) / per_row;
+    // One row reads each vector of weights once, and so need not hold them.
+    if (fitting < 1 && per_row * (c.block_term != kNone ? 2 : 1) > kMostVectors) continue;
+    const int most = static_cast<int>(std::min<int64_t>(
+        {fewest, std::max(fitting, 1), scattered ? kMostScatteredRows : kMostRows}));
     for (int r = most; r > most / 2; --r) {
       const double cycles = CeilDiv(rows, r) * (FloorDiv(all_vectors, v) * tile_cycles(r, v) +
                                                 tile_cycles(r, all_vectors % v));
@@ -234,6 +264,10 @@ bool PrefersWidePanels(int64_t depth, int64_t line_bytes) {
   // that is partly empty wastes what the hardware prefetches.
   return depth * kCacheLineBytes % kL1WayBytes == 0 && line_bytes % kWidePanelBytes == 0 &&
          bytes >= kLeastWidelyPackedBytes && bytes <= kMostWidelyPackedBytes;
+}
+
+bool PrefersWidenedWeights(int64_t depth, int64_t columns) {
+  return depth <= kMostWidenedDepth && depth * columns <= kMostWidenedWeights;
 }
 
 bool PrefersPackedLeft(int64_t stride_bytes, int64_t depth, const Target& target) {

@@ -28,6 +28,10 @@ inline constexpr int64_t kLongestProductRun = 1024;
 // Scans and scatters must add in order. With more terms than this, float32 ones add in float64.
 inline constexpr int64_t kLongestOrderedRun = 4096;
 
+// Lines of weights that might saturate take twice as long. With a larger share of them than this,
+// widening all to 16 bits is faster.
+inline constexpr double kMostSaturatingShare = 0.25;
+
 // The longest stride that is loaded as whole vectors and shuffled, rather than gathered.
 inline constexpr int kMostShuffledStride = 4;
 
@@ -124,6 +128,11 @@ int64_t TouchedBytes(const Program& program, const Kernel& kernel, BufferId buff
 // The lanes of one register, for a stage's widest dtype.
 int NativeLanes(const Stage& stage, const Target& target);
 
+// The bytes of a product's right operand that one vector of columns takes in one step.
+int64_t StepBytes(const Stage& stage, const Target& target);
+// The steps of a product's micro-kernel.
+int64_t Steps(const Stage& stage);
+
 // The bytes of a product's right operand that every tile of rows reads again.
 int64_t RereadBytes(const Stage& stage);
 
@@ -149,6 +158,9 @@ bool PrefersInnerProducts(int64_t columns, int64_t run, int64_t depth, int lanes
 // Whether a single row's weights, in `depth` lines, should lie in wide panels. No target plays a
 // part, so that a library's CPU levels share their weights.
 bool PrefersWidePanels(int64_t depth, int64_t line_bytes);
+
+// Whether bytes that a micro-kernel would widen in registers are rather stored as 16 bits.
+bool PrefersWidenedWeights(int64_t depth, int64_t columns);
 
 // Whether a left operand whose levels lie `stride_bytes` apart is worth copying into panels.
 bool PrefersPackedLeft(int64_t stride_bytes, int64_t depth, const Target& target);

@@ -6,6 +6,8 @@
 #include "codegen/plan/verify.h"
 #include "graph/base/status.h"
 #include "graph/ir/walk.h"
+#include "graph/primitives/narrow_forms.h"
+#include "runtime/core/cpu_features.h"
 
 namespace tracefuse::plan {
 namespace {
@@ -33,11 +35,14 @@ absl::Status CheckPlannable(const Graph& graph) {
 
 }  // namespace
 
-bool GainsFrom(const Graph& primitives, const Target& target, const JitOptions& /*options*/) {
+bool GainsFrom(const Graph& primitives, const Target& target, const JitOptions& options) {
   bool gains = target.extension == 0;
   ForEachNestedNode(primitives, [&](const Node& node) {
-    gains |= (node.primitive() == Primitive::kDot || node.primitive() == Primitive::kConvolution) &&
-             node.output().dtype() == DType::kInt32;
+    if (node.primitive() != Primitive::kDot && node.primitive() != Primitive::kConvolution) return;
+    const DType dtype = node.output().dtype();
+    gains |= target.extension == TRACEFUSE_CPU_AVX512_BF16
+                 ? dtype == DType::kBFloat16 || options.precision == "bf16"
+                 : dtype == DType::kInt32 || prim::AsBlocks(node.input(0), 0).has_value();
   });
   return gains;
 }

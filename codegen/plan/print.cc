@@ -79,10 +79,14 @@ void PrintContraction(std::ostream& out, const Stage& stage) {
     return;
   }
   out << "    accumulate %" << c.left << " * %" << c.right << (c.right_is_packed ? " packed" : "")
-      << (c.streams_right ? " streamed" : "") << " over " << Loops(stage, c.depth, kNone, 0)
-      << " for " << Loops(stage, {c.batch, c.row, c.column}, c.column, stage.lanes)
-      << " in tiles of " << c.tile_rows << 'x' << c.tile_vectors << ", prefetching "
-      << c.prefetch_bytes << (c.prefetches_epilogue ? " and the epilogue\n" : "\n");
+      << (c.streams_right ? " streamed" : "")
+      << (c.narrow != nullptr ? Cat(" as ", c.narrow->name) : "")
+      << (c.saturates != kNone ? Cat(", in halves if %", c.saturates) : "")
+      << (c.block_term != kNone ? Cat(", adding %", c.block_term, " for each block,") : "")
+      << " over " << Loops(stage, c.depth, kNone, 0) << " for "
+      << Loops(stage, {c.batch, c.row, c.column}, c.column, stage.lanes) << " in tiles of "
+      << c.tile_rows << 'x' << c.tile_vectors << ", prefetching " << c.prefetch_bytes
+      << (c.prefetches_epilogue ? " and the epilogue\n" : "\n");
   if (stage.kind != Stage::Kind::kDepthwise) return;
   const Window& w = stage.window;
   out << "    window on " << Shape(w.input) << " strides " << Shape(w.strides) << " dilations "

@@ -11,7 +11,8 @@
 namespace tracefuse::plan {
 
 // The layout of a product's constant right operand: [batch][column / panel][depth][column % panel],
-// with the last panel filled up with zeros.
+// with the last panel filled up with zeros. Narrow weights have words of several levels in the
+// place of numbers, as micro_kernels.h says.
 struct Packing {
   int64_t batches = 1;
   int64_t depth = 1;
@@ -26,10 +27,21 @@ struct Packing {
   // of this width.
   int winograd_tile = 0;
 
-  int64_t size() const { return batches * RoundUp(columns, panel) * depth; }
+  int word_levels = 1;  // With eight, byte i of a word has level i below level i + 4.
+  // If not 0, the buffer is [batch][column], and holds each column's sum times this.
+  int sum_factor = 0;
+  // If set, it has a bool for each line of the panels: whether that has neighbouring bytes whose
+  // products with unsigned ones might not sum in 16 bits.
+  bool flags_lines = false;
+
+  int word_elements() const { return std::min(word_levels, 4); }
+  int64_t size() const {
+    return batches * RoundUp(columns, panel) * depth / word_levels * word_elements();
+  }
   Index Address(const Index& batch, const Index& level, const Index& column) const {
-    return ((batch * CeilDiv(columns, panel) + column / panel) * depth + level) * panel +
-           column % panel;
+    const Index line = (batch * CeilDiv(columns, panel) + column / panel) * (depth / word_levels) +
+                       level / word_levels;
+    return (line * panel + column % panel) * word_elements() + level % word_elements();
   }
   bool operator==(const Packing&) const = default;
 };

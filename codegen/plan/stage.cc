@@ -134,6 +134,14 @@ ExprId Stage::running() const {
   return found == exprs.end() ? kNone : static_cast<ExprId>(found - exprs.begin());
 }
 
+ExprId Stage::LookedUpBy(const Expr& load) const {
+  if (load.kind != Expr::Kind::kLoad || !IsInteger(load.dtype) || SizeOf(load.dtype) != 1 ||
+      !load.operands.empty() || load.index.terms().size() != 1)
+    return kNone;
+  const VarId var = load.index.terms()[0].var;
+  return var != kNone && load.index == At(var) && extent(var) == 256 ? vars[var].source : kNone;
+}
+
 std::vector<ExprId> Stage::LoadsAlong(VarId var) const {
   std::vector<ExprId> loads;
   for (ExprId id = 0; id < exprs.size(); ++id) {
@@ -268,6 +276,8 @@ void Stage::Compact() {
   condition = compactor.Copy(condition);
   contraction.left = compactor.Copy(contraction.left);
   contraction.right = compactor.Copy(contraction.right);
+  contraction.saturates = compactor.Copy(contraction.saturates);
+  contraction.block_term = compactor.Copy(contraction.block_term);
   for (Store& store : stores) {
     compactor.CopySources(store.address);
     store.guard = compactor.Copy(store.guard);

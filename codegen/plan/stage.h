@@ -7,6 +7,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "codegen/plan/index.h"
+#include "codegen/plan/micro_kernels.h"
 #include "graph/base/dtype.h"
 #include "graph/ir/primitive.h"
 
@@ -112,8 +113,9 @@ struct Teams {
 };
 
 // The sum of left * right over `depth`, for each batch, row and column. The rest of the stage is
-// its epilogue. Both operands are loads, in the accumulator's dtype, and consecutive columns of
-// `right` are neighbours within any vector. On a GPU they are any loads, in the dtype as stored.
+// its epilogue. Both operands are loads, in the accumulator's dtype unless it is `narrow`, and
+// consecutive columns of `right` are neighbours within any vector. On a GPU they are any loads, in
+// the dtype as stored.
 struct Contraction {
   ExprId left = kNone;
   ExprId right = kNone;
@@ -121,17 +123,26 @@ struct Contraction {
   VarId row = kNone;
   VarId column = kNone;
   std::vector<VarId> depth;
+  // If its steps take several levels, those are the last variable of the depth.
+  const MicroKernel* narrow = nullptr;
+  // For weights with a scale for each block of the depth. The innermost loop then sums one block,
+  // and this is the float that the block adds to the total, with its sum as the accumulator.
+  ExprId block_term = kNone;
+  // For kGuardedQuads: whether the column's line of weights at this step might saturate.
+  ExprId saturates = kNone;
   bool right_is_packed = false;  // In panels, whose padding may be read.
   bool has_wide_panels = false;  // Each is read whole before the next, by one register tile.
   // The micro-kernel holds this many rows of this many vectors in registers.
   int tile_rows = 1;
   int tile_vectors = 1;
-  // How much of the next columns' weights each level of each register tile fetches ahead.
+  // How much of the next columns' weights each step of each register tile fetches ahead.
   int64_t prefetch_bytes = 0;
   bool streams_right = false;  // Whether these columns' weights are too many to stay in L1.
   // Whether each register tile first asks for the lines that its epilogue will load and store.
   bool prefetches_epilogue = false;
   BlockTile block;
+
+  int levels_per_step() const { return narrow != nullptr ? narrow->levels : 1; }
 };
 
 // What makes a contraction a depthwise convolution. Its batch is then a line of an output image,
@@ -216,6 +227,8 @@ struct Stage {
   VarId column() const;
   // Its expression of the kind kRunning, or kNone.
   ExprId running() const;
+  // For a load from a table of 256 bytes, the expression that picks one. Otherwise kNone.
+  ExprId LookedUpBy(const Expr& load) const;
   // The loads that a block along `var` would transpose.
   std::vector<ExprId> LoadsAlong(VarId var) const;
 

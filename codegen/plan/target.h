@@ -32,6 +32,7 @@ struct Target {
   bool is_emulated = false;
 
   bool IsX86() const { return absl::string_view(triple).substr(0, 3) == "x86"; }
+  bool IsAArch64() const { return absl::string_view(triple).substr(0, 7) == "aarch64"; }
   bool IsGpu() const { return absl::string_view(triple).substr(0, 5) == "nvptx"; }
   int Lanes(DType dtype) const { return vector_bytes / SizeOf(dtype); }
 };

@@ -21,6 +21,10 @@ struct JitOptions {
   bool tf32 = false;    // Whether a GPU's float32 products may round their operands to 10 bits.
   bool fma = false;     // Whether an elementwise `a * b + c` may round only once.
 
+  // "bf16" lets products and convolutions round their operands to bfloat16.
+  std::string precision;
+  std::string weights;  // "int8", "int4", "f16" or "bf16" stores products' weights at that size.
+
   auto operator<=>(const JitOptions&) const = default;
 };
 

@@ -3,6 +3,7 @@
 
 #include "graph/ops/complex.h"
 #include "graph/ops/rules.h"
+#include "graph/primitives/narrow_forms.h"
 
 namespace tracefuse {
 namespace {
@@ -51,6 +52,12 @@ Value HalfExp(const Value& x) {
   return root * 0.5 * root;
 }
 
+template <Primitive kPrimitive>
+Value Rounding(Op op) {
+  if (!op.attrs.Bool(prim::kQuantizesAttr)) return prim::Elementwise(kPrimitive, {op[0]});
+  return Call(Cat("prim.", prim::Name(kPrimitive)), {op[0]}, {{prim::kQuantizesAttr, true}});
+}
+
 void DefineArithmetic(OpLibrary& ops) {
   Unary(ops, "Neg", "number")
       .Lower(AsOr(kNeg, [](const Value& z) { return Complex(-Real(z), -Imag(z)); }))
@@ -63,9 +70,9 @@ void DefineArithmetic(OpLibrary& ops) {
     if (IsComplex(x.dtype())) return complex::Direction(x);
     return Select(x > 0, 1, Select(x < 0, -1, x));
   });
-  Unary(ops, "Floor", "floating").NoGradient().Lower(As(kFloor));
+  Unary(ops, "Floor", "floating").NoGradient().Lower(Rounding<kFloor>);
   Unary(ops, "Ceil", "floating").NoGradient().Lower(As(kCeil));
-  Unary(ops, "Rint", "floating").NoGradient().Lower(As(kRound));
+  Unary(ops, "Rint", "floating").NoGradient().Lower(Rounding<kRound>);
   Unary(ops, "Round", "real").NoGradient().Lower([](Op op) {
     return IsFloat(op.dtype()) ? Call("Rint", {op[0]}) : op[0];
   });

@@ -1,5 +1,7 @@
 #include "passes/primitives/defer_softmax.h"
 
+#include <algorithm>
+
 #include "graph/base/size.h"
 #include "graph/ops/shape_rules.h"
 #include "graph/primitives/primitive_ops.h"
@@ -40,8 +42,10 @@ GraphOr DeferSoftmax(const GraphPtr& graph) {
             Least(in[0].dim(-1)) == 0 || Most(in[0].dim(-1)) <= Most(in[1].dim(-1)))
           return std::nullopt;
         const Node* old = Normalizing(node.input(0));
-        const Node* product =
-            old != nullptr && old->uses().size() == 1 ? Normalizing(in[0]) : nullptr;
+        const Node* product = old != nullptr && old->uses().size() == 1 &&
+                                      std::ranges::count(node.graph().results, old->output()) == 0
+                                  ? Normalizing(in[0])
+                                  : nullptr;
         if (product == nullptr) return std::nullopt;
         const Value sums = prim::Dot(prim::Reshape(product->input(0), in[0].dims()), in[1]);
         const Value scales =

@@ -124,7 +124,7 @@ TEST_F(Variables, OnlyTheNeededPartOfTheSetUpOpMustBeSupported) {
     odd = OddUpdate(b)
     set_up = NoOp(^known, ^unknown, ^odd))");
   EXPECT_EQ(ValueOf("read_a"), 10);
-  EXPECT_THAT(Refusal("m --output read_local"), HasSubstr("LookupTableSizeV2"));
+  EXPECT_THAT(Refusal("m --output read_local"), HasSubstr("HashTableV2"));
   EXPECT_THAT(Refusal("m --output read_b"), HasSubstr("OddUpdate"));
 }
 

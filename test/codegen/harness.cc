@@ -141,6 +141,17 @@ void ExpectMatchesEvaluator(const Example& example, double tolerance) {
   ExpectClose(RunCompiled(example, simulator), *want, tolerance, example, simulator);
 }
 
+void ExpectEveryLevelMatchesEvaluator(const Example& example, double tolerance) {
+  ExpectMatchesEvaluator(example, tolerance);
+  if (HostCpuLevels()[0] != "x86-64-v2") return;
+  const auto want = Evaluate(*example.graph, example.arguments).value();
+  for (const char* level : {"x86-64-v3+vnni", "x86-64-v4+bf16"}) {
+    const JitOptions options{.threads = 2, .cpu = level};
+    ExpectClose(RunCompiled(example, options, /*emulates_level=*/true), want, tolerance, example,
+                options);
+  }
+}
+
 void ExpectSimulatorMatchesEvaluator(const Example& example, double tolerance, bool tf32) {
   const JitOptions options{.device = "cuda-sim", .tf32 = tf32};
   ExpectClose(RunCompiled(example, options), Evaluate(*example.graph, example.arguments).value(),

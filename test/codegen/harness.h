@@ -49,6 +49,8 @@ absl::StatusOr<std::vector<Tensor>> RunCompiled(const Example& example, JitOptio
 // on AVX-512's plan if it has only AVX2; and on the GPU simulator.
 // `tolerance` is relative to the largest element of each result.
 void ExpectMatchesEvaluator(const Example& example, double tolerance = 0);
+// Also on the plans for x86's dot-product instructions, with plain arithmetic in their place.
+void ExpectEveryLevelMatchesEvaluator(const Example& example, double tolerance = 0);
 void ExpectSimulatorMatchesEvaluator(const Example& example, double tolerance = 0,
                                      bool tf32 = false);
 

@@ -48,6 +48,7 @@ const std::vector<std::set<std::string>> kRooms = {
     {"passes/optimize"},
     {"passes/partition"},
     {"passes/primitives"},
+    {"passes/quantized"},
     {"passes"},
 
     {"codegen/plan"},

@@ -1,4 +1,5 @@
 // Clusters round host ops: what is compiled, and how often.
+#include "codegen/cpu_compiler.h"
 #include "passes/partition/cluster.h"
 #include "test/support/run_graph.h"
 
@@ -10,9 +11,10 @@ using ::testing::HasSubstr;
 struct CountingCompiler : Compiler {
   absl::StatusOr<std::unique_ptr<Executable>> Compile(GraphPtr primitives) override {
     ++count;
-    return MakeReferenceCompiler()->Compile(std::move(primitives));
+    return inner->Compile(std::move(primitives));
   }
   int count = 0;
+  std::unique_ptr<Compiler> inner = MakeReferenceCompiler();
 };
 
 // A detector in miniature: a heavy head, a choice of rows by their data, and a heavy tail.
@@ -87,6 +89,7 @@ TEST_F(ExecutorTest, TwoHundredLengthsOfAnInputNeedAtMostFiveCompilations) {
     both = Const() value=int32[2]{0,1}
     y = Sum(x, both)
   )")));
+  compiler_->inner = Must(MakeCpuCompiler({}));
   const auto callable = Must(
       Callable::Create({.graph = graph, .inputs = {{graph->parameters[0].type()}}}, compiler_));
   for (int length = 1; length <= 200; ++length) {

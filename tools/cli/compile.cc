@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "tools/cli/json.h"
 #include "tools/cli/model_flags.h"
+#include "tools/cli/narrowing.h"
 #include "tools/cli/subcommands.h"
 #include "tools/cli/terminal.h"
 #include "tracing/driver/option_text.h"
@@ -89,7 +90,21 @@ void ShowProgress(const std::string& activity, double done) {
             << std::flush;
 }
 
-void PrintSummary(const CompileOptions& flags, bool as_json, const LibrarySummary& summary) {
+// The library's own code may not run here, so this machine's CPU stands in for it.
+absl::StatusOr<std::vector<OutputError>> Errors(ModelFlags flags,
+                                                const std::shared_ptr<const Model>& model) {
+  if (!Narrows(flags.jit)) return std::vector<OutputError>();
+  if (flags.signatures.size() > 1 || (flags.inputs_file.empty() && flags.inputs.empty())) {
+    PrintNote("give one signature and its --inputs to see the error against float32");
+    return std::vector<OutputError>();
+  }
+  flags.jit.device = "cpu";
+  flags.jit.cpu = "";
+  return ErrorsAgainstFloat32(flags, model);
+}
+
+void PrintSummary(const CompileOptions& flags, bool as_json, const LibrarySummary& summary,
+                  const std::vector<OutputError>& errors) {
   const auto path = [&](const std::string& file) { return flags.folder + "/" + file; };
   if (as_json) {
     Json files = Json::Array();
@@ -98,7 +113,8 @@ void PrintSummary(const CompileOptions& flags, bool as_json, const LibrarySummar
     Json::Object({{"files", files},
                   {"cpu", summary.levels},
                   {"weight_bytes", summary.weight_bytes},
-                  {"arena_bytes", summary.arena_bytes}})
+                  {"arena_bytes", summary.arena_bytes},
+                  {"errors", ToJson(errors)}})
         .Print();
     return;
   }
@@ -106,6 +122,10 @@ void PrintSummary(const CompileOptions& flags, bool as_json, const LibrarySummar
   Table table({"", ">"});
   for (const auto& [file, bytes] : summary.files) table.Add({path(file), size(bytes)});
   table.Print();
+  if (!errors.empty()) {
+    std::cout << '\n';
+    PrintErrors(errors);
+  }
   const std::string& name = flags.name;
   std::cout << "\nFor " << absl::StrJoin(summary.levels, ", ") << ": weights "
             << size(summary.weight_bytes) << ", arena " << size(summary.arena_bytes) << ". Include "
@@ -150,11 +170,12 @@ absl::Status Compile(Command& command, ModelFlags model_flags, const CompileFlag
                                  SelfTestInputs(opened, entry.module, entry.loops));
     }
   }
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<OutputError> errors, Errors(model_flags, model));
   if (isatty(STDERR_FILENO) != 0) extras.progress = ShowProgress;
   const absl::StatusOr<LibrarySummary> summary =
       CompileLibrary(entries, model_flags.jit, library, extras);
   if (extras.progress) ShowProgress("", 0);
-  if (summary.ok()) PrintSummary(library, flags.json, *summary);
+  if (summary.ok()) PrintSummary(library, flags.json, *summary, errors);
   return summary.status();
 }
 

@@ -10,6 +10,7 @@
 #include "passes/normalize/infer_types.h"
 #include "passes/normalize/prune.h"
 #include "tools/cli/json.h"
+#include "tools/cli/narrowing.h"
 #include "tools/cli/stages.h"
 #include "tools/cli/subcommands.h"
 #include "tools/cli/terminal.h"
@@ -30,12 +31,6 @@ struct Difference {
   std::string what;
   std::string detail;
 };
-
-std::complex<double> ElementAt(const Tensor& tensor, int64_t index) {
-  if (tensor.dtype() == DType::kComplex64) return tensor.elements<std::complex<float>>()[index];
-  if (tensor.dtype() == DType::kComplex128) return tensor.elements<std::complex<double>>()[index];
-  return tensor.DoubleAt(index);
-}
 
 // Empty if the tensors agree. The tolerances apply to floats only.
 std::string Mismatch(const Tensor& a, const Tensor& b, double rtol = 0, double atol = 0) {
@@ -246,12 +241,15 @@ absl::Status CompareRuns(const OpenModel& a, const ModelFlags& a_flags, const Op
   return absl::OkStatus();
 }
 
-absl::Status Diff(Command& command, const ModelFlags& a_flags, const DiffFlags& flags) {
-  if (flags.other_path.empty() && flags.other_device.empty()) {
+absl::Status Diff(Command& command, const ModelFlags& given, const DiffFlags& flags) {
+  const bool is_alone = flags.other_path.empty() && flags.other_device.empty();
+  if (is_alone && !Narrows(given.jit)) {
     return command.UsageError(
-        "give a second model, or --other-device to compare two devices on one");
+        "give a second model, --other-device to compare two devices on one, or --weights or "
+        "--precision to compare it with itself in float32");
   }
-  ModelFlags b_flags = a_flags;
+  const ModelFlags a_flags = is_alone ? InFloat32(given) : given;
+  ModelFlags b_flags = given;
   if (!flags.other_path.empty()) b_flags.path = flags.other_path;
   if (!flags.other_device.empty()) b_flags.jit.device = flags.other_device;
   TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel a, OpenForViewing(a_flags));
@@ -259,10 +257,15 @@ absl::Status Diff(Command& command, const ModelFlags& a_flags, const DiffFlags& 
                              flags.other_path.empty() ? a : OpenForViewing(b_flags));
   Comparer comparer(a.model(), b.model());
   if (!flags.other_path.empty()) comparer.Graphs(*ShownGraph(a), *ShownGraph(b), "");
-  const bool runs =
-      !flags.other_device.empty() || !a_flags.inputs_file.empty() || !a_flags.inputs.empty();
+  const bool runs = flags.other_path.empty() || !flags.other_device.empty() ||
+                    !a_flags.inputs_file.empty() || !a_flags.inputs.empty();
   if (runs)
     TRACEFUSE_RETURN_IF_ERROR(CompareRuns(a, a_flags, b, b_flags, flags, comparer.differences));
+
+  std::vector<OutputError> errors;
+  if (is_alone) {
+    TRACEFUSE_ASSIGN_OR_RETURN(errors, ErrorsAgainstFloat32(given, a.shared_model()));
+  }
 
   Table table({"node", "difference", "A vs B"});
   Json list = Json::Array();
@@ -273,11 +276,15 @@ absl::Status Diff(Command& command, const ModelFlags& a_flags, const DiffFlags& 
   const bool same = comparer.differences.empty();
   if (!same) command.set_exit_status(kExitDifferent);
   if (flags.json) {
-    Json::Object({{"same", same}, {"differences", list}}).Print();
+    Json::Object({{"same", same}, {"differences", list}, {"errors", ToJson(errors)}}).Print();
   } else if (same) {
     std::cout << "no differences\n";
   } else {
     table.Print();
+  }
+  if (is_alone && !flags.json) {
+    std::cout << '\n';
+    PrintErrors(errors);
   }
   return absl::OkStatus();
 }
@@ -296,7 +303,8 @@ void AddDiff(CommandLine& cli) {
       .Option("--atol", flags.atol, "X", "Absolute tolerance for results. Default: 1e-5")
       .Flag("--json", flags.json, "Print JSON")
       .Examples({"diff old.pb new.pb", "diff old.pb new.pb --inputs batch.npz",
-                 "diff model.pb --other-device reference"})
+                 "diff model.pb --other-device reference",
+                 "diff model.onnx --weights int4 --inputs batch.npz"})
       .Run([&] { return Diff(command, model, flags); });
 }
 

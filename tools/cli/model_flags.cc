@@ -53,6 +53,10 @@ ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
                "Compute convolutions directly, which rounds less")
       .Flag("--fma", flags.jit.fma, "Let an elementwise a * b + c round only once")
       .Flag("--tf32", flags.jit.tf32, "Let a GPU round float32 products' operands to 10 bits")
+      .Option("--precision", flags.jit.precision, "bf16",
+              "Let products and convolutions round their operands to bfloat16")
+      .Option("--weights", flags.jit.weights, "TYPE",
+              "Store the weights of products as int8, int4, f16 or bf16")
       .Option("--min-cluster-size", flags.jit.min_cluster_size, "N",
               "Evaluate smaller clusters of ops instead of compiling them")
       .Disable("--no-constant-folding", flags.jit.constant_folding,

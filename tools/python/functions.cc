@@ -285,6 +285,8 @@ void BindTraces(nb::module_& module) {
       .def_rw("winograd", &JitOptions::winograd)
       .def_rw("disabled_passes", &JitOptions::disabled_passes)
       .def_rw("fma", &JitOptions::fma)
+      .def_rw("precision", &JitOptions::precision)
+      .def_rw("weights", &JitOptions::weights)
       .def_rw("tf32", &JitOptions::tf32)
       .def_rw("verify", &JitOptions::verify);
 

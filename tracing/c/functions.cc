@@ -58,6 +58,8 @@ JitOptions JitOptionsFrom(Options options) {
       .Take("verify", jit.verify)
       .Take("tf32", jit.tf32)
       .Take("fma", jit.fma)
+      .Take("precision", jit.precision)
+      .Take("weights", jit.weights)
       .Take("constant_folding", jit.constant_folding)
       .Take("min_cluster_size", jit.min_cluster_size)
       .Take("winograd", jit.winograd)
@@ -197,6 +199,8 @@ tracefuse_attrs* tracefuse_default_jit_options(tracefuse_status* status) {
                     {"verify", jit.verify},
                     {"tf32", jit.tf32},
                     {"fma", jit.fma},
+                    {"precision", jit.precision},
+                    {"weights", jit.weights},
                     {"constant_folding", jit.constant_folding},
                     {"min_cluster_size", int64_t{jit.min_cluster_size}},
                     {"winograd", jit.winograd},

@@ -31,6 +31,8 @@ constexpr int kScanLanes = 8;
 constexpr int kLeastBlock = 4;
 constexpr int kMostBlock = 8;
 constexpr double kHorizontalCycles = 8;
+// A table of bytes is read with shuffles.
+constexpr double kLookupCycles = 4;
 // A body works on up to four registers at once, whose chains of instructions then hide each other's
 // latency. That pays even where it spills, but costs compile time in proportion to the body. So
 // each register more needs this many points for each cycle of the body, and no body with a libm
@@ -91,8 +93,9 @@ class VectorCosts {
       if (expr.is_size) continue;
       const ExprId owner = expr.kind == Kind::kReduce ? id : owners_[id];
       if (reduction != kNone ? owner != reduction : var == kNone && owner != kNone) continue;
-      const double cycles =
-          expr.kind == Kind::kLoad ? Access(expr.index, varies, choice) : ExprCycles(expr);
+      const double cycles = stage_.LookedUpBy(expr) != kNone ? kLookupCycles
+                            : expr.kind == Kind::kLoad       ? Access(expr.index, varies, choice)
+                                                             : ExprCycles(expr);
       choice.cycles +=
           cycles * (owner == kNone ? 1 : ElementCount(stage_.Extents(stage_.exprs[owner].vars)));
     }

@@ -244,16 +244,17 @@ class Tiler {
   }
 
   // Spreads the fetching of the next columns' weights over the register tiles of these. A lone
-  // register tile reads its weights in order, which the hardware follows by itself.
+  // register tile reads its weights in order, which the hardware follows unless their panels are
+  // short.
   int64_t PrefetchBytes(const Stage& stage) const {
     const Contraction& c = stage.contraction;
     const int64_t tiles =
         CeilDiv(RowsAtATime(stage, kernel_.tile * stage.row_map.scale), c.tile_rows);
-    if (!c.right_is_packed || tiles == 1 ||
+    if (!c.right_is_packed || (tiles == 1 && c.narrow == nullptr) ||
         program_.buffers[stage.exprs[c.right].buffer].bytes() <= target_.l1_bytes) {
       return 0;
     }
-    return CeilDiv(int64_t{c.tile_vectors} * target_.vector_bytes, tiles);
+    return CeilDiv(c.tile_vectors * StepBytes(stage, target_), tiles);
   }
 
   void PlanPrefetches(Stage& stage) const {
@@ -268,8 +269,7 @@ class Tiler {
     }
     if (!stage.is_contraction()) return;
     Contraction& c = stage.contraction;
-    const int64_t panel_bytes =
-        ElementCount(stage.Extents(c.depth)) * c.tile_vectors * target_.vector_bytes;
+    const int64_t panel_bytes = Steps(stage) * c.tile_vectors * StepBytes(stage, target_);
     c.prefetch_bytes = PrefetchBytes(stage);
     c.streams_right =
         c.right_is_packed && c.tile_rows > 1 && panel_bytes > target_.l1_bytes * kResidentL1Share;

@@ -1,114 +1,27 @@
-// Matrix products and convolutions as contraction stages.
-//
-// A convolution is a product whose rows are pixels and whose depth is the window and the channels.
-// Its left operand is only an address, so there is no im2col buffer.
+// Matrix products as contraction stages, and how their operands are packed.
+#include "codegen/plan/lower/contractions.h"
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "codegen/plan/cost_model.h"
 #include "codegen/plan/gpu_model.h"
-#include "codegen/plan/lower/fusion.h"
 
 namespace tracefuse::plan {
+
+void LimitAxes(Fusion& fusion, Stage& stage, const Index& position, DimsView sizes) {
+  fusion.Limit(stage, Delinearize(position, Bounds(sizes)), sizes);
+}
+
 namespace {
 
-// A depthwise micro-kernel is unrolled over the window's width.
-constexpr int64_t kMostDepthwiseWidth = 32;
 // With no more rows than this, packing the right operand costs more than it saves.
 constexpr int64_t kMostRowsUnpacked = 16;
 // With no more rows than this, packing a transposed right operand would be most of the work.
 constexpr int64_t kMostRowsUntransposed = 4;
 // Rows in a panel of a left operand: about a register tile's, so that it reads little else.
 constexpr int kLeastLeftPanel = 8;
-
-// A matrix's element, by batch, row and column.
-using PointOf = std::function<Point(const Index&, const Index&, const Index&)>;
-
-struct Product {
-  int64_t batches = 1;
-  int64_t rows = 1;
-  int64_t depth = 1;
-  int64_t columns = 1;
-  std::function<std::pair<BufferId, Index>(const Index&, const Index&, const Index&)> left;
-  Value right;
-  PointOf right_point;
-  bool batch_is_outermost = true;  // The result is [batch][row][column], else [row][batch][column].
-  // On a GPU: whether the left operand's element, by row and level, is inside the image.
-  std::function<ExprId(Stage&, const Index&, const Index&)> left_guard;
-  // The sizes of the axes that the batch and the rows run over, and those of the depth and columns.
-  Dims batch_sizes;
-  Dims row_sizes;
-  int64_t depth_size = 0;
-  int64_t column_size = 0;
-};
-
-void LimitAxes(Fusion& fusion, Stage& stage, const Index& position, DimsView sizes) {
-  fusion.Limit(stage, Delinearize(position, Bounds(sizes)), sizes);
-}
-
-bool HasPadding(const Node& convolution) {
-  const auto is_positive = [](int64_t amount) { return amount > 0; };
-  return std::ranges::any_of(convolution.attrs().Ints("low"), is_positive) ||
-         std::ranges::any_of(convolution.attrs().Ints("high"), is_positive);
-}
-
-// `x` in the dtype that it accumulates in, with zeros round it.
-BufferId StoreOperand(Fusion& fusion, Value x, const Dims& dims, const Dims& low) {
-  const DType dtype = ComputeDType(x.dtype());
-  if (dtype == x.dtype() && dims == x.dims()) return fusion.Stored(x);
-  const BufferId buffer = fusion.AddTemporary(dtype, ElementCount(dims));
-  const Dims sizes = fusion.SizesOf(x);
-  Dims padded = sizes;
-  for (int axis = 0; axis < x.rank(); ++axis)
-    padded[axis] = Dim(sizes[axis]) + (dims[axis] - x.dim(axis));
-  fusion.AddMap("pad", buffer, padded, [&](Site site) {
-    Stage& stage = *site.stage;
-    site.count = static_cast<double>(ElementCount(x.dims()));
-    for (int axis = 0; axis < x.rank(); ++axis) {
-      site.point[axis] = site.point[axis] - low[axis];
-      if (padded[axis] != sizes[axis])
-        site.guard = fusion.Within(stage, site.point[axis], sizes[axis], site.guard);
-    }
-    const ExprId inside = stage.Convert(fusion.Read(x, site), dtype);
-    return stage.Select(site.guard, inside, stage.Literal(dtype, 0));
-  });
-  return buffer;
-}
-
-BufferId StoreOperand(Fusion& fusion, Value x) {
-  return StoreOperand(fusion, x, x.dims(), Dims(x.rank(), 0));
-}
-
-// Where the right operand's elements are, as a function of three variables.
-struct RightView {
-  Value value;
-  std::optional<Packing> strides;  // If the address is linear in the level and the column.
-  // The batch's part of the address, over variable 0, if that is not linear. Heads that share their
-  // keys have such an address.
-  std::optional<Index> batch_offset;
-};
-
-RightView ViewRight(Fusion& fusion, const Product& p) {
-  const auto [value, point] = fusion.Unview(
-      p.right,
-      p.right_point(Index::Var(0, p.batches), Index::Var(1, p.depth), Index::Var(2, p.columns)));
-  const Index address = Linearize(point, value.dims());
-  if (!address.Stride(1) || !address.Stride(2) || (!address.Stride(0) && value.constant()))
-    return {value};
-  const Index offset = address.Substitute([](VarId var) {
-    return var == 0 ? std::nullopt : std::optional(Index());
-  }) - address.constant();
-  return {value,
-          Packing{.batches = address.Uses(0) ? p.batches : 1,
-                  .depth = p.depth,
-                  .columns = p.columns,
-                  .offset = address.constant(),
-                  .batch_stride = address.Stride(0).value_or(0),
-                  .depth_stride = *address.Stride(1),
-                  .column_stride = *address.Stride(2)},
-          address.Stride(0) ? std::nullopt : std::optional(offset)};
-}
 
 // Adds the stage that fills `buffer` with panels, `band` levels at a time. `element` gets a site
 // whose point is the batch, the level and the column.
@@ -189,45 +102,6 @@ int64_t DepthRun(const Product& p) {
   probe.Load(DType::kBool, kNone, p.left(0, 0, probe.At(depth[0])).second);
   probe.SplitAtDivisions(depth);
   return probe.exprs[0].index.Stride(depth.back()) == 1 ? probe.extent(depth.back()) : 1;
-}
-
-Contraction AddLoops(Fusion& fusion, Stage& stage, const Product& p) {
-  const Contraction c{.batch = stage.AddVar(p.batches),
-                      .row = stage.AddVar(p.rows),
-                      .column = stage.AddVar(p.columns),
-                      .depth = {stage.AddVar(p.depth)}};
-  LimitAxes(fusion, stage, stage.At(c.batch), p.batch_sizes);
-  LimitAxes(fusion, stage, stage.At(c.row), p.row_sizes);
-  fusion.Limit(stage, stage.At({c.depth[0], c.column}), {p.depth_size, p.column_size});
-  return c;
-}
-
-// Makes the stage the contraction `c`, or a map that reduces along the depth.
-void AddSum(Fusion& fusion, Stage& stage, const Product& p, const Contraction& c,
-            bool inner_products, BufferId result) {
-  const DType dtype = ComputeDType(p.right.dtype());
-  Expr sum{.kind = Expr::Kind::kAccumulator, .dtype = dtype};
-  if (inner_products) {
-    ExprId term = stage.Op(Primitive::kMul, dtype,
-                           {stage.Convert(c.left, dtype), stage.Convert(c.right, dtype)});
-    stage.exprs[term].contracts = IsFloat(dtype);
-    if (Varies(p.depth_size))
-      term = stage.Select(fusion.Below(stage, stage.At(c.depth[0]), p.depth_size), term,
-                          stage.Literal(dtype, 0));
-    sum = {.kind = Expr::Kind::kReduce, .dtype = dtype, .operands = {term}, .vars = c.depth};
-    stage.loops = p.batch_is_outermost ? std::vector{c.batch, c.row, c.column}
-                                       : std::vector{c.row, c.batch, c.column};
-  } else {
-    stage.kind = Stage::Kind::kProduct;
-    stage.contraction = c;
-    stage.loops = p.batch_is_outermost ? std::vector{c.batch, c.row} : std::vector{c.row};
-  }
-  const Index batch = stage.At(c.batch);
-  const Index row = stage.At(c.row);
-  const Index line = p.batch_is_outermost ? batch * p.rows + row : row * p.batches + batch;
-  stage.stores.push_back({result, line * p.columns + stage.At(c.column),
-                          stage.Convert(stage.Add(sum), p.right.dtype())});
-  stage.takes_epilogue = true;
 }
 
 // How a product on a CPU reads its right operand.
@@ -320,22 +194,122 @@ void LowerGpuProduct(Fusion& fusion, const Product& p, const char* label, Buffer
          result);
 }
 
+}  // namespace
+
+RightView ViewRight(Fusion& fusion, const Product& p) {
+  const auto [value, point] = fusion.Unview(
+      p.right,
+      p.right_point(Index::Var(0, p.batches), Index::Var(1, p.depth), Index::Var(2, p.columns)));
+  const Index address = Linearize(point, value.dims());
+  if (!address.Stride(1) || !address.Stride(2) || (!address.Stride(0) && value.constant()))
+    return {value};
+  const Index offset = address.Substitute([](VarId var) {
+    return var == 0 ? std::nullopt : std::optional(Index());
+  }) - address.constant();
+  return {value,
+          Packing{.batches = address.Uses(0) ? p.batches : 1,
+                  .depth = p.depth,
+                  .columns = p.columns,
+                  .offset = address.constant(),
+                  .batch_stride = address.Stride(0).value_or(0),
+                  .depth_stride = *address.Stride(1),
+                  .column_stride = *address.Stride(2)},
+          address.Stride(0) ? std::nullopt : std::optional(offset)};
+}
+
+Contraction AddLoops(Fusion& fusion, Stage& stage, const Product& p) {
+  const Contraction c{.batch = stage.AddVar(p.batches),
+                      .row = stage.AddVar(p.rows),
+                      .column = stage.AddVar(p.columns),
+                      .depth = {stage.AddVar(p.depth)}};
+  LimitAxes(fusion, stage, stage.At(c.batch), p.batch_sizes);
+  LimitAxes(fusion, stage, stage.At(c.row), p.row_sizes);
+  fusion.Limit(stage, stage.At({c.depth[0], c.column}), {p.depth_size, p.column_size});
+  return c;
+}
+
+void AddSum(Fusion& fusion, Stage& stage, const Product& p, const Contraction& c,
+            bool inner_products, BufferId result, ExprId correction) {
+  const DType dtype = ComputeDType(p.dtype);
+  Expr sum{.kind = Expr::Kind::kAccumulator, .dtype = dtype};
+  if (inner_products) {
+    ExprId term = stage.Op(Primitive::kMul, dtype,
+                           {stage.Convert(c.left, dtype), stage.Convert(c.right, dtype)});
+    stage.exprs[term].contracts = IsFloat(dtype);
+    if (Varies(p.depth_size))
+      term = stage.Select(fusion.Below(stage, stage.At(c.depth[0]), p.depth_size), term,
+                          stage.Literal(dtype, 0));
+    sum = {.kind = Expr::Kind::kReduce, .dtype = dtype, .operands = {term}, .vars = c.depth};
+    stage.loops = p.batch_is_outermost ? std::vector{c.batch, c.row, c.column}
+                                       : std::vector{c.row, c.batch, c.column};
+  } else {
+    stage.kind = Stage::Kind::kProduct;
+    stage.contraction = c;
+    stage.loops = p.batch_is_outermost ? std::vector{c.batch, c.row} : std::vector{c.row};
+  }
+  ExprId total = stage.Add(sum);
+  if (correction != kNone) total = stage.Op(Primitive::kAdd, dtype, {total, correction});
+  const Index batch = stage.At(c.batch);
+  const Index row = stage.At(c.row);
+  const Index line = p.batch_is_outermost ? batch * p.rows + row : row * p.batches + batch;
+  stage.stores.push_back(
+      {result, line * p.columns + stage.At(c.column), stage.Convert(total, p.dtype)});
+  stage.takes_epilogue = true;
+}
+
 void LowerProduct(Fusion& fusion, const Product& p, const char* label, BufferId result) {
   if (fusion.options().target.IsGpu()) return LowerGpuProduct(fusion, p, label, result);
+  if (p.narrow) return LowerNarrowProduct(fusion, p, label, result);
   LowerCpuProduct(fusion, p, label, result);
 }
 
-// Reads `x` through its views, so that transposes and slices cost nothing.
-auto LeftOperand(Fusion& fusion, Value x, PointOf point_of) {
-  const bool converts = x.dtype() != ComputeDType(x.dtype()) && !fusion.options().target.IsGpu();
-  const BufferId converted = converts ? StoreOperand(fusion, x) : kNone;
-  return [=, &fusion](const Index& batch, const Index& row, const Index& level) {
+BufferId StoreOperand(Fusion& fusion, const Operand& operand, const Dims& dims, const Dims& low) {
+  const Value& x = operand.value;
+  if (operand.dtype == x.dtype() && dims == x.dims() && operand.offset == 0)
+    return fusion.Stored(x);
+  const BufferId buffer = fusion.AddTemporary(operand.dtype, ElementCount(dims));
+  const Dims sizes = fusion.SizesOf(x);
+  Dims padded = sizes;
+  for (int axis = 0; axis < x.rank(); ++axis)
+    padded[axis] = Dim(sizes[axis]) + (dims[axis] - x.dim(axis));
+  fusion.AddMap(dims == x.dims() ? "convert" : "pad", buffer, padded, [&](Site site) {
+    Stage& stage = *site.stage;
+    site.count = static_cast<double>(ElementCount(x.dims()));
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      site.point[axis] = site.point[axis] - low[axis];
+      if (padded[axis] != sizes[axis])
+        site.guard = fusion.Within(stage, site.point[axis], sizes[axis], site.guard);
+    }
+    const ExprId inside = stage.Convert(fusion.Read(operand.value, site), operand.dtype);
+    const ExprId value = stage.Select(site.guard, inside, stage.Literal(operand.dtype, 0));
+    if (operand.offset == 0) return value;
+    const ExprId shift =
+        stage.Add({.dtype = operand.dtype, .bits = static_cast<uint8_t>(operand.offset)});
+    return stage.Op(Primitive::kAdd, operand.dtype, {value, shift});
+  });
+  return buffer;
+}
+
+BufferId StoreOperand(Fusion& fusion, const Operand& operand) {
+  return StoreOperand(fusion, operand, operand.value.dims(), Dims(operand.value.rank(), 0));
+}
+
+void ReadLeft(Fusion& fusion, Product& p, Value x, const PointOf& point_of) {
+  const Operand operand = p.narrow ? p.narrow->left : Operand(x);
+  x = operand.value;
+  // A word of levels is loaded at once, so they must be neighbours.
+  const bool is_dense = SizeOf(operand.dtype) < 4 && p.narrow;
+  const bool converts = x.dtype() != operand.dtype && !fusion.options().target.IsGpu();
+  const BufferId stored = is_dense || converts ? StoreOperand(fusion, operand) : kNone;
+  p.left = [=, &fusion](const Index& batch, const Index& row, const Index& level) {
     const Point point = point_of(batch, row, level);
-    if (converted != kNone) return std::pair(converted, Linearize(point, x.dims()));
+    if (stored != kNone) return std::pair(stored, Linearize(point, x.dims()));
     const auto [value, viewed] = fusion.Unview(x, point);
     return std::pair(fusion.Stored(value), Linearize(viewed, value.dims()));
   };
 }
+
+namespace {
 
 void LowerDot(Fusion& fusion, const Node& node, BufferId result) {
   const Value a = node.input(0);
@@ -345,181 +319,35 @@ void LowerDot(Fusion& fusion, const Node& node, BufferId result) {
     point.insert(point.end(), {row, column});
     return point;
   };
-  Product p{ElementCount(batch_dims),         a.dim(-2),     a.dim(-1), node.output().dim(-1),
-            LeftOperand(fusion, a, point_of), node.input(1), point_of};
+  Product p{ElementCount(batch_dims),
+            a.dim(-2),
+            a.dim(-1),
+            node.output().dim(-1),
+            nullptr,
+            node.input(1),
+            point_of,
+            a.dtype()};
+
   const Dims sizes = fusion.SizesOf(node.output());
   p.batch_sizes.assign(sizes.begin(), sizes.end() - 2);
   p.row_sizes = {sizes.end()[-2]};
   p.depth_size = fusion.SizesOf(a).back();
   p.column_size = sizes.back();
+  ChooseNarrowKernel(fusion, node, p, p.depth);
+  ReadLeft(fusion, p, a, point_of);
   LowerProduct(fusion, p, "product", result);
-}
-
-void LowerConvolution(Fusion& fusion, const Node& node, BufferId result) {
-  const Value x = node.input(0);
-  const Value filter = node.input(1);
-  const AttrMap& attrs = node.attrs();
-  const int64_t groups = attrs.Int("groups");
-  const Dims pixels(node.output().dims().begin(), node.output().dims().end() - 1);
-  const Dims window(filter.dims().begin(), filter.dims().end() - 1);
-  const int64_t columns = filter.dim(-1) / groups;
-
-  const PointOf input_point = [&](const Index& group, const Index& pixel, const Index& level) {
-    Point point = Delinearize(pixel, pixels);
-    const Point tap = Delinearize(level, window);
-    for (size_t axis = 0; axis + 1 < tap.size(); ++axis) {
-      point[axis + 1] =
-          point[axis + 1] * attrs.Ints("strides")[axis] + tap[axis] * attrs.Ints("dilations")[axis];
-    }
-    point.push_back(group * window.back() + tap.back());
-    return point;
-  };
-  Product p{groups, ElementCount(pixels), ElementCount(window), columns};
-  p.batch_is_outermost = false;
-  p.row_sizes = fusion.SizesOf(node.output());
-  p.row_sizes.pop_back();
-  p.right = filter;
-  p.right_point = [&](const Index& group, const Index& level, const Index& column) {
-    Point point = Delinearize(level, window);
-    point.push_back(group * columns + column);
-    return point;
-  };
-  const bool pads = HasPadding(node);
-  if (pads && fusion.options().target.IsGpu()) {
-    const auto shifted = [&](const auto&... indices) {
-      Point point = input_point(indices...);
-      for (int axis = 1; axis + 1 < x.rank(); ++axis)
-        point[axis] = point[axis] - attrs.Ints("low")[axis - 1];
-      return point;
-    };
-    p.left = [&, shifted](const auto&... indices) {
-      return std::pair(fusion.Stored(x), Linearize(shifted(indices...), x.dims()));
-    };
-    p.left_guard = [&, shifted](Stage& stage, const Index& pixel, const Index& level) {
-      const Point point = shifted(0, pixel, level);
-      ExprId guard = kNone;
-      for (int axis = 1; axis + 1 < x.rank(); ++axis)
-        guard = fusion.Within(stage, point[axis], fusion.SizesOf(x)[axis], guard);
-      return guard;
-    };
-  } else if (pads) {
-    // Writing the zeros out is cheap beside the products, and keeps every test out of them.
-    Dims dims = x.dims();
-    Dims low(dims.size(), 0);
-    for (size_t axis = 1; axis + 1 < dims.size(); ++axis) {
-      low[axis] = attrs.Ints("low")[axis - 1];
-      dims[axis] += low[axis] + attrs.Ints("high")[axis - 1];
-    }
-    p.left = [&, dims, padded = StoreOperand(fusion, x, dims, low)](const auto&... indices) {
-      return std::pair(padded, Linearize(input_point(indices...), dims));
-    };
-  } else {
-    p.left = LeftOperand(fusion, x, input_point);
-  }
-  LowerProduct(fusion, p, "convolution", result);
-}
-
-// Whether every product of a zero with these weights is known to be zero.
-bool IsKnownFinite(Value weights) {
-  if (!IsFloat(weights.dtype())) return true;
-  const Tensor* known = weights.constant();
-  for (int64_t i = 0; known != nullptr && i < known->size(); ++i) {
-    if (!std::isfinite(known->DoubleAt(i))) return false;
-  }
-  return known != nullptr;
-}
-
-void LowerDepthwise(Fusion& fusion, const Node& node, BufferId result) {
-  const Value x = node.input(0);
-  const Value filter = node.input(1);
-  const Dims& output = node.output().dims();
-  const DType dtype = ComputeDType(x.dtype());
-  // The micro-kernel skips the padding, so it is written out if its products might be NaN.
-  Dims skipped = node.attrs().Ints("low");
-  Dims input = x.dims();
-  Dims written(input.size(), 0);
-  const bool may_skip = node.attrs().Bool("skips_padding") || IsKnownFinite(filter);
-  const Dims sizes = fusion.SizesOf(x);
-  for (int axis = 0; axis < 2 && !may_skip; ++axis) {
-    written[axis + 1] = std::exchange(skipped[axis], 0);
-    input[axis + 1] += written[axis + 1] + node.attrs().Ints("high")[axis];
-  }
-  BufferId image = StoreOperand(fusion, x, input, written);
-  if (const int64_t multiplier = output[3] / x.dim(3); multiplier > 1) {
-    const BufferId narrow = image;
-    const Dims narrow_dims = input;
-    input[3] = output[3];
-    image = fusion.AddTemporary(dtype, ElementCount(input));
-    fusion.AddMap("map", image, input, [&](Site site) {
-      site.point[3] = site.point[3] / multiplier;
-      return site.stage->Load(dtype, narrow, Linearize(site.point, narrow_dims));
-    });
-  }
-  const BufferId weights = StoreOperand(fusion, filter);
-
-  Stage& stage = fusion.AddStage("depthwise");
-  stage.kind = Stage::Kind::kDepthwise;
-  const Window& window = stage.window = {output[1],
-                                         {input[1], input[2]},
-                                         node.attrs().Ints("strides"),
-                                         node.attrs().Ints("dilations"),
-                                         skipped};
-  for (int axis = 1; axis < 3 && Varies({sizes[1], sizes[2]}); ++axis)
-    stage.window.sizes.push_back(
-        fusion.Size(stage, Dim(sizes[axis]) + (input[axis] - x.dim(axis))));
-  Contraction& c = stage.contraction = {.batch = stage.AddVar(output[0] * output[1]),
-                                        .row = stage.AddVar(output[2]),
-                                        .column = stage.AddVar(output[3]),
-                                        .depth = stage.AddVars({filter.dim(0), filter.dim(1)})};
-  const Index channel = stage.At(c.column);
-  const Point pixel = {stage.At(c.batch) / output[1], stage.At(c.batch) % output[1],
-                       stage.At(c.row), channel};
-  fusion.Limit(stage, pixel, fusion.SizesOf(node.output()));
-  const Point tap = stage.At(c.depth);
-  Point source = pixel;
-  for (int axis = 0; axis < 2; ++axis) {
-    source[axis + 1] = pixel[axis + 1] * window.strides[axis] + tap[axis] * window.dilations[axis] -
-                       window.low[axis];
-  }
-  c.left = stage.Load(dtype, image, Linearize(source, input));
-  c.right = stage.Load(dtype, weights, Linearize({tap[0], tap[1], 0, channel}, filter.dims()));
-  const ExprId sum = stage.Add({.kind = Expr::Kind::kAccumulator, .dtype = dtype});
-  stage.stores.push_back({result, Linearize(pixel, output), stage.Convert(sum, x.dtype())});
-  stage.loops = {c.batch};
-  stage.takes_epilogue = true;
-}
-
-void LowerDirectConvolution(Fusion& fusion, const Node& node, BufferId result) {
-  if (!node.attrs().Bool("skips_padding") || !HasPadding(node) || IsKnownFinite(node.input(1))) {
-    return LowerConvolution(fusion, node, result);
-  }
-  LowerWithSkippedPadding(fusion, node, [&]() -> Stage& {
-    LowerConvolution(fusion, node, result);
-    return fusion.program().kernels.back().stages[0];
-  });
 }
 
 }  // namespace
 
 void LowerContraction(Fusion& fusion, const Node& node, BufferId result) {
-  const Value x = node.input(0);
-  const Value filter = node.input(1);
-  if (ElementCount(x.dims()) == 0 || ElementCount(filter.dims()) == 0) {
+  if (ElementCount(node.input(0).dims()) == 0 || ElementCount(node.input(1).dims()) == 0) {
     fusion.AddMap("map", result, node.output().dims(),
-                  [&](const Site& site) { return site.stage->Literal(x.dtype(), 0); });
+                  [&](const Site& site) { return site.stage->Literal(node.output().dtype(), 0); });
   } else if (node.primitive() == Primitive::kDot) {
     LowerDot(fusion, node, result);
-  } else if (fusion.options().target.IsGpu()) {
-    LowerDirectConvolution(fusion, node, result);
-  } else if (x.rank() == 4 && filter.dim(2) == 1 && x.dim(3) > 1 &&
-             (!Varies(fusion.SizesOf(x)) || !node.attrs().Bool("skips_padding") ||
-              IsKnownFinite(filter)) &&
-
-             filter.dim(1) <= kMostDepthwiseWidth &&
-             filter.dim(0) * filter.dim(1) <= kLongestProductRun) {
-    LowerDepthwise(fusion, node, result);
-  } else if (!LowerWinograd(fusion, node, result)) {
-    LowerDirectConvolution(fusion, node, result);
+  } else {
+    LowerConvolution(fusion, node, result);
   }
 }
 

@@ -12,6 +12,8 @@ namespace {
 
 int64_t SizeOf(Value value) { return ElementCount(value.dims()); }
 
+double BytesOf(Value value) { return 1.0 * SizeOf(value) * tracefuse::SizeOf(value.dtype()); }
+
 bool IsView(Primitive primitive) {
   return primitive == Primitive::kReshape || primitive == Primitive::kTranspose ||
          primitive == Primitive::kSlice || primitive == Primitive::kBroadcast;
@@ -160,7 +162,7 @@ void Fusion::MeasureRecomputation() {
     if (!IsView(primitive) && !IsElementwise(primitive)) {
       state.recomputed_ops =
           IsExpandable(primitive) && primitive != Primitive::kUnpack ? kNever : 0;
-      for (Value output : node->outputs()) state.footprint += SizeOf(output);
+      for (Value output : node->outputs()) state.footprint += BytesOf(output);
       continue;
     }
     if (IsElementwise(primitive)) {
@@ -169,10 +171,11 @@ void Fusion::MeasureRecomputation() {
     }
     for (Value input : node->inputs()) {
       const NodeState& operand = states_[input.node()->id()];
-      // What is too dear to recompute is stored as soon as it is broadcast.
-      const bool is_stored =
-          primitive == Primitive::kBroadcast && operand.recomputed_ops > kMostRecomputedOps;
-      state.footprint += is_stored ? SizeOf(input) : operand.footprint;
+      // What is too dear to recompute is stored as soon as it is broadcast or widened.
+      const bool grows = (primitive == Primitive::kBroadcast || primitive == Primitive::kConvert) &&
+                         BytesOf(node->output()) > BytesOf(input);
+      const bool is_stored = grows && operand.recomputed_ops > kMostRecomputedOps;
+      state.footprint += is_stored ? BytesOf(input) : operand.footprint;
       state.recomputed_ops += is_stored ? 0 : operand.recomputed_ops;
     }
     state.recomputed_ops = std::min(state.recomputed_ops, kNever);
@@ -199,7 +202,8 @@ const char* Fusion::ReasonToStore(const Node& node) const {
   const auto size = static_cast<double>(SizeOf(node.output()));
   // The margin is for rounding in the counts.
   if (count <= size * 1.001) return nullptr;
-  if (state.recomputed_ops <= kMostRecomputedOps && 2 * state.footprint <= size) return nullptr;
+  if (state.recomputed_ops <= kMostRecomputedOps && 2 * state.footprint <= BytesOf(node.output()))
+    return nullptr;
   return state.requests.size() > 1 ? "it has several readers"
                                    : "its reader would compute each element several times";
 }

@@ -102,7 +102,7 @@ class Fusion {
   struct NodeState {
     std::vector<Request> requests;
     bool stored = false;
-    // For a cheap function of stored values: its operations and those values' elements.
+    // For a cheap function of stored values: its operations and those values' bytes.
     int recomputed_ops = 0;
     double footprint = 0;
   };

@@ -6,7 +6,7 @@
 //
 // One that gives its integer sums multiplies Centered() operands of int32. Every use of quantised
 // weights starts with a Cast of the stored bytes, which passes/optimize/narrow_weights.h keeps from
-// being folded.
+// being folded. passes/quantized/ turns them into products of the stored numbers.
 #pragma once
 
 #include "graph/ir/graph.h"
@@ -37,7 +37,10 @@ Value Dequantized(const Value& q, const Quantization& by);
 Value Quantized(const Value& x, const Quantization& by, const Levels& levels,
                 Ties ties = Ties::kToEven);
 
-// The int32 numbers of 2, 4 or 8 bits in uint8 `bytes`, lowest bits first. The last axis grows.
+// Float32 `x`, with each block of `size` along its last axis rounded to int8 by a scale of its own.
+Value RoundedInBlocks(const Value& x, int64_t size);
+
+// The numbers of 2, 4 or 8 bits in uint8 `bytes`, lowest bits first, as bytes. The last axis grows.
 Value Unpacked(const Value& bytes, int64_t bits, bool is_signed = false);
 // A tensor of such numbers from a vector of all its bytes, as int8 or uint8.
 Value UnpackedTensor(const Value& bytes, int bits, DType dtype, const Dims& dims);

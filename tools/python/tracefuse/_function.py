@@ -305,7 +305,8 @@ def function(
     `static_argnums` stay Python objects, and each new value of one is traced anew. What `body`
     captures is fixed when it is traced, except for variables.
 
-    The options are `device`, `threads`, `cpu`, `winograd`, `fma`, `tf32`, `constant_folding`,
+    The options are `device`, `threads`, `cpu`, `winograd`, `fma`, `tf32`, `precision`, `weights`,
+    `constant_folding`,
     `min_cluster_size`, `disabled_passes` and `verify`, as on the command line.
     """
     # These only permit overwriting an argument. Results reuse earlier results' memory instead.

@@ -85,7 +85,7 @@ Value QGemm(Operator& op) {
   return op[7] ? Requantized(op, y, 7, op[0].dtype()) : y;
 }
 
-// The weights are [N, blocks, bytes], and `accuracy_level` only allows less accuracy than this has.
+// The weights are [N, blocks, bytes], and an `accuracy_level` of 4 allows the input to be int8.
 Value MatMulNBits(Operator& op) {
   Require(!op[4] && !op.Flag("weight_prepacked"), "g_idx and prepacked weights are not supported");
   const int64_t bits = op.Int("bits", 4);
@@ -93,17 +93,19 @@ Value MatMulNBits(Operator& op) {
   const int64_t columns = op.Int("N");
   Require(size > 0, "a block's size must be positive, but is ", size);
   const Value blocks = CeilDiv(op.Int("K"), size);
-  const Value q =
-      Reshaped(Unpacked(Reshaped(op[1], {columns, blocks, -1}), bits), {columns, blocks, size});
+  const Value q = Reshaped(Unpacked(op[1], bits), {columns, blocks, size});
   Value zero = Scalar(1 << (bits - 1), kInt32);
   if (op[3]) {
-    zero = Reshaped(op[3], {columns, -1});
-    if (zero.dtype() == kUInt8) zero = Sliced(Unpacked(zero, bits), 1, 0, blocks);
-    zero = ExpandDims(zero, 2);
+    zero = op[3].dtype() == kUInt8 ? Unpacked(op[3], bits) : op[3];
+    zero = ExpandDims(Sliced(Reshaped(zero, {columns, -1}), 1, 0, blocks), 2);
   }
   const Value weights =
       Reshaped(Dequantized(q, {Reshaped(op[2], {columns, blocks, 1}), zero}), {columns, -1});
-  return PlusAny(MatrixProduct(op[0], Moved(Sliced(weights, 1, 0, op.Int("K")), 0, 1)), op[5]);
+  const bool rounds = op.Int("accuracy_level", 0) == 4 && op[0].shape().has_rank() &&
+                      op[0].rank() > 0 && op[0].dim(-1) == op.Int("K") && op.Int("K") % size == 0;
+  return PlusAny(MatrixProduct(rounds ? RoundedInBlocks(op[0], size) : op[0],
+                               Moved(Sliced(weights, 1, 0, op.Int("K")), 0, 1)),
+                 op[5]);
 }
 
 // Only the rows that are asked for are unpacked. An index out of range gives zeros.
