@@ -23,6 +23,7 @@
 #include "passes/primitives/merge_products.h"
 #include "passes/primitives/narrow_to_slices.h"
 #include "passes/primitives/simplify_primitives.h"
+#include "passes/primitives/stack_updates.h"
 #include "passes/quantized/narrow_products.h"
 #include "passes/quantized/requantize.h"
 #include "passes/quantized/shrink_weights.h"
@@ -140,6 +141,8 @@ constexpr Pass kLowering[] = {
      Plain<DeferSoftmax>},
     {{"hoist-products", "Multiply a recurrent loop's inputs before the loop", kOptional},
      Plain<HoistProducts>},
+    {{"stack-updates", "Add a loop's thin products to a matrix many at a time", kOptional},
+     Plain<StackUpdates>},
     {{"merge-primitives", "Compute equal primitives once", kOptional}, Plain<MergeCommonNodes>},
     // After merging, so that slices which are equal count as one; and before products grow wider.
     {{"narrow-to-slices", "Compute only the part of a value that is read", kOptional},

@@ -13,7 +13,7 @@ constexpr char kOutputsAttr[] = "_gradient_outputs";
 
 bool IsGradientAttr(absl::string_view name) {
   return name == kRuleAttr || name == kOutputsAttr || name == kFillsZerosAttr ||
-         name == kMaxIterationsAttr || name == kForeignGradientAttr;
+         name == kMaxIterationsAttr || name == kRepeatsLoopAttr || name == kForeignGradientAttr;
 }
 
 std::optional<CarriedGradient> CarriedGradient::Of(const AttrMap& attrs) {

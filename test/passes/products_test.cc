@@ -10,6 +10,7 @@
 #include "passes/primitives/hoist_products.h"
 #include "passes/primitives/merge_products.h"
 #include "passes/primitives/narrow_to_slices.h"
+#include "passes/primitives/stack_updates.h"
 
 namespace tracefuse {
 namespace {
@@ -68,6 +69,37 @@ TEST(HoistProducts, TakesOutAProductOfTheCountedSliceAndFixedWeights) {
 TEST(HoistProducts, LeavesWeightsThatChangeAndIndicesThatDoNotCount) {
   EXPECT_EQ(HoistedFrom([](Value i) { return i; }, [](Value state) { return state; }), 0);
   EXPECT_EQ(HoistedFrom([](Value i) { return prim::Elementwise(kMul, {i, i}); }, Fixed), 0);
+}
+
+// Whether a loop that sums outer products was split in two. It checks the values for any count.
+bool IsStacked(int64_t depth, bool reads_total) {
+  Builder builder;
+  const Value count = builder.Parameter({DType::kInt32, Dims{}});
+  const Value frames = Constant(Ramp({50, depth, 96}));
+  const Values last = prim::While(
+      {Constant(Tensor::Scalar(0)), Constant(Ramp({96, 96}))},
+      [&](const Values& s) { return prim::Elementwise(kLess, {s[0], count}); },
+      [&](const Values& s) {
+        const Value a = prim::Transpose(prim::Gather(frames, s[0], 0), {1, 0});
+        Value b = prim::Gather(frames, Plus(s[0], 3), 0);
+        if (reads_total) b = prim::Elementwise(kMin, {b, prim::Gather(s[1], s[0], 0)});
+        return Values{Plus(s[0], 1), prim::Elementwise(kAdd, {s[1], prim::Dot(a, b)})};
+      });
+  const GraphPtr before = builder.Finish(last).value();
+  const GraphPtr after = StackUpdates(before).value();
+  for (const int trips : {0, 1, 20, 23}) {
+    EXPECT_EQ(Evaluate(*after, {Tensor::Scalar(trips)}).value(),
+              Evaluate(*before, {Tensor::Scalar(trips)}).value());
+  }
+  const Graph& body = *after->results[0].node()->attrs().Get<FunctionAttr>("body").body;
+  return std::ranges::count(body.nodes(), kWhile, &Node::primitive) > 0;
+}
+
+TEST(StackUpdates, GathersThinProductsThatNothingInTheLoopReads) {
+  EXPECT_TRUE(IsStacked(1, false));
+  EXPECT_TRUE(IsStacked(3, false));
+  EXPECT_FALSE(IsStacked(1, true));
+  EXPECT_FALSE(IsStacked(17, false));
 }
 
 // The products left, after merging those of `x` with constants of these widths and with a

@@ -308,3 +308,23 @@ def test_a_scan_takes_any_length(same):
     model = function(running).trace(tracefuse.Type((None,), float))
     for n in (0, 1, 3):
         same(model(xs=X[:n])["result0"], X[:n].cumsum())
+
+
+def test_a_wide_recurrence_has_its_gradient_and_runs_forwards_once_after_saving(random, tmp_path):
+    def loss(w, xs):
+        return tracefuse.scan(lambda h, x: (tnp.tanh(h @ w + x),) * 2, xs[0] * 0, xs)[1].sum()
+
+    w, xs = random.normal(0, 0.1, (96, 96)), random.normal(0, 1, (23, 2, 96))
+    states = [np.zeros((2, 96))]
+    for x in xs:
+        states.append(np.tanh(states[-1] @ w + x))
+    expected, carried = np.zeros_like(w), 0
+    for before, after in zip(states[-2::-1], states[:0:-1], strict=True):
+        delta = (1 + carried) * (1 - after**2)
+        expected, carried = expected + before.T @ delta, delta @ w.T
+    step = function(tracefuse.value_and_grad(loss))
+    np.testing.assert_allclose(step(w, xs)[1], expected, rtol=1e-9, atol=1e-9)
+
+    step.trace(w, xs).save(tmp_path / "step.pb")
+    command = [_command.PROGRAM, "dump", tmp_path / "step.pb", "--format=text", "--after=lower"]
+    assert subprocess.check_output(command, text=True).count("prim.tanh") == 1
