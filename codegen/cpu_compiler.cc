@@ -1,7 +1,5 @@
 #include "codegen/cpu_compiler.h"
 
-#include <unistd.h>
-
 #include <atomic>
 #include <cstdlib>
 #include <map>
@@ -39,22 +37,16 @@ class SharedPool {
 
   int threads() const { return threads_; }
 
-  // Null if there is none to be had. Release must follow any other result.
-  tracefuse_pool* Acquire() {
-    if (threads_ == 1) return nullptr;
-    const pid_t process = getpid();
-    if (busy_in_.exchange(process, std::memory_order_acquire) == process) return nullptr;
-    if (pool_ == nullptr) pool_ = tracefuse_pool_create(threads_);
-    if (pool_ != nullptr) return pool_;
-    Release();
-    return nullptr;
+  // Null if there is none to be had.
+  tracefuse_pool* Get() {
+    std::call_once(started_,
+                   [&] { pool_ = threads_ > 1 ? tracefuse_pool_create(threads_) : nullptr; });
+    return pool_;
   }
-  void Release() { busy_in_.store(0, std::memory_order_release); }
 
  private:
   int threads_;
-  // The process whose call has the pool, or 0. A call of the parent's never ends in a forked child.
-  std::atomic<pid_t> busy_in_ = 0;
+  std::once_flag started_;
   tracefuse_pool* pool_ = nullptr;
 };
 
@@ -121,9 +113,8 @@ class CpuExecutable : public Executable {
                                  Allocate(tracefuse_workspace_bytes(&program_, pool_->threads())));
     }
     call.workspace = workspace.get();
-    call.pool = program_.is_parallel != 0 ? pool_->Acquire() : nullptr;
+    call.pool = program_.is_parallel != 0 ? pool_->Get() : nullptr;
     const int failed = tracefuse_program_run(&program_, &call);
-    if (call.pool != nullptr) pool_->Release();
     workspace.reset(spare_workspace_.exchange(workspace.release(), std::memory_order_acq_rel));
     return failed;
   }

@@ -1,6 +1,7 @@
 #include "codegen/devices.h"
 
 #include "absl/strings/str_join.h"
+#include "codegen/aot/platforms/platform.h"
 #include "codegen/assemble.h"
 #include "codegen/gpu_compiler.h"
 #include "codegen/plan/planner.h"
@@ -28,9 +29,9 @@ absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(const JitOptions& options
 
 absl::StatusOr<std::string> DumpCode(GraphPtr primitives, const JitOptions& options,
                                      CodeFormat format, const std::string& triple) {
-  TRACEFUSE_ASSIGN_OR_RETURN(
-      const plan::Target target,
-      IsGpu(options.device) ? plan::GpuTarget() : plan::FindTarget(triple, options.cpu));
+  TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target target, IsGpu(options.device)
+                                                            ? plan::GpuTarget()
+                                                            : aot::FindTarget(triple, options.cpu));
   TRACEFUSE_ASSIGN_OR_RETURN(const plan::Program program,
                              plan::MakePlan(*primitives, {target, options}));
   if (format == CodeFormat::kPlan) return ToString(program);

@@ -4,12 +4,14 @@
 #include <cstring>
 #include <deque>
 #include <filesystem>
+#include <numeric>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "codegen/any_size.h"
 #include "codegen/aot/describe.h"
 #include "codegen/aot/objects.h"
+#include "codegen/aot/platforms/format.h"
 #include "codegen/cpu_compiler.h"
 #include "codegen/emit/headroom.h"
 #include "codegen/plan/planner.h"
@@ -22,6 +24,7 @@ namespace tracefuse {
 namespace {
 
 namespace fs = std::filesystem;
+using aot::Platform;
 
 // Powers of two up to this cover any batch in few calls, the largest of which use the cores well.
 constexpr int64_t kLargestBatch = 64;
@@ -29,6 +32,8 @@ constexpr int64_t kLargestBatch = 64;
 constexpr int64_t kAmpleArenaBytes = 8 << 20;
 // Code reaches its data through 32-bit offsets.
 constexpr int64_t kMostLinkedBytes = 2000'000'000;
+// With 32-bit pointers, half of all addresses belong to the system, or are negative in JavaScript.
+constexpr int64_t kMostNarrowBytes = 2000'000'000;
 constexpr size_t kLongestName = 64;
 
 absl::Status CheckName(const std::string& name) {
@@ -40,15 +45,43 @@ absl::Status CheckName(const std::string& name) {
                          kLongestName - 1, " letters, digits and underscores");
 }
 
-// Newest first.
-absl::StatusOr<std::vector<plan::Target>> FindTargets(const CompileOptions& options) {
+// Without a choice, all levels that do the models any good. Newest first.
+absl::StatusOr<std::vector<plan::Target>> FindTargets(absl::Span<const LibraryModel> models,
+                                                      const Platform& platform,
+                                                      const JitOptions& jit,
+                                                      std::vector<std::string> levels) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target any, platform.TargetFor(""));
+  if (levels.empty()) {
+    for (const plan::Target& target : plan::AllTargets()) {
+      const auto gains = [&](const LibraryModel& model) {
+        return plan::GainsFrom(*model.whole.graph, target, jit);
+      };
+      if (target.architecture() == any.architecture() && std::ranges::any_of(models, gains))
+        levels.emplace_back(target.level);
+    }
+    if (!platform.holds_many_levels) levels.resize(1);
+  }
   std::vector<plan::Target> targets;
-  for (const std::string& level : options.cpu.empty() ? std::vector<std::string>(1) : options.cpu) {
-    TRACEFUSE_ASSIGN_OR_RETURN(targets.emplace_back(), plan::FindTarget(options.target, level));
+  for (const std::string& level : levels) {
+    TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target target, platform.TargetFor(level));
+    const auto is_same = [&](const plan::Target& other) { return other.level == target.level; };
+    if (std::ranges::none_of(targets, is_same)) targets.push_back(target);
+  }
+  if (targets.size() > 1 && !platform.holds_many_levels) {
+    return InvalidArgument("a library for ", platform.triple,
+                           " holds one CPU level, since an engine refuses a module with any "
+                           "instruction that it lacks; write one library for each");
   }
   std::ranges::sort(targets, std::greater(), &plan::Target::features);
-  targets.erase(std::ranges::unique(targets, {}, &plan::Target::features).begin(), targets.end());
   return targets;
+}
+
+// Turns a program's parallel launches into plain ones.
+void KeepToOneThread(Tables& tables) {
+  tables.sizes.is_parallel = 0;
+  for (tracefuse_step& step : tables.steps) {
+    if (step.kind == TRACEFUSE_LAUNCH) step.kind = TRACEFUSE_LAUNCH_HERE;
+  }
 }
 
 bool FileStartsWith(const fs::path& path, absl::string_view start) {
@@ -60,11 +93,12 @@ class LibraryWriter {
  public:
   LibraryWriter(absl::Span<const LibraryModel> models, const JitOptions& jit,
                 const CompileOptions& options, const LibraryExtras& extras,
-                std::vector<plan::Target> targets)
+                const Platform& platform, std::vector<plan::Target> targets)
       : models_(models),
         jit_(jit),
         options_(options),
         extras_(extras),
+        platform_(platform),
         targets_(std::move(targets)),
         // A dot keeps these symbols apart from any C name.
         assembler_(jit.device == "cuda" ? "kernel" : options.name + ".kernel") {}
@@ -73,6 +107,7 @@ class LibraryWriter {
   absl::Status Build() {
     TRACEFUSE_RETURN_IF_ERROR(Describe());
     TRACEFUSE_RETURN_IF_ERROR(Plan());
+    TRACEFUSE_RETURN_IF_ERROR(CheckPlatformSuffices());
     TRACEFUSE_RETURN_IF_ERROR(GenerateCode());
     return extras_.self_test_inputs ? RecordSelfTest() : absl::OkStatus();
   }
@@ -80,16 +115,22 @@ class LibraryWriter {
   absl::Status Write(StagedFiles& files) {
     const std::string& name = options_.name;
     Report("linking", 0);
-    TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<std::string> objects, WriteObjects(files));
+    TRACEFUSE_ASSIGN_OR_RETURN(std::vector<std::string> objects, WriteObjects(files));
     // The linker maps the weights, and holds its output in memory.
     const size_t linked = options_.external_weights ? 0 : contents_.constant_bytes;
     TRACEFUSE_RETURN_IF_ERROR(CheckHeadroom(kLlvmHeadroomBytes + 2 * linked));
-    TRACEFUSE_RETURN_IF_ERROR(Link(files, "lib" + name + ".a", [&](const std::string& path) {
-      return aot::WriteStaticLibrary(path, objects, library_);
-    }));
-    TRACEFUSE_RETURN_IF_ERROR(Link(files, "lib" + name + ".so", [&](const std::string& path) {
-      return WriteSharedLibrary(path, objects, library_, targets_[0], files);
-    }));
+    const aot::LinkJob job{library_, targets_.back(), std::move(objects), files};
+    const aot::Format& format = *platform_.format;
+    TRACEFUSE_RETURN_IF_ERROR(Link(files, &Platform::static_library, aot::WriteStaticLibrary, job));
+    TRACEFUSE_RETURN_IF_ERROR(
+        Link(files, &Platform::shared_library, format.write_shared_library, job));
+    TRACEFUSE_RETURN_IF_ERROR(
+        Link(files, &Platform::import_library, format.write_import_library, job));
+    if (!summary_.script.empty()) {
+      TRACEFUSE_RETURN_IF_ERROR(Deliver(files, summary_.script, EsModule(library_)));
+      TRACEFUSE_RETURN_IF_ERROR(
+          Deliver(files, library_.File(&Platform::script_types), TypeScriptTypes(library_)));
+    }
     TRACEFUSE_RETURN_IF_ERROR(Deliver(files, name + ".h", Header(library_)));
     TRACEFUSE_RETURN_IF_ERROR(Deliver(files, name + ".json", Manifest(library_)));
     TRACEFUSE_RETURN_IF_ERROR(Deliver(files, name + "Config.cmake", CMakeConfig(library_)));
@@ -101,6 +142,7 @@ class LibraryWriter {
     const auto remove_ours = [&](const std::string& file, absl::string_view start) {
       if (FileStartsWith(fs::path(options_.folder) / file, start)) files.Remove(file);
     };
+    for (const Platform& other : aot::AllPlatforms()) RemoveFilesFor(other, files);
     if (!options_.external_weights) remove_ours(name + ".weights", TRACEFUSE_WEIGHTS_MAGIC);
     if (!self_test_) remove_ours(self_test, aot::SelfTestOpening(library_));
     return absl::OkStatus();
@@ -115,6 +157,21 @@ class LibraryWriter {
     if (extras_.progress) extras_.progress(activity, done);
   }
 
+  // Another platform's library would not match the new header. Its net.json tells that it is ours.
+  void RemoveFilesFor(const Platform& other, StagedFiles& files) const {
+    const auto manifest = MappedFile::Open(fs::path(options_.folder) / (options_.name + ".json"));
+    if (!manifest.ok() ||
+        !absl::StrContains(manifest->bytes(), Cat("\"target\": \"", other.triple, "\"")))
+      return;
+    const aot::Interface earlier{.name = options_.name, .platform = &other};
+    for (const auto kind :
+         {&Platform::static_library, &Platform::shared_library, &Platform::import_library,
+          &Platform::script, &Platform::script_types}) {
+      if (*(other.*kind) != '\0' && earlier.File(kind) != library_.File(kind))
+        files.Remove(earlier.File(kind));
+    }
+  }
+
   std::vector<plan::Target> KernelTargets() const {
     return is_gpu() ? std::vector{plan::GpuTarget()} : targets_;
   }
@@ -124,10 +181,12 @@ class LibraryWriter {
     summary_.files.emplace_back(file, bytes.size());
     return files.Write(file, bytes);
   }
-  absl::Status Link(StagedFiles& files, const std::string& file,
-                    absl::FunctionRef<absl::Status(const std::string& path)> link) {
+  absl::Status Link(StagedFiles& files, const char* Platform::* kind, aot::Linker link,
+                    const aot::LinkJob& job) {
+    const std::string file = library_.File(kind);
+    if (file.empty()) return absl::OkStatus();
     const std::string path = files.Add(file);
-    TRACEFUSE_RETURN_IF_ERROR(link(path));
+    TRACEFUSE_RETURN_IF_ERROR(link(path, job));
     std::error_code ignored;
     summary_.files.emplace_back(file, fs::file_size(path, ignored));
     return absl::OkStatus();
@@ -135,7 +194,7 @@ class LibraryWriter {
 
   absl::Status Describe() {
     library_ = {.name = options_.name,
-                .triple = targets_[0].triple,
+                .platform = &platform_,
                 .dynamic_batch = models_[0].for_batch != nullptr,
                 .is_gpu = is_gpu(),
                 .weights_file = options_.external_weights ? options_.name + ".weights" : ""};
@@ -159,6 +218,7 @@ class LibraryWriter {
       TRACEFUSE_ASSIGN_OR_RETURN(programs_.emplace_back(), plan::MakePlan(graph, planning));
       contents_.variants.push_back(
           {assembler_.Add(programs_.back(), target), target.features, batch, bounds, entry});
+      if (!platform_.has_threads) KeepToOneThread(contents_.variants.back().tables);
       summary_.arena_bytes = std::max(summary_.arena_bytes, programs_.back().arena_bytes);
     }
     return absl::OkStatus();
@@ -186,6 +246,15 @@ class LibraryWriter {
     contents_.kernel_symbols = assembler_.symbols();
     contents_.constant_bytes = summary_.weight_bytes = assembler_.constant_bytes();
     summary_.levels = library_.levels;
+    summary_.static_library = library_.File(&Platform::static_library);
+    summary_.link_flags = library_.LinkFlags();
+    summary_.script = library_.File(&Platform::script);
+    size_t workspace = 0;
+    for (const aot::Variant& variant : contents_.variants)
+      workspace = std::max(workspace, tracefuse_workspace_bytes(&variant.tables.sizes, 1));
+    library_.arena_bytes = static_cast<int64_t>(
+        workspace + tracefuse_arena_head_bytes(platform_.has_system, TableWords(library_),
+                                               library_.state_bytes));
     if (options_.external_weights || assembler_.constant_bytes() <= kMostLinkedBytes) {
       return absl::OkStatus();
     }
@@ -194,20 +263,38 @@ class LibraryWriter {
                            " MB; use --external-weights");
   }
 
+  absl::Status CheckPlatformSuffices() const {
+    const std::string lacking = Cat(", but ", platform_.triple, " has no operating system");
+    if (!platform_.has_system && library_.seed_offset >= 0)
+      return InvalidArgument("the model's random ops need a seed", lacking,
+                             "; give each op its own");
+    int64_t ports = 0;
+    for (const aot::Variant& variant : contents_.variants) {
+      if (!platform_.has_system && variant.tables.sizes.print != nullptr)
+        return InvalidArgument("the model prints", lacking, "; export it without its Print ops");
+      const std::vector<int64_t>& sizes = variant.tables.port_bytes;
+      ports = std::max(ports, std::reduce(sizes.begin(), sizes.end()));
+    }
+    const int64_t bytes = summary_.weight_bytes + library_.arena_bytes + ports;
+    if (platform_.pointer_bytes == 8 || bytes <= kMostNarrowBytes) return absl::OkStatus();
+    return InvalidArgument("the weights, the arena and a call's buffers take ", bytes / 1000'000,
+                           " MB, and the limit on ", platform_.triple, " is ",
+                           kMostNarrowBytes / 1000'000, " MB");
+  }
+
   absl::Status GenerateCode() {
-    static_assert(sizeof(tracefuse_weights_header) == aot::kDataObjectHeadBytes);
+    static_assert(sizeof(tracefuse_weights_header) == aot::kMostHeadBytes);
     const auto bytes = static_cast<int64_t>(contents_.constant_bytes);
-    std::string head;
-    std::string tail;
+    aot::DataObject wrapping;
+    auto& [head, tail] = wrapping;
     if (!options_.external_weights) {
       contents_.constants_symbol = options_.name + ".constants";
-      std::tie(head, tail) =
-          aot::DataObjectHeadAndTail(contents_.constants_symbol, bytes, targets_[0]);
+      wrapping = platform_.format->wrap_data(contents_.constants_symbol, bytes, targets_[0]);
     }
-    const int64_t tail_at = int64_t{aot::kDataObjectHeadBytes} + bytes;
+    const int64_t tail_at = int64_t{aot::kMostHeadBytes} + bytes;
     TRACEFUSE_ASSIGN_OR_RETURN(weights_,
                                Tensor::Allocate(DType::kUInt8, {tail_at + std::ssize(tail)}));
-    std::byte* constants = weights_.mutable_data() + aot::kDataObjectHeadBytes;
+    std::byte* constants = weights_.mutable_data() + aot::kMostHeadBytes;
     TRACEFUSE_ASSIGN_OR_RETURN(
         objects_, assembler_.Build(is_gpu() ? ir::Output::kAssembly : ir::Output::kObject,
                                    constants, [&](size_t done, size_t all) {
@@ -224,7 +311,8 @@ class LibraryWriter {
                                                contents_.constant_bytes, contents_.checksum};
       head.assign(reinterpret_cast<const char*>(&header), sizeof header);
     }
-    std::memcpy(weights_.mutable_data(), head.data(), head.size());
+    weights_start_ = aot::kMostHeadBytes - head.size();
+    std::memcpy(weights_.mutable_data() + weights_start_, head.data(), head.size());
     std::memcpy(weights_.mutable_data() + tail_at, tail.data(), tail.size());
     TRACEFUSE_ASSIGN_OR_RETURN(objects_.emplace_back(),
                                RuntimeObject(library_, contents_, targets_.back()));
@@ -234,8 +322,9 @@ class LibraryWriter {
   // Also writes any external weights. Returns the objects' paths.
   absl::StatusOr<std::vector<std::string>> WriteObjects(StagedFiles& files) {
     const Tensor weights = std::exchange(weights_, {});  // The linker needs their memory.
-    const absl::string_view weight_bytes(reinterpret_cast<const char*>(weights.data()),
-                                         weights.bytes());
+    const absl::string_view weight_bytes(
+        reinterpret_cast<const char*>(weights.data()) + weights_start_,
+        weights.bytes() - weights_start_);
     std::vector<absl::string_view> objects(objects_.begin(), objects_.end());
     if (options_.external_weights) {
       TRACEFUSE_RETURN_IF_ERROR(Deliver(files, library_.weights_file, weight_bytes));
@@ -271,13 +360,15 @@ class LibraryWriter {
   const JitOptions& jit_;
   const CompileOptions& options_;
   const LibraryExtras& extras_;
+  const Platform& platform_;
   std::vector<plan::Target> targets_;
   Assembler assembler_;
   std::deque<plan::Program> programs_;
   aot::Interface library_;
   aot::Contents contents_;
   std::vector<std::string> objects_;
-  Tensor weights_;  // The bytes of an object, or of the external file.
+  Tensor weights_;  // From `weights_start_` on, the bytes of an object or of the external file.
+  size_t weights_start_ = 0;
   std::optional<std::string> self_test_;
   LibrarySummary summary_;
 };
@@ -290,8 +381,13 @@ absl::StatusOr<LibrarySummary> WriteLibrary(absl::Span<const LibraryModel> model
   TRACEFUSE_RETURN_IF_ERROR(CheckName(options.name));
   if (jit.device == "cuda" && (models.size() > 1 || !models[0].whole.dims.empty()))
     return InvalidArgument("a library for a GPU holds only one signature, and takes no --dim");
-  TRACEFUSE_ASSIGN_OR_RETURN(std::vector<plan::Target> targets, FindTargets(options));
-  LibraryWriter writer(models, jit, options, extras, std::move(targets));
+  TRACEFUSE_ASSIGN_OR_RETURN(const Platform* platform, aot::FindPlatform(options.target));
+  if (jit.device == "cuda" && !platform->has_cuda)
+    return InvalidArgument("a library for a GPU needs 64-bit Linux with glibc, not ",
+                           platform->triple);
+  TRACEFUSE_ASSIGN_OR_RETURN(std::vector<plan::Target> targets,
+                             FindTargets(models, *platform, jit, options.cpu));
+  LibraryWriter writer(models, jit, options, extras, *platform, std::move(targets));
   TRACEFUSE_RETURN_IF_ERROR(writer.Build());
   std::error_code error;
   fs::create_directories(options.folder, error);

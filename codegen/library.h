@@ -29,6 +29,9 @@ struct LibraryExtras {
 struct LibrarySummary {
   std::vector<std::pair<std::string, int64_t>> files;  // Names and bytes.
   std::vector<std::string> levels;
+  std::string static_library;
+  std::string link_flags;  // What a program needs beside it, with a space before each.
+  std::string script;      // The ES module, if there is one.
   int64_t weight_bytes = 0;
   int64_t arena_bytes = 0;
 };

@@ -42,6 +42,10 @@ target_compile_definitions(cli_test PRIVATE
 tracefuse_test(layers)
 tracefuse_test(codegen/aot tracefuse_codegen tracefuse_io)
 add_dependencies(codegen_aot_test tracefuse_cli)
+target_sources(codegen_aot_test PRIVATE
+  ../runtime/core/portable_arithmetic.c ../runtime/core/portable_math.c)
+set_source_files_properties(../runtime/core/portable_arithmetic.c ../runtime/core/portable_math.c
+  PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 foreach(test layers_test codegen_aot_test)
   target_compile_definitions(${test} PRIVATE
     TRACEFUSE_PROGRAM_FOLDER="$<TARGET_FILE_DIR:tracefuse_cli>"
@@ -88,8 +92,10 @@ endif()
 
 if(TRACEFUSE_BUILD_PYTHON)
   add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  add_test(NAME platforms COMMAND ${Python_EXECUTABLE} -m pytest -q test/platforms
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   add_test(NAME differential
     COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/check/differential --count 300)
-  set_tests_properties(python differential PROPERTIES
+  set_tests_properties(python platforms differential PROPERTIES
     ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONDONTWRITEBYTECODE=1" COST 100)
 endif()

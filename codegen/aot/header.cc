@@ -10,7 +10,7 @@ namespace {
 
 constexpr const char* kStart = R"(/* The model @, compiled by tracefuse for $TARGET.
  *
- * Link lib@.a with -lm -pthread, or lib@.so. Functions that return an int give 0 on success. */
+ * Link $LINK. Functions that return an int give 0 on success. */
 #ifndef TRACEFUSE_MODEL_@_H
 #define TRACEFUSE_MODEL_@_H
 
@@ -23,6 +23,8 @@ constexpr const char* kFunctions = R"(
 extern "C" {
 #endif
 
+struct tracefuse_pool;
+
 /* Serves one call at a time. Contexts are independent, and share the weights. */
 typedef struct @_context @_context;
 
@@ -34,6 +36,9 @@ typedef struct @_options {
   void* arena;        /* Memory for temporaries, which must outlive the context. Any alignment. */
   size_t arena_bytes; /* At least @_arena_bytes(threads). */
   const char* weights_path; /* Of external weights. Default: @.weights in the working folder. */
+  const void* weights;      /* Or that file's bytes, aligned to 64, which must outlive the context. */
+  size_t weights_bytes;
+  struct tracefuse_pool* pool; /* Another context's threads, to use instead of `threads` new ones. */
 } @_options;
 
 int @_create(int threads, @_context** context);
@@ -47,6 +52,19 @@ int @_run(@_context* context, const void* const* inputs, void* const* outputs);
 
 /* Why the context's last failed call failed. For NULL: why the last failed create did. */
 const char* @_error(const @_context* context);
+)";
+
+constexpr const char* kPoolFunctions = R"(
+/* The context's threads, or NULL if it has none, for `pool` in the options of this or another model.
+ * They last until the last context that uses them is destroyed. A call that finds them busy runs
+ * on its caller's thread alone, with the same results. */
+struct tracefuse_pool* @_pool(const @_context* context);
+)";
+
+constexpr const char* kNoSystemNote = R"(
+/* This library needs no operating system, and calls only memcpy and memset. It has one thread and no
+ * heap, so create a context with @_create_with. Its arena then holds the context and the state too. */
+#define $_ARENA_BYTES $ARENA
 )";
 
 constexpr const char* kGpuNote = R"(
@@ -90,7 +108,9 @@ void @_set_state(@_context* context, const void* state);
 constexpr const char* kClass = R"(
 #ifdef __cplusplus
 } /* extern "C" */
+#endif
 
+#if defined(__cplusplus) && __STDC_HOSTED__
 #include <complex>
 #include <cstdint>
 #include <memory>
@@ -100,7 +120,7 @@ constexpr const char* kClass = R"(
 class @_model {
  public:
   explicit @_model($BATCH_PARAMETERint threads = 0)
-      : @_model($BATCH_ARGUMENT@_options{threads, 0, nullptr, 0, nullptr}) {}
+      : @_model($BATCH_ARGUMENT@_options{threads, 0, nullptr, 0, nullptr, nullptr, 0, nullptr}) {}
   explicit @_model($BATCH_PARAMETERconst @_options& options)$BATCH_INITIALIZER {
     @_context* context = nullptr;
     if (@_create_with(&options, &context) == 0) context_.reset(context);
@@ -137,12 +157,7 @@ std::string CppType(DType dtype) {
 }
 
 std::string Described(const Port& port) {
-  std::vector<std::string> dims;
-  for (int64_t dim : port.dims)
-    dims.push_back(dims.empty() && port.is_batched ? "batch"
-                   : Varies(dim)                   ? Quoted(Cat(Dim(dim)))
-                                                   : Cat(dim));
-  return Cat("/* ", Quoted(port.name), ": ", port.dtype, "[", absl::StrJoin(dims, ", "), "] */\n");
+  return Cat("/* ", Quoted(port.name), ": ", TypeText(port), " */\n");
 }
 
 std::string Constants(const std::string& prefix, const std::vector<Port>& ports, bool is_state) {
@@ -258,10 +273,19 @@ std::string Class(const Interface& library) {
 
 std::string Header(const Interface& library) {
   const std::string prefix = absl::AsciiStrToUpper(library.name);
-  const std::string target = Cat(library.triple, " (", absl::StrJoin(library.levels, ", "), ")");
+  const std::string target =
+      Cat(library.platform->triple, " (", absl::StrJoin(library.levels, ", "), ")");
+  const std::string imports = library.File(&Platform::import_library);
+  std::string link = library.File(&Platform::static_library);
+  if (!library.LinkFlags().empty()) link += " with" + library.LinkFlags();
+  if (library.has_shared_library())
+    link += ", or " + (imports.empty() ? library.File(&Platform::shared_library) : imports);
   const auto filled = [&](const char* text) {
-    return absl::StrReplaceAll(text,
-                               {{"@", library.name}, {"$TARGET", target}, {"$_", prefix + "_"}});
+    return absl::StrReplaceAll(text, {{"@", library.name},
+                                      {"$TARGET", target},
+                                      {"$LINK", link},
+                                      {"$ARENA", Cat(library.arena_bytes)},
+                                      {"$_", prefix + "_"}});
   };
   std::string text = filled(kStart);
   for (const Entry& entry : library.entries) {
@@ -279,6 +303,8 @@ std::string Header(const Interface& library) {
                 Constants(prefix + "_STATE", library.state, true));
   }
   text += filled(kFunctions);
+  if (library.platform->has_threads) text += filled(kPoolFunctions);
+  if (!library.platform->has_system) text += filled(kNoSystemNote);
   if (library.is_gpu) text += kGpuNote;
   if (library.dynamic_batch) text += filled(kBatchFunctions);
   if (!library.entries[0].dims.empty()) text += filled(kSizedFunctions);

@@ -50,12 +50,23 @@ bool Interface::reports_shapes() const {
 std::vector<std::string> Interface::Functions() const {
   std::vector<std::string> names = {"create", "create_with", "arena_bytes",
                                     "run",    "error",       "destroy"};
+  if (platform->has_threads) names.emplace_back("pool");
   if (dynamic_batch) names.emplace_back("run_batch");
   if (entries.size() > 1) names.emplace_back("run_entry");
   if (!entries[0].dims.empty()) names.emplace_back("run_sized");
   if (reports_shapes()) names.emplace_back("output_shape");
   if (!state.empty()) names.insert(names.end(), {"reset", "get_state", "set_state"});
   return names;
+}
+
+std::vector<std::string> Interface::Exports() const {
+  std::vector<std::string> names = Functions();
+  for (std::string& each : names) each = Cat(name, "_", each);
+  return names;
+}
+
+std::string Interface::File(const char* Platform::* kind) const {
+  return absl::StrReplaceAll(platform->*kind, {{"@", name}});
 }
 
 void NamePorts(std::vector<Port>& ports) {
@@ -81,10 +92,19 @@ std::string Quoted(const std::string& text) {
   return literal + '"';
 }
 
+std::string TypeText(const Port& port) {
+  std::vector<std::string> dims;
+  for (int64_t dim : port.dims)
+    dims.push_back(dims.empty() && port.is_batched ? "batch"
+                   : Varies(dim)                   ? Quoted(Cat(Dim(dim)))
+                                                   : Cat(dim));
+  return Cat(port.dtype, "[", absl::StrJoin(dims, ", "), "]");
+}
+
 std::string Manifest(const Interface& library) {
   Json json = EntryJson(library.entries[0]);
   json.update({{"name", library.name},
-               {"target", library.triple},
+               {"target", library.platform->triple},
                {"device", library.is_gpu ? "cuda" : "cpu"},
                {"cpu", library.levels},
                {"dynamic_batch", library.dynamic_batch},
@@ -98,26 +118,39 @@ std::string Manifest(const Interface& library) {
 }
 
 std::string CMakeConfig(const Interface& library) {
-  return absl::StrReplaceAll(
-      R"(# Written by tracefuse. After find_package(@ PATHS <this folder>), link @::@ or @::shared.
+  std::string text =
+      R"(# Written by tracefuse. After find_package(@ PATHS <this folder>), link one of the targets below.
 if(TARGET @::@)
   return()
 endif()
-find_package(Threads REQUIRED)
 
 add_library(@::@ STATIC IMPORTED)
 set_target_properties(@::@ PROPERTIES
-  IMPORTED_LOCATION "${CMAKE_CURRENT_LIST_DIR}/lib@.a"
+  IMPORTED_LOCATION "${CMAKE_CURRENT_LIST_DIR}/$STATIC"
   INTERFACE_INCLUDE_DIRECTORIES "${CMAKE_CURRENT_LIST_DIR}"
-  INTERFACE_LINK_LIBRARIES "Threads::Threads;m;${CMAKE_DL_LIBS}")
-
+  INTERFACE_LINK_LIBRARIES "$FLAGS")
+)";
+  if (library.has_shared_library()) {
+    text += R"(
 add_library(@::shared SHARED IMPORTED)
 set_target_properties(@::shared PROPERTIES
-  IMPORTED_LOCATION "${CMAKE_CURRENT_LIST_DIR}/lib@.so"
-  IMPORTED_SONAME "lib@.so"
+  IMPORTED_LOCATION "${CMAKE_CURRENT_LIST_DIR}/$SHARED"
+  $LINKED
   INTERFACE_INCLUDE_DIRECTORIES "${CMAKE_CURRENT_LIST_DIR}")
-)",
-      {{"@", library.name}});
+)";
+  }
+  const std::string shared = library.File(&Platform::shared_library);
+  const std::string imports = library.File(&Platform::import_library);
+  const std::vector<std::string> flags =
+      absl::StrSplit(library.LinkFlags(), ' ', absl::SkipEmpty());
+  return absl::StrReplaceAll(
+      text, {{"@", library.name},
+             {"$STATIC", library.File(&Platform::static_library)},
+             {"$FLAGS", absl::StrJoin(flags, ";")},
+             {"$SHARED", shared},
+             {"$LINKED", imports.empty() ? Cat("IMPORTED_SONAME \"", shared, "\"")
+                                         : Cat("IMPORTED_IMPLIB \"${CMAKE_CURRENT_LIST_DIR}/",
+                                               imports, "\"")}});
 }
 
 // pkg-config escapes the spaces in ${pcfiledir}, so quotes would make the backslashes part of it.
@@ -127,9 +160,9 @@ Description: The model @, compiled by tracefuse
 Version: 1
 Cflags: -I${pcfiledir}
 Libs: -L${pcfiledir} -l@
-Libs.private: -lm -pthread$DL
+Libs.private:$FLAGS
 )",
-                             {{"@", library.name}, {"$DL", library.is_gpu ? " -ldl" : ""}});
+                             {{"@", library.name}, {"$FLAGS", library.LinkFlags()}});
 }
 
 }  // namespace tracefuse::aot

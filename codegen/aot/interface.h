@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/aot/platforms/platform.h"
 #include "graph/base/size.h"
 #include "graph/base/tensor.h"
 
@@ -36,7 +37,7 @@ struct Entry {
 
 struct Interface {
   std::string name;
-  std::string triple;
+  const Platform* platform = nullptr;
   std::vector<std::string> levels;
   std::vector<Entry> entries;
   std::vector<Port> state;
@@ -45,10 +46,23 @@ struct Interface {
   bool dynamic_batch = false;
   bool is_gpu = false;
   std::string weights_file;  // Empty if the weights are in the library.
+  int64_t arena_bytes = 0;   // What one thread's context needs of a caller.
 
   bool reports_shapes() const;
   // The exported functions, without the library's name: "create", "run" and so on.
   std::vector<std::string> Functions() const;
+  // The same with it.
+  std::vector<std::string> Exports() const;
+  // The name of one of the platform's files, or nothing if it has no such file.
+  std::string File(const char* Platform::* kind) const;
+  // Whether a C program can link the shared library.
+  bool has_shared_library() const {
+    return *platform->shared_library != '\0' && *platform->script == '\0';
+  }
+  // What it must link beside the static one, with a space before each flag.
+  std::string LinkFlags() const {
+    return platform->link_flags + std::string(is_gpu ? " -ldl" : "");
+  }
 };
 
 // Fills in the identifiers.
@@ -56,10 +70,15 @@ void NamePorts(std::vector<Port>& ports);
 // A C string literal of any bytes, which is also harmless inside a comment.
 std::string Quoted(const std::string& text);
 
+// Such as "float32[batch, 3]", which is harmless there too.
+std::string TypeText(const Port& port);
+
 std::string Header(const Interface& library);
 std::string Manifest(const Interface& library);
 std::string CMakeConfig(const Interface& library);
 std::string PkgConfig(const Interface& library);
+std::string EsModule(const Interface& library);
+std::string TypeScriptTypes(const Interface& library);
 // A C program that checks one call against `outputs`, and times more.
 std::string SelfTest(const Interface& library, const std::vector<Tensor>& inputs, DimsView sizes,
                      const std::vector<Tensor>& outputs);

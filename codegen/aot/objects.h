@@ -1,14 +1,12 @@
-// The object files of a library besides its kernels, and linking them all.
+// The object file that holds a library's runtime and tables.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "codegen/aot/interface.h"
 #include "codegen/assemble.h"
-#include "graph/io/staged_files.h"
 
 namespace tracefuse::aot {
 
@@ -37,17 +35,7 @@ struct Contents {
 absl::StatusOr<std::string> RuntimeObject(const Interface& library, const Contents& contents,
                                           const plan::Target& target);
 
-// An object that defines `symbol` as `bytes` of read-only data is this many bytes, the data, and a
-// tail. The weights are then packed straight into it, where LLVM would copy them three times.
-inline constexpr size_t kDataObjectHeadBytes = 64;
-std::pair<std::string, std::string> DataObjectHeadAndTail(const std::string& symbol, uint64_t bytes,
-                                                          const plan::Target& target);
-
-// These take the objects' paths. The second keeps its stubs of glibc among the scratch `files`.
-absl::Status WriteStaticLibrary(const std::string& path, const std::vector<std::string>& objects,
-                                const Interface& library);
-absl::Status WriteSharedLibrary(const std::string& path, const std::vector<std::string>& objects,
-                                const Interface& library, const plan::Target& target,
-                                const StagedFiles& files);
+// What a context keeps in tracefuse_library's `table_words`.
+int64_t TableWords(const Interface& library);
 
 }  // namespace tracefuse::aot

@@ -5,14 +5,10 @@
 #include "graph/base/size.h"
 #include "graph/base/status.h"
 #include "llvm/ADT/SmallVectorExtras.h"
-#include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/Module.h"
+#include "llvm/Support/Error.h"
 #include "runtime/core/library.h"
-
-// From runtime/core/bitcode.S.
-extern "C" const char tracefuse_bitcode_x86_64[], tracefuse_bitcode_x86_64_end[];
-extern "C" const char tracefuse_bitcode_aarch64[], tracefuse_bitcode_aarch64_end[];
 
 namespace tracefuse::aot {
 namespace {
@@ -27,7 +23,7 @@ class TableWriter {
   Constant* Library(const Interface& library, const Contents& contents) {
     std::vector<Constant*> kernels;
     for (const std::string& symbol : contents.kernel_symbols) {
-      if (!library.is_gpu) kernels.push_back(External(symbol));
+      if (!library.is_gpu) kernels.push_back(Kernel(symbol));
     }
     Constant* kernel_table = Global(Struct(kernels));
     std::vector<Constant*> variants;
@@ -38,7 +34,7 @@ class TableWriter {
     }
     std::vector<Constant*> entries;
     for (const Entry& entry : library.entries) entries.push_back(Describe(entry));
-    static_assert(sizeof(tracefuse_library) == 14 * sizeof(int64_t));
+    static_assert(sizeof(tracefuse_library) == 16 * sizeof(int64_t));
     Constant* variant_table = Global(Struct(variants));
     Constant* null = Constant::getNullValue(kernel_table->getType());
     return Struct({variant_table, Global(Struct(entries)), Text(contents.initial_state),
@@ -49,7 +45,8 @@ class TableWriter {
                    library.is_gpu ? Gpu(contents, variant_table) : null, Word(variants.size()),
                    Word(entries.size()), Word(contents.initial_state.size()),
                    Word(library.state_bytes), Word(library.seed_offset),
-                   Word(contents.constant_bytes), Word(contents.checksum)});
+                   Word(contents.constant_bytes), Word(contents.checksum),
+                   Word(TableWords(library)), Word(library.platform->has_system)});
   }
 
  private:
@@ -129,35 +126,48 @@ class TableWriter {
     return Text({reinterpret_cast<const char*>(rows.data()), rows.size() * sizeof(T)});
   }
   // The reference makes the symbol hidden in whatever the object is linked into.
-  Constant* External(const std::string& symbol) {
-    llvm::GlobalVariable* global =
-        module_.getOrInsertGlobal(symbol, llvm::Type::getInt8Ty(context_));
+  static Constant* Hidden(llvm::GlobalValue* global) {
     global->setVisibility(llvm::GlobalValue::HiddenVisibility);
     return global;
+  }
+  Constant* External(const std::string& symbol) {
+    return Hidden(module_.getOrInsertGlobal(symbol, llvm::Type::getInt8Ty(context_)));
+  }
+  // WebAssembly's linker checks a function's type, which is that of a tracefuse_kernel.
+  Constant* Kernel(const std::string& symbol) {
+    llvm::Type* pointer = llvm::PointerType::getUnqual(context_);
+    llvm::Type* word = llvm::Type::getInt64Ty(context_);
+    auto* type = llvm::FunctionType::get(llvm::Type::getVoidTy(context_),
+                                         {pointer, word, word, pointer}, false);
+    return Hidden(
+        llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, symbol, module_));
   }
 
   llvm::Module& module_;
   llvm::LLVMContext& context_;
 };
 
-llvm::StringRef BitcodeFor(const plan::Target& target) {
-  const auto between = [](const char* begin, const char* end) {
-    return llvm::StringRef(begin, end - begin);
-  };
-  return target.IsX86() ? between(tracefuse_bitcode_x86_64, tracefuse_bitcode_x86_64_end)
-                        : between(tracefuse_bitcode_aarch64, tracefuse_bitcode_aarch64_end);
-}
-
 }  // namespace
+
+int64_t TableWords(const Interface& library) {
+  size_t most = 0;
+  for (const Entry& entry : library.entries) {
+    // Besides the caller's ports, a program has the dims, the sizes, and the state on both sides.
+    size_t words = entry.inputs.size() + entry.outputs.size() + 2 + 2 * entry.state_offsets.size();
+    for (const Port& port : entry.outputs) words += port.dims.size();
+    most = std::max(most, words);
+  }
+  return static_cast<int64_t>(most);
+}
 
 absl::StatusOr<std::string> RuntimeObject(const Interface& library, const Contents& contents,
                                           const plan::Target& target) {
   // LLVM holds a few copies of the tables.
   TRACEFUSE_RETURN_IF_ERROR(CheckHeadroom(kLlvmHeadroomBytes + 6 * contents.initial_state.size()));
   llvm::LLVMContext context;
-  auto parsed = llvm::parseBitcodeFile({BitcodeFor(target), "runtime"}, context);
-  if (!parsed) return absl::InternalError(llvm::toString(parsed.takeError()));
-  llvm::Module& module = **parsed;
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto loaded, ir::LoadRuntime(target.runtime, context));
+  llvm::Module& module = *loaded;
+  llvm::cantFail(module.materializeAll());
 
   llvm::GlobalVariable* declared = module.getGlobalVariable("tracefuse_model");
   Constant* tables = TableWriter(module).Library(library, contents);
@@ -176,8 +186,10 @@ absl::StatusOr<std::string> RuntimeObject(const Interface& library, const Conten
     function->setName(name);
     function->setLinkage(llvm::GlobalValue::ExternalLinkage);
   }
-  // Each function keeps the oldest instruction set, which it was compiled with.
-  return ir::Compile(module, target, "globaldce", ir::Output::kObject);
+  // Each function keeps the oldest instruction set, which it was compiled with. Folding the tables
+  // in removes what this model does not use, with its imports.
+  return ir::Compile(module, target, "globaldce,function(instsimplify,simplifycfg),globaldce",
+                     ir::Output::kObject);
 }
 
 }  // namespace tracefuse::aot

@@ -12,7 +12,7 @@ namespace {
 constexpr const char* kProgram =
     R"($OPENING, and times it.
  *
- *   cc -O2 @_self_test.c lib@.a -lm -pthread -o @_self_test && ./@_self_test [THREADS]
+ *   cc -O2 @_self_test.c $LIBRARIES -o @_self_test && ./@_self_test [THREADS]
  */
 #define _POSIX_C_SOURCE 200809L
 #include <math.h>
@@ -73,17 +73,21 @@ static int is_right(int output, const void* result) {
     const double got = element(kind, result, i), want = element(kind, expected[output].data, i);
     if (got == want || (isnan(got) && isnan(want))) continue;
     if (fabs(got - want) <= tolerances[kind] * largest) continue;
-    printf("FAILED: %s has %g at %s %zu, and should have %g\n", expected[output].name, got,
-           kind == EXACT ? "byte" : "element", i, want);
+    printf("FAILED: %s has %g at %s %lu, and should have %g\n", expected[output].name, got,
+           kind == EXACT ? "byte" : "element", (unsigned long)i, want);
     return 0;
   }
   return 1;
 }
 
 static double seconds(void) {
+#ifdef _WIN32
+  return (double)clock() / CLOCKS_PER_SEC; /* There, that is the time on the wall. */
+#else
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+#endif
 }
 
 static int compute(@_context* context, void* const* outputs) {
@@ -93,9 +97,12 @@ $UNSEED  return $CALL;
 int main(int argc, char** argv) {
   @_context* context = NULL;
   void* outputs[OUTPUTS];
+  @_options options;
   int passed = 1;
-  for (int i = 0; i < OUTPUTS; ++i) passed &= (outputs[i] = malloc(expected[i].room + 1)) != NULL;
-  if (!passed || @_create(argc > 1 ? atoi(argv[1]) : 0, &context) != 0 ||
+  memset(&options, 0, sizeof options);
+  options.threads = argc > 1 ? atoi(argv[1]) : 0;
+$ARENA  for (int i = 0; i < OUTPUTS; ++i) passed &= (outputs[i] = malloc(expected[i].room + 1)) != NULL;
+  if (!passed || @_create_with(&options, &context) != 0 ||
       compute(context, outputs) != 0) {
     printf("FAILED: %s\n", passed ? @_error(context) : "not enough memory");
     passed = 0;
@@ -112,6 +119,7 @@ int main(int argc, char** argv) {
   }
   for (int i = 0; i < OUTPUTS; ++i) free(outputs[i]);
   @_destroy(context);
+  free(options.arena);
   return !passed;
 }
 )";
@@ -121,6 +129,10 @@ constexpr const char* kUnseed = R"(  /* The results were recorded with a random 
   @_get_state(context, state);
   memset(state + $OFFSET, 0, sizeof(int64_t));
   @_set_state(context, state);
+)";
+
+constexpr const char* kArena = R"(  options.arena_bytes = @_arena_bytes(1);
+  passed = (options.arena = malloc(options.arena_bytes)) != NULL;
 )";
 
 std::string Array(const std::string& name, const Tensor& tensor) {
@@ -179,13 +191,18 @@ std::string SelfTest(const Interface& library, const std::vector<Tensor>& inputs
   const std::string call =
       library.name + (sizes.empty() ? "_run(context, inputs, outputs)"
                                     : "_run_sized(context, dims, inputs, outputs)");
-  return absl::StrReplaceAll(kProgram, {{"$CALL", call},
-                                        {"@", library.name},
-                                        {"$OPENING", SelfTestOpening(library)},
-                                        {"$UNSEED", library.seed_offset < 0 ? "" : unseed},
-                                        {"$ARRAYS", arrays},
-                                        {"$INPUTS", pointers},
-                                        {"$EXPECTED", expected}});
+  return absl::StrReplaceAll(
+      kProgram,
+      {{"$CALL", call},
+       {"@", library.name},
+       {"$OPENING", SelfTestOpening(library)},
+       {"$UNSEED", library.seed_offset < 0 ? "" : unseed},
+       {"$ARENA",
+        library.platform->has_system ? "" : absl::StrReplaceAll(kArena, {{"@", library.name}})},
+       {"$LIBRARIES", library.File(&Platform::static_library) + library.LinkFlags()},
+       {"$ARRAYS", arrays},
+       {"$INPUTS", pointers},
+       {"$EXPECTED", expected}});
 }
 
 }  // namespace tracefuse::aot

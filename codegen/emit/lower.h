@@ -40,6 +40,13 @@ absl::StatusOr<std::string> Compile(llvm::Module& module, const plan::Target& ta
 absl::Status LinkLibdevice(llvm::Module& module);
 void RetargetToSimulator(llvm::Module& module);
 
+// In portable.cc. The first reads bitcode that runtime/core/CMakeLists.txt names, and leaves each
+// function's body until it is needed.
+absl::StatusOr<std::unique_ptr<llvm::Module>> LoadRuntime(const char* name,
+                                                          llvm::LLVMContext& context);
+// Spells out what the target has neither an instruction nor a library for.
+absl::Status MakePortable(llvm::Module& module, const plan::Target& target);
+
 // Registers LLVM's back ends, once.
 void InitializeLlvm();
 

@@ -53,6 +53,15 @@ void InitializeLlvm() {
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
     LLVMInitializeAArch64AsmParser();
+    LLVMInitializeARMTargetInfo();
+    LLVMInitializeARMTarget();
+    LLVMInitializeARMTargetMC();
+    LLVMInitializeARMAsmPrinter();
+    LLVMInitializeARMAsmParser();
+    LLVMInitializeWebAssemblyTargetInfo();
+    LLVMInitializeWebAssemblyTarget();
+    LLVMInitializeWebAssemblyTargetMC();
+    LLVMInitializeWebAssemblyAsmPrinter();
     LLVMInitializeNVPTXTargetInfo();
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
@@ -67,9 +76,11 @@ absl::StatusOr<std::string> Compile(llvm::Module& module, const plan::Target& ta
   std::string error;
   const llvm::Target* back_end = llvm::TargetRegistry::lookupTarget(triple, error);
   if (back_end == nullptr) return absl::InternalError(error);
+  llvm::TargetOptions options;
+  options.EABIVersion = llvm::EABI::GNU;  // It calls memcpy, where Arm's own has __aeabi_memcpy.
   const std::unique_ptr<llvm::TargetMachine> machine(back_end->createTargetMachine(
-      triple, target.llvm_cpu, target.IsGpu() ? kPtxVersion : target.llvm_features, {},
-      llvm::Reloc::PIC_));
+      triple, target.llvm_cpu, target.IsGpu() ? kPtxVersion : target.llvm_features, options,
+      target.IsWasm() ? llvm::Reloc::Static : llvm::Reloc::PIC_));
   module.setTargetTriple(triple);
   module.setDataLayout(machine->createDataLayout());
   TRACEFUSE_RETURN_IF_ERROR(RunPasses(module, *machine, passes));
@@ -81,6 +92,13 @@ absl::StatusOr<std::string> Compile(llvm::Module& module, const plan::Target& ta
   if (target.IsGpu() && output == Output::kAssembly) {
     TRACEFUSE_RETURN_IF_ERROR(LinkLibdevice(module));
     TRACEFUSE_RETURN_IF_ERROR(RunPasses(module, *machine, kLibdevicePasses));
+  }
+
+  TRACEFUSE_RETURN_IF_ERROR(MakePortable(module, target));
+  for (llvm::Function& function : module) {
+    // Windows unwinds every stack by tables, and firmware takes interrupts on the same stack.
+    if (triple.isOSWindows()) function.setUWTableKind(llvm::UWTableKind::Default);
+    if (triple.getOS() == llvm::Triple::UnknownOS) function.addFnAttr(llvm::Attribute::NoRedZone);
   }
 
   llvm::SmallString<0> bytes;

@@ -130,7 +130,8 @@ Value Polynomial(Value x, Coefficients coefficients, double factor) {
 Value Libm(const std::string& name, Values operands) {
   const int lanes = std::ranges::max(operands, {}, &Value::lanes).lanes();
   // These two scale a denormal up to read its exponent, which a call's flushing defeats.
-  if (name == "log" || name == "pow") operands[0] = Flushed(operands[0]);
+  if ((name == "log" || name == "pow") && CurrentTarget().FlushesDenormals())
+    operands[0] = Flushed(operands[0]);
   Value result = Broadcast(operands[0], lanes);
   for (int lane = 0; lane < lanes; ++lane) {
     Values scalars;
@@ -153,7 +154,8 @@ Value Logistic(Value x) {
   if (IsDouble(x)) return 1 / (1 + Exp(-x));
   // e^88 is finite, and its reciprocal is a denormal, which is flushed.
   const auto [half_scale, r] = ReduceExponent(-x, 88);
-  return Reciprocal(MulAdd(Polynomial(r, kExp, 2), half_scale, 1));
+  const Value result = Reciprocal(MulAdd(Polynomial(r, kExp, 2), half_scale, 1));
+  return CurrentTarget().FlushesDenormals() ? result : Select(result < 0x1p-126, 0, result);
 }
 
 Value Exp(Value x) {
@@ -173,7 +175,10 @@ Value Log(Value x) {
   if (IsDouble(x)) return UsesLibm(x) ? Libm("log", {x}) : WideLog(x);
   // x = 2^exponent * (1 + f), with 1 + f between the square roots of a half and of two.
   constexpr int kSqrtHalfBits = 0x3F3504F3;
-  const Value bits = Bitcast(x, DType::kInt32);
+  Value bits = Bitcast(x, DType::kInt32);
+  // A denormal gets the bits that it would have if exponents went lower.
+  if (!CurrentTarget().FlushesDenormals())
+    bits = Select(x < 0x1p-126, Bitcast(x * 0x1p24, DType::kInt32) - (24 << 23), bits);
   const Value exponent = (bits - kSqrtHalfBits) >> 23;
   const Value f = Bitcast(bits - (exponent << 23), DType::kFloat32) - 1;
   const Value curve = Polynomial(f, {-0.499999831, 0.333339339, -0.250025805, 0.19963447,

@@ -56,10 +56,13 @@ Value WideLog(Value x) {
   // x = 2^exponent * (1 + f), with 1 + f between the square roots of a half and of two.
   constexpr uint64_t kSqrtHalfBits = 0x3FE6A09E667F3BCD;
   constexpr uint64_t kOneBits = 0x3FF0000000000000;
-  const Value moved = Bitcast(x, kWord) + FromBits(kWord, kOneBits - kSqrtHalfBits);
-  const Value exponent =
+  const bool has_denormals = !CurrentTarget().FlushesDenormals();
+  const Value normal = has_denormals ? Select(x < 0x1p-1022, x * 0x1p54, x) : x;
+  const Value moved = Bitcast(normal, kWord) + FromBits(kWord, kOneBits - kSqrtHalfBits);
+  Value exponent =
       Bitcast(moved >> 52 | FromBits(kWord, std::bit_cast<uint64_t>(kShifter)), DType::kFloat64) -
       (kShifter + 1023);
+  if (has_denormals) exponent = Select(x < 0x1p-1022, exponent - 54, exponent);
   const Value f =
       Bitcast((moved << 12 >> 12) + FromBits(kWord, kSqrtHalfBits), DType::kFloat64) - 1;
   // log(1 + f) = 2 atanh(s) = 2s + s * rest, where 2s = f - s * f.

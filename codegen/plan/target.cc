@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "graph/base/status.h"
 #include "runtime/core/cpu_features.h"
 
@@ -13,9 +12,9 @@ namespace {
 constexpr const char* kX86 = "x86_64-linux-gnu";
 constexpr const char* kArm = "aarch64-linux-gnu";
 #if defined(__x86_64__)
-constexpr absl::string_view kHostTriple = kX86;
+constexpr const char* kHostArchitecture = "x86_64";
 #else
-constexpr absl::string_view kHostTriple = kArm;
+constexpr const char* kHostArchitecture = "aarch64";
 #endif
 
 constexpr int kV2 = TRACEFUSE_CPU_V2;
@@ -28,6 +27,28 @@ constexpr Target kAvx2 = {kX86, "x86-64-v3", "x86-64-v3", kV3,      32,
 constexpr Target kAvx512 = {kX86, "x86-64-v4", "x86-64-v4", kV4,      64,
                             32,   true,        true,        32 << 10, 1024 << 10};
 constexpr Target kNeon = {kArm, "armv8-a", "generic", 0, 16, 32, true, false, 32 << 10, 512 << 10};
+
+constexpr Target kArmV7 = {.triple = "armv7-linux-gnueabihf",
+                           .level = "armv7-a",
+                           .llvm_cpu = "generic",
+                           .vector_bytes = 16,
+                           .vector_registers = 16,
+                           .l1_bytes = 32 << 10,
+                           .l2_bytes = 256 << 10,
+                           .llvm_features = "+neon"};
+
+// An engine may round a relaxed multiply-add twice, so neither level counts as having one. Of
+// x86-64's 16 registers, V8 keeps two for itself.
+constexpr Target Wasm(const char* level, const char* llvm_features) {
+  return {.triple = "wasm32-wasip1",
+          .level = level,
+          .llvm_cpu = "mvp",
+          .vector_bytes = 16,
+          .vector_registers = 14,
+          .l1_bytes = 32 << 10,
+          .l2_bytes = 256 << 10,
+          .llvm_features = llvm_features};
+}
 
 constexpr Target Extended(Target base, const char* level, int feature, const char* llvm_features) {
   base.level = level;
@@ -50,17 +71,21 @@ constexpr Target kTargets[] = {
     kNeon,
     kNeonDot,
     Extended(kNeonDot, "armv8-a+i8mm", TRACEFUSE_CPU_ARM_I8MM, "+dotprod,+i8mm"),
+    kArmV7,
+    Wasm("simd128", "+simd128,+bulk-memory,+sign-ext,+nontrapping-fptoint"),
+    Wasm("relaxed-simd", "+simd128,+bulk-memory,+sign-ext,+nontrapping-fptoint,+relaxed-simd"),
 };
 
 constexpr Target kGpu = {
     "nvptx64-nvidia-cuda", "sm_80", "sm_80", 0, 16, 64, true, false, 96 << 10, 4096 << 10};
 
 // Levels are also known by their vector extensions.
-absl::string_view CanonicalLevel(absl::string_view level) {
+absl::string_view CanonicalLevel(const Target& target, absl::string_view level) {
   if (level == "sse4") return "x86-64-v2";
   if (level == "avx2") return "x86-64-v3";
   if (level == "avx512") return "x86-64-v4";
-  return level == "neon" ? "armv8-a" : level;
+  if (level == "neon") return target.IsArm32() ? "armv7-a" : "armv8-a";
+  return level;
 }
 
 }  // namespace
@@ -71,24 +96,25 @@ absl::Span<const Target> AllTargets() { return kTargets; }
 
 bool RunsOnHost(const Target& target) {
   static const int kHostFeatures = tracefuse_cpu_features();
-  return target.triple == kHostTriple && (target.features & ~kHostFeatures) == 0;
+  return target.architecture() == kHostArchitecture && (target.features & ~kHostFeatures) == 0;
 }
 
+const Target& LayoutTarget(const Target& target) { return target.IsX86() ? kAvx512 : target; }
+
 absl::StatusOr<Target> FindTarget(const std::string& triple, const std::string& level) {
-  const std::string wanted = absl::StrReplaceAll(triple.empty() ? kHostTriple : triple,
-                                                 {{"-unknown-", "-"}, {"-pc-", "-"}});
+  const std::string wanted =
+      triple.empty() ? kHostArchitecture : triple.substr(0, triple.find('-'));
   std::vector<std::string> levels;
   const Target* best = nullptr;
   for (const Target& target : kTargets) {
-    if (target.triple != wanted) continue;
-    if (target.level == CanonicalLevel(level)) return target;
+    if (target.architecture() != wanted) continue;
+    if (target.level == CanonicalLevel(target, level)) return target;
     if (best == nullptr || RunsOnHost(target)) best = &target;
     levels.emplace_back(target.level);
   }
-  if (best == nullptr) {
-    return InvalidArgument("unknown target '", triple, "': choose ", kX86, " or ", kArm);
-  }
-  if (level.empty()) return *best;
+  if (best == nullptr) return InvalidArgument("unknown architecture '", wanted, "'");
+  if (wanted == kHostArchitecture) levels.emplace_back("native");
+  if (level.empty() || (level == "native" && wanted == kHostArchitecture)) return *best;
   return InvalidArgument("unknown CPU level '", level, "' for ", wanted, ": choose from ",
                          absl::StrJoin(levels, ", "));
 }

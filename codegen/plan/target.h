@@ -13,8 +13,8 @@ namespace tracefuse::plan {
 inline constexpr int64_t kCacheLineBytes = 64;
 
 struct Target {
-  const char* triple;
-  const char* level;  // What users call it.
+  const char* triple;  // With the two fields at the end, a platform puts in its own.
+  const char* level;   // What users call it.
   const char* llvm_cpu;
   int features;  // Those of tracefuse_cpu_features() that it needs.
   int vector_bytes;
@@ -30,7 +30,16 @@ struct Target {
   const char* llvm_features = "";
   // For tests: whether the code runs on another level, and so spells out this one's instructions.
   bool is_emulated = false;
+  const char* runtime = "";  // The name of runtime/core's bitcode.
+  bool has_libm = true;      // If not, code takes its functions from that bitcode.
 
+  absl::string_view architecture() const {
+    const absl::string_view whole = triple;
+    return whole.substr(0, whole.find('-'));
+  }
+  bool IsArm32() const { return architecture() == "armv7"; }
+  bool IsWasm() const { return architecture() == "wasm32"; }
+  bool FlushesDenormals() const { return !IsWasm(); }
   bool IsX86() const { return absl::string_view(triple).substr(0, 3) == "x86"; }
   bool IsAArch64() const { return absl::string_view(triple).substr(0, 7) == "aarch64"; }
   bool IsGpu() const { return absl::string_view(triple).substr(0, 5) == "nvptx"; }
@@ -40,12 +49,17 @@ struct Target {
 // The driver compiles its PTX for any GPU from sm_80 on.
 const Target& GpuTarget();
 
-// The CPUs: each triple's levels, oldest first.
+// The CPUs: each architecture's levels, oldest first.
 absl::Span<const Target> AllTargets();
 
-// An empty triple means this machine's. An empty level means the best that this machine runs or,
-// for another triple, the oldest.
+// A level of the triple's architecture, or of this machine's if the triple is empty. "native" means
+// the best that this machine runs. So does an empty level, but for another architecture it means
+// the oldest.
 absl::StatusOr<Target> FindTarget(const std::string& triple, const std::string& level);
+
+// The level that decides how large weights are laid out. It is the same for all of an
+// architecture's levels, so that a library holds them once.
+const Target& LayoutTarget(const Target& target);
 
 bool RunsOnHost(const Target& target);
 

@@ -1,12 +1,21 @@
-// Embeds this folder's bitcode, once for each architecture that libraries can be compiled for.
-.section .rodata
-.irp arch, x86_64, aarch64
+// Embeds the bitcode files that CMakeLists.txt lists in NAMES, with a table of each one's name, start
+// and length. A row of zeros ends it.
+.section .data.rel.ro, "aw"
+.balign 8
+.globl tracefuse_bitcode
+.hidden tracefuse_bitcode
+tracefuse_bitcode:
+.irp name, NAMES
+  .quad 1f, 2f, 3f - 2f
+  .pushsection .rodata
+1:
+  .asciz "\name"
   .balign 8
-  .globl tracefuse_bitcode_\arch, tracefuse_bitcode_\arch\()_end
-  .hidden tracefuse_bitcode_\arch, tracefuse_bitcode_\arch\()_end
-tracefuse_bitcode_\arch:
-  .incbin "\arch\().bc"
-tracefuse_bitcode_\arch\()_end:
+2:
+  .incbin "\name\().bc"
+3:
+  .popsection
 .endr
+.quad 0, 0, 0
 
 .section .note.GNU-stack, "", %progbits

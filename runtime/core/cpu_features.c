@@ -44,12 +44,10 @@ int tracefuse_cpu_features(void) {
   if (has(newer, bit_AVX512BF16)) features |= TRACEFUSE_CPU_AVX512_BF16;
   return features;
 }
-#else
+#elif defined(__aarch64__)
 #include "runtime/core/system.h"
 
-int tracefuse_cpu_features(void) {
-  enum { HWCAP = 16, HWCAP_ASIMDDP = 1 << 20, HWCAP2 = 26, HWCAP2_I8MM = 1 << 13 };
-  return ((getauxval(HWCAP) & HWCAP_ASIMDDP) != 0 ? TRACEFUSE_CPU_ARM_DOT : 0) |
-         ((getauxval(HWCAP2) & HWCAP2_I8MM) != 0 ? TRACEFUSE_CPU_ARM_I8MM : 0);
-}
+int tracefuse_cpu_features(void) { return system_arm_features(); }
+#else
+int tracefuse_cpu_features(void) { return 0; }
 #endif

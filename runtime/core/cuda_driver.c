@@ -1,6 +1,6 @@
 #include "runtime/core/cuda_driver.h"
 
-#include "runtime/core/system.h"
+#include "runtime/core/system_linux.h"
 
 const char* tracefuse_cuda_load(tracefuse_cuda_driver* driver) {
   void* library = dlopen("libcuda.so.1", SYSTEM_RTLD_NOW);

@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "runtime/core/system.h"
+#include "runtime/core/system_linux.h"
 
 enum { LEAST_COMPUTE_CAPABILITY = 8, DEVICE_ALIGNMENT = 256 };
 

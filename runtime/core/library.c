@@ -2,7 +2,6 @@
 // file's bitcode into each library, defines tracefuse_model, and renames model_* after the model.
 #include "runtime/core/library.h"
 
-#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "runtime/core/cpu_features.h"
@@ -16,6 +15,9 @@ typedef struct {
   void* arena;
   size_t arena_bytes;
   const char* weights_path;
+  const void* weights;
+  size_t weights_bytes;
+  tracefuse_pool* pool;
 } options;
 
 typedef struct {
@@ -23,33 +25,31 @@ typedef struct {
   tracefuse_call call;
   tracefuse_gpu* gpu;
   void* own_workspace;
-  void* mapped_weights;
+  const void* mapped_weights;
+  size_t mapped_bytes;
   char* state;
   const tracefuse_entry* last;  // That of the last call that succeeded.
   int64_t* sizes;               // Those that the program gives,
   int64_t* shapes;              // and the outputs' dims in that call.
+  void** ports;                 // The program's inputs, then its outputs.
   char message[TRACEFUSE_MESSAGE_BYTES];
-  void* ports[];  // The program's inputs, then its outputs.
+  int64_t tables[];  // Where those three lie.
 } context;
+_Static_assert(sizeof(context) <= TRACEFUSE_CONTEXT_FIELD_BYTES, "a context has outgrown its room");
 
+// A WebAssembly program with threads refuses an object whose atomics were compiled for none, and
+// there a plain word is never torn.
+#if defined(__wasm__)
+static const char* volatile creation_error = "";
+#else
 static const char* _Atomic creation_error = "";
+#endif
 
 static const char kNoMemory[] = "not enough memory";
+static const char kSmallArena[] = "the arena is too small";
 
 static int64_t shape_words(const tracefuse_entry* entry) {
   return entry->shape_starts[entry->output_count];
-}
-
-// Enough for any entry's ports, for its sizes, and for its shapes.
-static int64_t table_words(void) {
-  int64_t most = 0;
-  for (int64_t i = 0; i < tracefuse_model.entry_count; ++i) {
-    const tracefuse_entry* entry = &tracefuse_model.entries[i];
-    const int64_t words =
-        entry->input_count + entry->output_count + 2 * entry->state_count + 2 + shape_words(entry);
-    if (words > most) most = words;
-  }
-  return most;
 }
 
 static void note_shapes(context* self, const tracefuse_entry* entry) {
@@ -59,22 +59,27 @@ static void note_shapes(context* self, const tracefuse_entry* entry) {
     self->shapes[i] = entry->shapes[i] >= 0 ? entry->shapes[i] : self->sizes[~entry->shapes[i]];
 }
 
-static size_t weights_file_bytes(void) {
-  return sizeof(tracefuse_weights_header) + tracefuse_model.constant_bytes;
-}
-
-static bool is_parallel(void) {
-  if (tracefuse_model.gpu != NULL) return false;
-  for (int64_t i = 0; i < tracefuse_model.variant_count; ++i) {
-    if (tracefuse_model.variants[i].program.is_parallel) return true;
+// The most tasks that any launch shares out.
+static int64_t most_tasks(void) {
+  int64_t most = 1;
+  for (int64_t i = 0; i < tracefuse_model.variant_count && tracefuse_model.gpu == NULL; ++i) {
+    const tracefuse_program* program = &tracefuse_model.variants[i].program;
+    for (int64_t k = 0; k < program->step_count; ++k) {
+      const tracefuse_step* step = &program->steps[k];
+      if (step->kind != TRACEFUSE_LAUNCH) continue;
+      if (step->count == TRACEFUSE_COUNT_TASKS) return TRACEFUSE_MOST_THREADS;
+      if (step->count > most) most = step->count;
+    }
   }
-  return false;
+  return most < TRACEFUSE_MOST_THREADS ? most : TRACEFUSE_MOST_THREADS;
 }
 
 static int threads_for(int wanted) {
-  if (!is_parallel()) return 1;
-  if (wanted > TRACEFUSE_MOST_THREADS) return TRACEFUSE_MOST_THREADS;
-  return wanted > 0 ? wanted : tracefuse_usable_cores();
+  const int most = (int)most_tasks();
+  if (most == 1) return 1;
+  if (wanted > 0) return wanted < TRACEFUSE_MOST_THREADS ? wanted : TRACEFUSE_MOST_THREADS;
+  const int cores = tracefuse_usable_cores();
+  return cores < most ? cores : most;
 }
 
 static size_t workspace_bytes(int threads) {
@@ -87,49 +92,81 @@ static size_t workspace_bytes(int threads) {
   return most;
 }
 
-// Returns null, or what is wrong.
-static const char* map_weights(context* self, const options* given) {
-  const char* path = given->weights_path ? given->weights_path : tracefuse_model.weights_file;
-  const int file = open(path, SYSTEM_O_RDONLY_CLOEXEC);
-  if (file < 0) return "cannot open the weights file; give its path as weights_path";
-  const long bytes = lseek(file, 0, SYSTEM_SEEK_END);
-  tracefuse_weights_header header;
-  const bool has_header = pread(file, &header, sizeof header, 0) == sizeof header;
-  void* mapped = mmap(NULL, weights_file_bytes(), SYSTEM_PROT_READ, SYSTEM_MAP_PRIVATE, file, 0);
-  close(file);
-  if ((intptr_t)mapped != -1) self->mapped_weights = mapped;
+static char* aligned(void* start) { return (char*)start + -(uintptr_t)start % TRACEFUSE_ALIGNMENT; }
 
-  if (!has_header || memcmp(header.magic, TRACEFUSE_WEIGHTS_MAGIC, sizeof header.magic) != 0) {
+static size_t arena_bytes(int threads) {
+  return workspace_bytes(threads) + tracefuse_arena_head_bytes(tracefuse_model.has_heap,
+                                                               tracefuse_model.table_words,
+                                                               tracefuse_model.state_bytes);
+}
+
+static bool has_magic(const tracefuse_weights_header* header) {
+  for (size_t i = 0; i < sizeof header->magic; ++i) {
+    if (header->magic[i] != TRACEFUSE_WEIGHTS_MAGIC[i]) return false;
+  }
+  return true;
+}
+
+// These functions return null, or what is wrong.
+
+static const char* check_weights(const tracefuse_weights_header* header, size_t bytes,
+                                 bool verifies) {
+  if ((uintptr_t)header % TRACEFUSE_ALIGNMENT != 0)
+    return "the weights are not aligned to 64 bytes";
+  if (bytes < sizeof *header || !has_magic(header))
     return "the weights file is not one that tracefuse wrote";
-  }
-  if (header.version != TRACEFUSE_WEIGHTS_VERSION) {
+  if (header->version != TRACEFUSE_WEIGHTS_VERSION)
     return "the weights file has another format version than this library reads";
-  }
-  if (header.bytes != tracefuse_model.constant_bytes ||
-      header.checksum != tracefuse_model.checksum) {
+  if (header->bytes != tracefuse_model.constant_bytes ||
+      header->checksum != tracefuse_model.checksum) {
     return "the weights file was written for another library";
   }
-  if ((size_t)bytes != weights_file_bytes()) return "the weights file is cut short, or too long";
-  if (self->mapped_weights == NULL) return "cannot map the weights file";
-  self->call.constants = (const char*)mapped + sizeof header;
-  if (given->verify_weights >= 0 &&
-      tracefuse_checksum(self->call.constants, header.bytes) != header.checksum) {
+  if (bytes != sizeof *header + header->bytes) return "the weights file is cut short, or too long";
+  if (verifies && tracefuse_checksum(header + 1, header->bytes) != header->checksum)
     return "the weights file is damaged";
-  }
   return NULL;
 }
 
-// Returns false if the state needs a seed and the system gives none.
-static bool start_state(context* self) {
+static const char* find_weights(context* self, const options* given) {
+  const tracefuse_weights_header* header = given->weights;
+  int64_t bytes = given->weights_bytes;
+  if (header == NULL) {
+    const char* path = given->weights_path ? given->weights_path : tracefuse_model.weights_file;
+    bytes = system_map_file(path, &self->mapped_weights);
+    self->mapped_bytes = bytes;
+    header = self->mapped_weights;
+    if (bytes < 0)
+      return "cannot open the weights file; give its path as weights_path, or its bytes as weights";
+    if (bytes > 0 && header == NULL) return "cannot map the weights file";
+  }
+  const char* problem = check_weights(header, bytes, given->verify_weights >= 0);
+  if (problem == NULL) self->call.constants = header + 1;
+  return problem;
+}
+
+static const char* start_state(context* self) {
   const size_t bytes = tracefuse_model.initial_bytes;
   memcpy(self->state, tracefuse_model.initial_state, bytes);
   memset(self->state + bytes, 0, tracefuse_model.state_bytes - bytes);
   return tracefuse_model.seed_offset < 0 ||
-         syscall(SYSTEM_CALL_GETRANDOM, self->state + tracefuse_model.seed_offset, sizeof(int64_t),
-                 0) == sizeof(int64_t);
+                 system_draw_seed((uint64_t*)(self->state + tracefuse_model.seed_offset))
+             ? NULL
+             : "the system gives no seed for the random numbers";
 }
 
-// Returns null, or what is wrong.
+static const char* find_memory(context* self, const options* given, int threads) {
+  if (given->arena != NULL && given->arena_bytes < arena_bytes(threads)) return kSmallArena;
+  if (!tracefuse_model.has_heap) {
+    self->state = (char*)self + tracefuse_context_bytes(tracefuse_model.table_words);
+    self->call.workspace = aligned(self->state + tracefuse_model.state_bytes);
+    return NULL;
+  }
+  if (given->arena == NULL) self->own_workspace = tracefuse_allocate(workspace_bytes(threads));
+  self->call.workspace = given->arena != NULL ? aligned(given->arena) : self->own_workspace;
+  self->state = tracefuse_allocate(tracefuse_model.state_bytes);
+  return self->call.workspace == NULL || self->state == NULL ? kNoMemory : NULL;
+}
+
 static const char* set_up(context* self, const options* given) {
   const int features = tracefuse_cpu_features();
   for (int64_t i = tracefuse_model.variant_count - 1; i >= 0; --i) {
@@ -140,7 +177,7 @@ static const char* set_up(context* self, const options* given) {
   if (given->threads < 0) return "the number of threads is negative";
 
   self->call.constants = tracefuse_model.constants;
-  const char* problem = self->call.constants ? NULL : map_weights(self, given);
+  const char* problem = tracefuse_model.constants ? NULL : find_weights(self, given);
   if (problem != NULL) return problem;
 
   const tracefuse_library_gpu* gpu = tracefuse_model.gpu;
@@ -150,50 +187,57 @@ static const char* set_up(context* self, const options* given) {
     if (self->gpu == NULL) return message;
   }
 
-  const int threads = threads_for(given->threads);
-  const size_t bytes = workspace_bytes(threads);
-  if (given->arena != NULL) {
-    if (given->arena_bytes < bytes + TRACEFUSE_ALIGNMENT) return "the arena is too small";
-    self->call.workspace = (char*)given->arena + -(uintptr_t)given->arena % TRACEFUSE_ALIGNMENT;
-  } else {
-    self->call.workspace = self->own_workspace = tracefuse_allocate(bytes);
-  }
-  self->state = tracefuse_allocate(tracefuse_model.state_bytes);
-  if (self->call.workspace == NULL || self->state == NULL) return kNoMemory;
-  if (!start_state(self)) return "the system gives no seed for the random numbers";
-
-  if (threads > 1) self->call.pool = tracefuse_pool_create(threads);
+  const int threads =
+      given->pool != NULL ? tracefuse_pool_share(given->pool) : threads_for(given->threads);
+  if (threads == 0) return "the pool is of a library that another version of tracefuse wrote";
+  self->call.pool = given->pool;
+  problem = find_memory(self, given, threads);
+  if (problem == NULL) problem = start_state(self);
+  if (problem != NULL) return problem;
+  if (threads > 1 && given->pool == NULL) self->call.pool = tracefuse_pool_create(threads);
   if (threads > 1 && self->call.pool == NULL) return kNoMemory;
+
+  self->sizes = self->tables;
+  self->shapes = self->sizes + tracefuse_model.table_words;
+  self->ports = (void**)(self->shapes + tracefuse_model.table_words);
   self->call.inputs = (const void* const*)self->ports;
   self->call.message = self->message;
-  self->sizes = (int64_t*)(self->ports + table_words());
-  self->shapes = self->sizes + table_words();
   note_shapes(self, tracefuse_model.entries);
   return NULL;
 }
 
-size_t model_arena_bytes(int threads) {
-  return workspace_bytes(threads_for(threads)) + TRACEFUSE_ALIGNMENT;
+// Leaves `result` null, or makes it a context that model_destroy takes.
+static const char* create(const options* given, context** result) {
+  const size_t bytes = tracefuse_context_bytes(tracefuse_model.table_words);
+  if (!tracefuse_model.has_heap) {
+    if (given->arena == NULL) return "there is no heap, so the options must give an arena";
+    if (given->arena_bytes < arena_bytes(1)) return kSmallArena;
+  }
+  *result = tracefuse_model.has_heap ? tracefuse_allocate(bytes) : (void*)aligned(given->arena);
+  return *result != NULL ? set_up(memset(*result, 0, bytes), given) : kNoMemory;
 }
+
+size_t model_arena_bytes(int threads) { return arena_bytes(threads_for(threads)); }
+
+tracefuse_pool* model_pool(const context* self) { return self->call.pool; }
 
 void model_destroy(context* self) {
   if (self == NULL) return;
   tracefuse_pool_destroy(self->call.pool);
   if (self->gpu != NULL) tracefuse_model.gpu->close(self->gpu);
-  if (self->mapped_weights != NULL) munmap(self->mapped_weights, weights_file_bytes());
-  free(self->state);
-  free(self->own_workspace);
-  free(self);
+  if (self->mapped_weights != NULL) system_unmap_file(self->mapped_weights, self->mapped_bytes);
+  system_release(self->state);
+  system_release(self->own_workspace);
+  system_release(self);
 }
 
 int model_create_with(const options* given, context** result) {
-  const size_t bytes = sizeof(context) + 3 * table_words() * sizeof(int64_t);
-  context* self = tracefuse_allocate(bytes);
-  const char* problem = self != NULL ? set_up(memset(self, 0, bytes), given) : kNoMemory;
+  context* self = NULL;
+  const char* problem = create(given, &self);
   *result = problem == NULL ? self : NULL;
   if (problem == NULL) return 0;
   model_destroy(self);
-  atomic_store(&creation_error, problem);
+  creation_error = problem;
   return 1;
 }
 
@@ -203,7 +247,7 @@ int model_create(int threads, context** result) {
 }
 
 const char* model_error(const context* self) {
-  return self != NULL ? self->message : atomic_load(&creation_error);
+  return self != NULL ? self->message : creation_error;
 }
 
 static void** add_state(const context* self, const tracefuse_entry* entry, void** port) {

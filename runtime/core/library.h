@@ -1,6 +1,6 @@
 // What the compiler tells library.c about one model, and the format of an external weights file.
 //
-// As in program.h, every field is 8 bytes wide.
+// As in program.h, every field is a pointer or a 64-bit word.
 #pragma once
 
 #include "runtime/core/gpu.h"
@@ -43,6 +43,8 @@ typedef struct {
 #define TRACEFUSE_WEIGHTS_MAGIC "TFUSEWT"
 enum { TRACEFUSE_WEIGHTS_VERSION = 1 };
 
+enum { TRACEFUSE_CONTEXT_FIELD_BYTES = TRACEFUSE_MESSAGE_BYTES + 256 };
+
 // Only a library for a GPU refers to gpu.h's functions, so no other holds their code.
 typedef struct {
   tracefuse_gpu* (*open)(const tracefuse_cuda_driver*, const tracefuse_gpu_model*, const void*,
@@ -67,7 +69,22 @@ typedef struct {
   int64_t seed_offset;  // Of 8 bytes of the state that start at random, or -1.
   uint64_t constant_bytes;
   uint64_t checksum;
+  int64_t table_words;  // Enough for any entry's ports, for its sizes, and for its shapes.
+  int64_t has_heap;     // If not, the context and the state lie at the start of the caller's arena.
 } tracefuse_library;
+
+// What a context takes besides its state and its workspace, on any platform.
+static inline size_t tracefuse_context_bytes(int64_t table_words) {
+  const size_t bytes = TRACEFUSE_CONTEXT_FIELD_BYTES + 3 * table_words * sizeof(int64_t);
+  return (bytes + TRACEFUSE_ALIGNMENT - 1) / TRACEFUSE_ALIGNMENT * TRACEFUSE_ALIGNMENT;
+}
+
+// What an arena must have besides the workspace. It has room to align that.
+static inline size_t tracefuse_arena_head_bytes(bool has_heap, int64_t table_words,
+                                                int64_t state_bytes) {
+  return TRACEFUSE_ALIGNMENT +
+         (has_heap ? 0 : TRACEFUSE_ALIGNMENT + tracefuse_context_bytes(table_words) + state_bytes);
+}
 
 // Finds damage, not tampering. `bytes` is a multiple of 8, and `data` is aligned.
 static inline uint64_t tracefuse_checksum(const void* data, uint64_t bytes) {

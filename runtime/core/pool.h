@@ -41,11 +41,16 @@ int64_t tracefuse_cpu_quota(const char* root);
 // Starts threads - 1 workers, since the caller works too. Returns null without the memory. A worker
 // that cannot be started costs only speed.
 tracefuse_pool* tracefuse_pool_create(int threads);
+// Adds an owner, which may be another library's copy of this code. Returns the pool's threads, or 0
+// if that copy lays pools out differently.
+int tracefuse_pool_share(tracefuse_pool* pool);
+// Each owner calls this, and the last one stops the workers. It takes null.
 void tracefuse_pool_destroy(tracefuse_pool* pool);
 
-// Starts the workers again if this is a forked child, which inherits none. It costs a system call,
-// so it is for each call of a program and not for each launch. It takes null.
-void tracefuse_pool_follow_fork(tracefuse_pool* pool);
+// These enclose a call of a program, and both take null. The first returns the pool, or null if
+// another call has it. In a forked child, which inherits no workers, it starts them again.
+tracefuse_pool* tracefuse_pool_enter(tracefuse_pool* pool);
+void tracefuse_pool_leave(tracefuse_pool* pool);
 
 // Returns when tasks [0, tasks) have run; tasks < 2^32. One caller at a time. A null pool runs them
 // on the calling thread.

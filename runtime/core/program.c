@@ -2,28 +2,19 @@
 // scratch.
 #include "runtime/core/program.h"
 
+#include "runtime/core/processor.h"
 #include "runtime/core/system.h"
-
-enum { HUGE_PAGE_BYTES = 2 << 20 };
 
 static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
+// An operand gets 8 bytes everywhere, so that the compiler can tell any platform's workspace.
 static size_t scratch_offset(const tracefuse_program* program) {
   return program->arena_bytes +
-         round_up(program->most_operands * sizeof(void*), TRACEFUSE_ALIGNMENT);
+         round_up(program->most_operands * sizeof(int64_t), TRACEFUSE_ALIGNMENT);
 }
 
 size_t tracefuse_workspace_bytes(const tracefuse_program* program, int threads) {
   return scratch_offset(program) + (program->is_parallel ? threads : 1) * program->scratch_bytes;
-}
-
-void* tracefuse_allocate(size_t bytes) {
-  // Besides sparing the TLB, a huge page spreads evenly over the sets of a physically indexed L2.
-  const size_t unit = bytes >= HUGE_PAGE_BYTES / 4 ? HUGE_PAGE_BYTES : TRACEFUSE_ALIGNMENT;
-  const size_t rounded = round_up(bytes > 0 ? bytes : 1, unit);
-  void* memory = aligned_alloc(unit, rounded);
-  if (memory != NULL && unit == HUGE_PAGE_BYTES) madvise(memory, rounded, SYSTEM_MADV_HUGEPAGE);
-  return memory;
 }
 
 static void* locate(tracefuse_operand operand, const tracefuse_call* call) {
@@ -58,7 +49,8 @@ char* tracefuse_write_message(char* to, const char* text, int64_t detail) {
   return to;
 }
 
-static int run_steps(const tracefuse_program* program, const tracefuse_call* call) {
+static int run_steps(const tracefuse_program* program, const tracefuse_call* call,
+                     tracefuse_pool* pool) {
   void** operands = (void**)((char*)call->workspace + program->arena_bytes);
   tracefuse_launch launch = {.operands = operands,
                              .scratch = (char*)call->workspace + scratch_offset(program),
@@ -76,7 +68,7 @@ static int run_steps(const tracefuse_program* program, const tracefuse_call* cal
         launch.kernel = program->kernels[step->target];
         int64_t tasks = step->count;
         if (tasks == TRACEFUSE_COUNT_TASKS) launch.kernel(operands, tasks, 0, &tasks);
-        tracefuse_pool_run(step->kind == TRACEFUSE_LAUNCH ? call->pool : NULL, &launch, tasks);
+        tracefuse_pool_run(step->kind == TRACEFUSE_LAUNCH ? pool : NULL, &launch, tasks);
         if (call->observe)
           call->observe(call->observer, next - 1, start - origin, system_now() - origin);
         break;
@@ -108,15 +100,16 @@ static int run_steps(const tracefuse_program* program, const tracefuse_call* cal
 }
 
 uint64_t tracefuse_enter_kernel_float_mode(void) {
-  return system_swap_float_mode(SYSTEM_KERNEL_FLOAT_MODE);
+  return processor_swap_float_mode(PROCESSOR_KERNEL_FLOAT_MODE);
 }
 
-void tracefuse_restore_float_mode(uint64_t mode) { system_swap_float_mode(mode); }
+void tracefuse_restore_float_mode(uint64_t mode) { processor_swap_float_mode(mode); }
 
 int tracefuse_program_run(const tracefuse_program* program, const tracefuse_call* call) {
-  tracefuse_pool_follow_fork(call->pool);
+  tracefuse_pool* pool = program->is_parallel ? tracefuse_pool_enter(call->pool) : NULL;
   const uint64_t mode = tracefuse_enter_kernel_float_mode();
-  const int status = run_steps(program, call);
+  const int status = run_steps(program, call, pool);
   tracefuse_restore_float_mode(mode);
+  tracefuse_pool_leave(pool);
   return status;
 }

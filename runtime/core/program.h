@@ -1,6 +1,7 @@
 // A compiled program as read-only tables, and the loop that runs them.
 //
-// Every field of a table is 8 bytes wide, so the compiler can write them as plain words.
+// Steps and operands hold offsets, so they are the same bytes on every platform. Each field of
+// another table is a pointer or a 64-bit word, which the compiler lays out as C does.
 #pragma once
 
 #include <stdbool.h>
@@ -46,7 +47,7 @@ typedef struct {
   const tracefuse_operand* operands;
   const tracefuse_kernel* kernels;
   const char* messages;  // Each ends in a zero. Int64 operand 1 stands for the first "{}".
-  // tracefuse_print, or null if no step prints, so that other libraries do without its imports.
+  // tracefuse_print, or null if no step prints, so that other libraries do without its code.
   void (*print)(const char* message, const int64_t* numbers);
   int64_t step_count;
   int64_t most_operands;  // Of any step.
@@ -60,7 +61,7 @@ typedef struct {
   const void* const* inputs;
   void* const* outputs;
   void* workspace;       // Aligned, and of tracefuse_workspace_bytes for the pool's threads.
-  tracefuse_pool* pool;  // May be null.
+  tracefuse_pool* pool;  // May be null. If another call has it, this one works alone.
   char* message;         // TRACEFUSE_MESSAGE_BYTES, written only on failure.
   // If set, it is told of each launch when that ends. Times are in nanoseconds.
   void (*observe)(void* observer, int64_t step, int64_t start, int64_t end);
@@ -70,7 +71,8 @@ typedef struct {
 
 size_t tracefuse_workspace_bytes(const tracefuse_program* program, int threads);
 
-// Aligned memory, in huge pages where that pays. Null if there is none. Release it with free().
+// Aligned memory, in huge pages where that pays. Null if there is none. On Linux, free() releases
+// it.
 void* tracefuse_allocate(size_t bytes);
 
 // Writes a call's message, with `detail` for the first "{}" of `text`. Returns where it ends.

@@ -59,7 +59,7 @@ const std::vector<std::set<std::string>> kRooms = {
     {"codegen/emit"},
     {"codegen/cpu"},
     {"codegen/gpu"},
-    {"codegen", "codegen/aot"},
+    {"codegen", "codegen/aot", "codegen/aot/platforms"},
 
     {"tracing/driver"},
     // An eager op is recorded on tapes, and a variable is read by traces.

@@ -1,4 +1,4 @@
-// `tracefuse compile`: a model as a library that needs only libc, libm and pthreads.
+// `tracefuse compile`: a model as a library for any platform.
 #include <unistd.h>
 
 #include <algorithm>
@@ -131,10 +131,12 @@ void PrintSummary(const CompileOptions& flags, bool as_json, const LibrarySummar
             << size(summary.weight_bytes) << ", arena " << size(summary.arena_bytes) << ". Include "
             << name << ".h, and link with\n\n"
             << "  cc main.c -I" << Printable(ShellQuoted(flags.folder)) << ' '
-            << Printable(ShellQuoted(path("lib" + name + ".a")))
-            << " -lm -pthread\n\nor, in CMake, with " << name
-            << "_DIR set to that folder,\n\n  find_package(" << name
-            << " REQUIRED)\n  target_link_libraries(app PRIVATE " << name << "::" << name << ")\n";
+            << Printable(ShellQuoted(path(summary.static_library))) << summary.link_flags
+            << "\n\nor, in CMake, with " << name << "_DIR set to that folder,\n\n  find_package("
+            << name << " REQUIRED)\n  target_link_libraries(app PRIVATE " << name << "::" << name
+            << ")\n";
+  if (!summary.script.empty())
+    std::cout << "\nIn JavaScript, import load from " << Printable(path(summary.script)) << ".\n";
 }
 
 absl::Status Compile(Command& command, ModelFlags model_flags, const CompileFlags& flags) {
@@ -191,7 +193,8 @@ void AddCompile(CommandLine& cli) {
       .Option("-o", model.library.folder, "DIR", "The folder to write into")
       .Required()
       .Option("--target", model.library.target, "TRIPLE",
-              "x86_64-linux-gnu or aarch64-linux-gnu (default: this machine's)")
+              "Such as aarch64-linux-gnu, x86_64-windows-msvc or wasm32-wasip1 (default: this "
+              "machine's)")
       .Flag("--dynamic-batch", flags.dynamic_batch, "Take any batch size, through NAME_run_batch")
       .Option("--state", model.library.state, "IN=OUT",
               "Feed an output back into an input at the next call")
@@ -200,10 +203,9 @@ void AddCompile(CommandLine& cli) {
       .Flag("--self-test", flags.self_test,
             "Also write a C program that checks and times the library")
       .Flag("--json", flags.json, "Print the summary as JSON")
-      .Examples(
-          {"compile saved_model --name net -o out",
-           "compile model.pb --name net -o out --dynamic-batch --cpu x86-64-v2,x86-64-v3,x86-64-v4",
-           "compile cell.pb --name net -o out --state h=next_h --target aarch64-linux-gnu"})
+      .Examples({"compile saved_model --name net -o out",
+                 "compile model.pb --name net -o out --dynamic-batch --cpu native",
+                 "compile cell.pb --name net -o out --state h=next_h --target aarch64-linux-gnu"})
       .Run([&] { return Compile(command, model, flags); });
 }
 

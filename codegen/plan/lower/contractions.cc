@@ -117,9 +117,12 @@ RightAccess ChooseRightAccess(const Product& p, const RightView& view, const Opt
   const DType dtype = ComputeDType(p.right.dtype());
   const int64_t run = DepthRun(p);
   RightAccess access;
-  access.inner_products =
-      PrefersInnerProducts(p.columns, run, p.depth, options.target.Lanes(dtype)) ||
-      (p.depth == 1 && Varies(p.depth_size));
+  // Small weights may be held in both layouts, for each level to have its best.
+  const bool is_large =
+      view.value.constant() && p.depth * p.columns * SizeOf(dtype) > options.target.l1_bytes / 2;
+  const Target& layout = is_large ? LayoutTarget(options.target) : options.target;
+  access.inner_products = PrefersInnerProducts(p.columns, run, p.depth, layout.Lanes(dtype)) ||
+                          (p.depth == 1 && Varies(p.depth_size));
 
   // Weights are packed while compiling, which costs a call nothing.
   if (view.value.constant()) {

@@ -367,7 +367,7 @@ bool LowerWinograd(Fusion& fusion, const Node& node, BufferId result) {
   }
   Dims output = node.output().dims();
   if (options.batch_independent_weights) output[0] = 1;
-  const int tile = ChooseWinogradTile(output, filter.dim(2), options.target);
+  const int tile = ChooseWinogradTile(output, filter.dim(2), LayoutTarget(options.target));
   const auto scales = tile > 0 ? WinogradChannelScales(*filter.constant()) : std::nullopt;
   if (scales) WinogradLowering(fusion, node, tile).Run(*scales, result);
   return scales.has_value();

@@ -1,5 +1,5 @@
 // What `tracefuse compile` writes, and what it refuses.
-#include "codegen/aot/objects.h"
+#include "codegen/aot/platforms/format.h"
 #include "codegen/library.h"
 #include "graph/base/interrupt.h"
 #include "test/codegen/aot/library_test.h"
@@ -39,7 +39,7 @@ TEST_F(Compiling, SameInputGivesSameBytesOnAnyNumberOfCores) {
 TEST_F(Compiling, SharedLibraryExportsOnlyItsApiAndVersionsEveryImport) {
   Compile("net");
   EXPECT_EQ(Output("nm -D --defined-only -j out/libnet.so | LC_ALL=C sort | xargs"),
-            "net_arena_bytes net_create net_create_with net_destroy net_error net_run\n");
+            "net_arena_bytes net_create net_create_with net_destroy net_error net_pool net_run\n");
   EXPECT_EQ(Shell("nm -D -u out/libnet.so | grep -v @GLIBC_").out, "");
 }
 
@@ -63,10 +63,11 @@ TEST_F(Compiling, AFileThatCannotBeReplacedKeepsTheOthersAsTheyWere) {
 
 TEST_F(Compiling, AFullDiskWhileLinkingIsAnError) {
   const absl::Status status = StagedFiles::Replace(scratch_.Path(), "net", [](StagedFiles& files) {
-    EXPECT_THAT(aot::WriteStaticLibrary("/dev/full", {}, {.name = "net"}).ToString(),
-                HasSubstr("No space left"));
-    return aot::WriteSharedLibrary("/dev/full", {}, {.name = "net"}, Must(plan::FindTarget("", "")),
-                                   files);
+    const aot::Interface library{.name = "net", .platform = Must(aot::FindPlatform(""))};
+    const plan::Target target = Must(library.platform->TargetFor(""));
+    const aot::LinkJob job{library, target, {}, files};
+    EXPECT_THAT(WriteStaticLibrary("/dev/full", job).ToString(), HasSubstr("No space left"));
+    return aot::kElf.write_shared_library("/dev/full", job);
   });
   EXPECT_THAT(status.ToString(), HasSubstr("'libnet.so': No space left"));
 }

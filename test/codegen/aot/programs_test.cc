@@ -90,6 +90,16 @@ TEST_F(Programs, ACallAllocatesNothingAndStartsThreadsOnlyAfterAFork) {
             "ok\n");
 }
 
+TEST_F(Programs, ContextsOfTwoModelsShareOnePool) {
+  Output("cp first.pb twin.pb");
+  Compile("first");
+  Compile("twin");
+  EXPECT_EQ(Output(Build("gcc", "shared_pool.c",
+                         "out/libfirst.a out/libtwin.a -Wl,--wrap=pthread_create") +
+                   " && ./program"),
+            "ok\n");
+}
+
 TEST_F(Programs, ExternalWeightsAreCheckedAgainstTheLibrary) {
   Compile("varied", "--external-weights");
   Compile("first", "--external-weights --self-test");

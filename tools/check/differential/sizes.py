@@ -52,7 +52,7 @@ def _variable_dims(case: Case) -> Arrays:
         raise CannotRun from None
     try:
         dims = {f"n{n}": each for n, each in ranges.items()}
-        model.compile(path.parent, "net", shapes=shapes, dims=dims)
+        model.compile(path.parent, "net", shapes=shapes, dims=dims, cpu=["native"])
     except tracefuse.Error as error:
         is_stated = "host" in str(error) or "fixed sizes" in str(error)
         raise (CannotRun if is_stated else error) from None

@@ -52,7 +52,7 @@ def _compiled(name: str, is_twin: bool = False, **options: Any) -> Subject:
 def _library(case: Case) -> Arrays:
     folder = case.path.parent
     try:
-        case.load().compile(folder, "net")
+        case.load().compile(folder, "net", cpu=["native"])
     except tracefuse.Error as error:
         raise (CannotRun if "host" in str(error) else error) from None
     with Library(folder) as library:

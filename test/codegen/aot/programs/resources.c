@@ -31,7 +31,8 @@ int main(void) {
   for (int wanted = 1; wanted <= 3; wanted += 2) {
     first_context* context = NULL;
     char* memory = malloc(first_arena_bytes(wanted) + 1);
-    first_options options = {wanted, 0, memory + 1, first_arena_bytes(wanted) - 1, NULL};
+    first_options options = {
+        .threads = wanted, .arena = memory + 1, .arena_bytes = first_arena_bytes(wanted) - 1};
     CHECK(first_create_with(&options, &context) != 0 && context == NULL);
     CHECK(strstr(first_error(NULL), "too small") != NULL);
 

@@ -5,7 +5,8 @@
 #include "first.h"
 
 int main(int argc, char** argv) {
-  const first_options options = {1, argc > 2 ? -1 : 0, NULL, 0, argv[argc - 1]};
+  const first_options options = {
+      .threads = 1, .verify_weights = argc > 2 ? -1 : 0, .weights_path = argv[argc - 1]};
   first_context* context = NULL;
   puts(first_create_with(&options, &context) == 0 ? "ok" : first_error(NULL));
   first_destroy(context);

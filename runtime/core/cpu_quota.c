@@ -1,9 +1,9 @@
-// How many threads are worth starting. A container usually sees all of the machine's cores, but is
-// stopped once it has used its quota of time, and workers that spin would only use that up sooner.
+// Reads Linux's control groups. A container usually sees all of the machine's cores, but is stopped
+// once it has used its quota of time, and workers that spin would only use that up sooner.
 #include <stdbool.h>
 
 #include "runtime/core/pool.h"
-#include "runtime/core/system.h"
+#include "runtime/core/system_linux.h"
 
 enum { PATH_BYTES = 1024, LISTING_BYTES = 4096, NUMBERS_BYTES = 64 };
 
@@ -98,15 +98,4 @@ int64_t tracefuse_cpu_quota(const char* root) {
       quota = tighter(quota, quota_of_lineage(root, name, is_version_2));
   }
   return quota;
-}
-
-int tracefuse_usable_cores(void) {
-  uint64_t mask[128] = {0};
-  int64_t cores = 0;
-  sched_getaffinity(0, sizeof mask, mask);
-  for (size_t word = 0; word < sizeof mask / sizeof *mask; ++word) {
-    for (uint64_t bits = mask[word]; bits != 0; bits &= bits - 1) ++cores;
-  }
-  if (cores <= 1) return 1;
-  return (int)tighter(tighter(cores, TRACEFUSE_MOST_THREADS), tracefuse_cpu_quota(""));
 }
