@@ -11,7 +11,9 @@ if(TARGET tracefuse_mpi)
   install(TARGETS tracefuse_mpi DESTINATION lib COMPONENT mpi)
 endif()
 
-write_basic_package_version_file(tracefuse-config-version.cmake COMPATIBILITY AnyNewerVersion)
+# A project for any architecture can have its models compiled.
+write_basic_package_version_file(tracefuse-config-version.cmake
+  COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(EXPORT tracefuse NAMESPACE tracefuse:: FILE tracefuse-targets.cmake DESTINATION ${config_folder})
 install(FILES cmake/tracefuse-config.cmake cmake/tracefuse_add_model.cmake
   ${PROJECT_BINARY_DIR}/tracefuse-config-version.cmake DESTINATION ${config_folder})
