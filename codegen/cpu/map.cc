@@ -5,6 +5,7 @@
 #include "codegen/cpu/emit.h"
 #include "codegen/emit/elementwise.h"
 #include "codegen/emit/needed.h"
+#include "codegen/plan/cost_model.h"
 
 namespace tracefuse::cpu {
 namespace {
@@ -102,6 +103,11 @@ class Nest {
     Range range = depth == 0               ? rows_
                   : var == stage_.column() ? columns_
                                            : Range{0, stage_.extent(var)};
+    if (depth == stage_.inner_loops.size() && !block && Interleaves(body, var, range)) {
+      std::vector<Body> bodies;
+      for (int64_t i = 0; i < stage_.extent(var); ++i) bodies.push_back(body.With(var, i));
+      return Body::EmitStoresInterleaved(std::move(bodies));
+    }
     if (var == stage_.block_var) range.begin = EmitBlocks(body, depth, range);
     if (!range.begin.is_emitted() && !range.end.is_emitted() &&
         range.begin.integer() == range.end.integer())
@@ -114,6 +120,25 @@ class Nest {
   }
 
  private:
+  // Whether a short last loop fills the gaps between the lanes of an outer one, as colours do.
+  bool Interleaves(const Body& body, plan::VarId var, Range range) const {
+    const plan::Store& store = stage_.stores[0];
+    const int64_t count = stage_.extent(var);
+    return body.lanes() > 1 && count <= plan::kMostShuffledStride && stage_.stores.size() == 1 &&
+           store.guard == plan::kNone && !stage_.updates_table && !stage_.vars[var].ordered &&
+           var != stage_.block_var && store.address.Stride(var) == 1 &&
+           store.address.Stride(stage_.vector_var) == count && !range.begin.is_emitted() &&
+           !range.end.is_emitted() && range.end.integer() - range.begin.integer() == count &&
+           ir::Needed(body, var).is_all() && !IsScattered(store.address);
+  }
+
+  bool IsScattered(const plan::Index& address) const {
+    bool reads_data = false;
+    address.ForEachVar(
+        [&](plan::VarId var) { reads_data |= stage_.vars[var].source != plan::kNone; });
+    return reads_data;
+  }
+
   // Returns where the whole blocks end.
   ir::Value EmitBlocks(const Body& body, size_t depth, Range range) const {
     const int side = stage_.block;

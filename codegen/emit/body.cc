@@ -45,6 +45,34 @@ bool IsAligned(const Index& index, VarId lane_var, int lanes) {
          });
 }
 
+// Without mask registers, a masked load of narrow numbers goes lane by lane, and so may any masked
+// store. Most vectors lie wholly inside their bounds, so it pays to test for that.
+bool AvoidsMasks() { return !CurrentTarget().has_masks && !CurrentTarget().IsGpu(); }
+
+Value LoadMasked(Value pointer, DType dtype, Value mask) {
+  const int lanes = mask.lanes();
+  if (CurrentTarget().IsGpu()) return Load(pointer, dtype, lanes, mask);
+  if (dtype == DType::kBool) return LoadMasked(pointer, DType::kUInt8, mask) != 0;
+  const Value zero = Broadcast(FromBits(dtype, 0), lanes);
+  // With no lane to load, the address may be on no page, which takes x86 very long to find
+  // harmless.
+  const auto load_some = [&] {
+    return IfElse(AnyLane(mask), [&] { return Load(pointer, dtype, lanes, mask); }, zero);
+  };
+  if (!AvoidsMasks() || (SizeOf(dtype) >= 4 && CurrentTarget().vector_bytes >= 32))
+    return load_some();
+  return Either(~AllLanes(mask), {zero}, [&](bool is_partial, const Values&) {
+    return Values{is_partial ? load_some() : Load(pointer, dtype, lanes)};
+  })[0];
+}
+
+void StoreMasked(Value pointer, Value value, Value mask) {
+  if (!AvoidsMasks()) return Store(pointer, value, mask);
+  const Value is_partial = ~AllLanes(mask);
+  If(is_partial, [&] { Store(pointer, value, mask); });
+  If(~is_partial, [&] { Store(pointer, value); });
+}
+
 Dims BlocksOf(const plan::Stage& stage, const Expr& reduce) {
   Dims trips;
   for (VarId var : reduce.vars) {
@@ -273,7 +301,7 @@ Value Body::EmitLoad(const Expr& load) {
   const Access access = Locate(load.buffer, dtype, load.index);
   PrefetchAhead(load.buffer, dtype, access);
   const int64_t stride = access.stride.value_or(std::numeric_limits<int64_t>::max());
-  if (stride == 1 && guard.is_vector()) return Load(access.pointer, dtype, lanes_, Mask(guard));
+  if (stride == 1 && guard.is_vector()) return LoadMasked(access.pointer, dtype, Mask(guard));
   if (guard.is_vector() || stride < -1 || stride > plan::kMostShuffledStride) {
     return Load(LanePointers(access, dtype), dtype, lanes_, Mask(guard));
   }
@@ -312,7 +340,7 @@ void Body::EmitStore(const plan::Store& store) {
     if (lanes_ > 1 && access.stride != 1) {
       Store(LanePointers(access, value.dtype()), value, Mask(lane_guard));
     } else if (CurrentTarget().has_masks || guard.is_vector()) {
-      Store(access.pointer, value, Mask(lane_guard));
+      StoreMasked(access.pointer, value, Mask(lane_guard));
     } else if (access.is_aligned) {
       StoreAligned(access.pointer, value);
     } else {
@@ -352,6 +380,22 @@ void Body::EmitStoresTogether(std::vector<Body> bodies) {
       bodies[i].emitted_[id] = SliceLanes(all, i * lanes, lanes);
   }
   for (Body& body : bodies) body.EmitStores();
+}
+
+void Body::EmitStoresInterleaved(std::vector<Body> bodies) {
+  Body& first = bodies[0];
+  const plan::Store& store = first.stage_->stores[0];
+  const auto count = std::ssize(bodies);
+  Values parts;
+  for (Body& body : bodies) parts.push_back(Broadcast(body.Evaluate(store.value), first.lanes_));
+  parts.resize(std::bit_ceil(parts.size()), parts.back());
+  Dims picks(count * first.active_);
+  for (int64_t i = 0; int64_t& pick : picks) {
+    pick = i % count * first.lanes_ + i / count;
+    ++i;
+  }
+  const Value all = JoinLanes(parts);
+  Store(first.Address(store.buffer, all.dtype(), store.address), Shuffle(all, all, picks));
 }
 
 Value Body::EmitInRange(const Expr& test) {

@@ -52,6 +52,8 @@ class Body {
   // For a power of two of vectors, in a stage without reductions. Each dear op is computed on all
   // of them at once, so that their long chains of instructions are interleaved.
   static void EmitStoresTogether(std::vector<Body> bodies);
+  // For vectors of one store without a guard, whose lanes take turns in one run of memory.
+  static void EmitStoresInterleaved(std::vector<Body> bodies);
 
   // Opens a loop over `range` of `var`, a vector of `lanes` at a time, and carries values through
   // it. The range starts on a whole vector, and ends on one or at the extent. A loop that sums over

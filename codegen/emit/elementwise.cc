@@ -117,11 +117,11 @@ Value Compute(Primitive primitive, DType dtype, Value a, Value b) {
     case Primitive::kSub: return a - b;
     case Primitive::kMul: return a * b;
     case Primitive::kDiv: return IsFloat(dtype) ? a / b : Quotient(a, b);
-    case Primitive::kRem: return IsFloat(dtype) ? Libm("fmod", {a, b}) : a % SafeDivisor(a, b);
+    case Primitive::kRem: return IsFloat(dtype) ? Remainder(a, b) : a % SafeDivisor(a, b);
     case Primitive::kMax: return Combine(Combiner::kMax, a, b);
     case Primitive::kMin: return Combine(Combiner::kMin, a, b);
     case Primitive::kPow: return Pow(a, b);
-    case Primitive::kAtan2: return Libm("atan2", {a, b});
+    case Primitive::kAtan2: return Atan2(a, b);
     case Primitive::kAnd: return a & b;
     case Primitive::kOr: return a | b;
     case Primitive::kXor: return a ^ b;

@@ -352,6 +352,14 @@ Value WidenHalf(Value x) {
               DType::kFloat32, x.lanes());
 }
 
+Value NarrowHalf(Value x) {
+  mlir::Type half = Builder().getF16Type();
+  if (x.is_vector()) half = mlir::VectorType::get({x.lanes()}, half);
+  return Wrap(Create<arith::BitcastOp>(TypeOf(DType::kFloat16, x.lanes()),
+                                       Create<arith::TruncFOp>(half, Raw(x)).getResult()),
+              DType::kFloat16, x.lanes());
+}
+
 Value Broadcast(Value x, int lanes) {
   if (x.lanes() == lanes) return x;
   return Wrap(Create<mlir::vector::BroadcastOp>(TypeOf(x.dtype(), lanes), Raw(x)), x.dtype(),
@@ -397,6 +405,12 @@ Value ReduceLanes(Value x, absl::FunctionRef<Value(Value, Value)> combine) {
     x = combine(low, SliceLanes(x, half, half));
   }
   return x;
+}
+
+Value AnyLane(Value mask) {
+  if (!mask.is_vector()) return mask;
+  return Wrap(Create<mlir::vector::ReductionOp>(mlir::vector::CombiningKind::OR, Raw(mask)),
+              DType::kBool, 1);
 }
 
 Value Offset(Value pointer, DType dtype, Value elements) {

@@ -136,8 +136,9 @@ Value Bitcast(Value x, DType dtype);
 
 // The same bits, in more or fewer lanes of another dtype.
 Value Reinterpret(Value x, DType dtype);
-// The float32 that a float16 is, for a target that has an instruction for it.
+// Between float16 and float32, for a target that has instructions for it.
 Value WidenHalf(Value x);
+Value NarrowHalf(Value x);
 
 // Lanes.
 Value Broadcast(Value x, int lanes);
@@ -150,6 +151,8 @@ Value SliceLanes(Value x, int first, int count);
 Value JoinLanes(absl::Span<const Value> parts);
 // Combines the halves of a vector until one lane is left.
 Value ReduceLanes(Value x, absl::FunctionRef<Value(Value, Value)> combine);
+Value AnyLane(Value mask);
+inline Value AllLanes(Value mask) { return ~AnyLane(~mask); }
 
 // Memory needs only its element's alignment. A bool takes a byte. Masked lanes are not touched, and
 // load as zero; a default Value masks nothing.

@@ -77,12 +77,13 @@ Value Sigmoidal(Value x, double limit, Coefficients numerator, Coefficients deno
   return Clamp(HasEstimates(x) ? above * Reciprocal(below) : above / below, -1, 1);
 }
 
+Value Bits(Value x) { return Bitcast(x, IsDouble(x) ? DType::kInt64 : DType::kInt32); }
+Value WithSignOf(Value x, Value magnitude) { return Select(Bits(x) < 0, -magnitude, magnitude); }
+
 // `near`, but libm's result for the angles that are too large for it.
 Value WithFarAngles(Value x, double largest, Value near, const char* libm_name) {
   const Value is_far = Abs(x) > largest;
-  return IfElse(
-      ReduceLanes(is_far, [](Value a, Value b) { return a | b; }),
-      [&] { return Select(is_far, Libm(libm_name, {x}), near); }, near);
+  return IfElse(AnyLane(is_far), [&] { return Select(is_far, Libm(libm_name, {x}), near); }, near);
 }
 
 // sin(x + quarter_turns * pi / 2).
@@ -112,8 +113,7 @@ Value Sine(Value x, int quarter_turns, const char* libm_name) {
 // `x`, with a zero of the same sign for a denormal. It tests bits, since LLVM does not know that
 // the processor takes a denormal for zero, and would drop a test of floats.
 Value Flushed(Value x) {
-  const DType word = IsDouble(x) ? DType::kInt64 : DType::kInt32;
-  const Value exponent = (Bitcast(x, word) << 1) >> (IsDouble(x) ? 53 : 24);
+  const Value exponent = (Bits(x) << 1) >> (IsDouble(x) ? 53 : 24);
   return Select(exponent == 0, x * 0, x);
 }
 
@@ -165,7 +165,7 @@ Value Exp(Value x) {
 }
 
 Value Expm1(Value x) {
-  if (IsDouble(x)) return Libm("expm1", {x});
+  if (IsDouble(x)) return UsesLibm(x) ? Libm("expm1", {x}) : WideExpm1(x);
   const auto [half_scale, r] = ReduceExponent(x);
   const Value small = r * Polynomial(r, Coefficients(kExp).subspan(1));
   return MulAdd(half_scale, small, half_scale - 0.5) * 2;
@@ -191,16 +191,21 @@ Value Log(Value x) {
 }
 
 Value Log1p(Value x) {
-  if (IsDouble(x)) return Libm("log1p", {x});
+  if (UsesLibm(x)) return Libm("log1p", {x});
   // The ratio makes up for what rounding took from 1 + x.
   const Value sum = x + 1;
   const Value logarithm = Log(sum);
-  const Value corrected = Select(Abs(x) < 0x1p24, logarithm * (x / (sum - 1)), logarithm);
+  const Value corrected =
+      Select(Abs(x) < (IsDouble(x) ? 0x1p53 : 0x1p24), logarithm * (x / (sum - 1)), logarithm);
   return Select(sum == 1, x, corrected);
 }
 
 Value Tanh(Value x) {
-  if (IsDouble(x)) return Libm("tanh", {x});
+  if (UsesLibm(x)) return Libm("tanh", {x});
+  if (IsDouble(x)) {
+    const Value excess = WideExpm1(Min(20, Abs(x)) * 2);
+    return WithSignOf(x, excess / (excess + 2));
+  }
   return Sigmoidal(x, 9, {1, 0.133810251, 0.00349558756, 2.06090743e-05, 1.33546524e-08},
                    {1, 0.467143407, 0.0258769799, 0.000328563395, 7.77655417e-07});
 }
@@ -245,6 +250,34 @@ Value Erfc(Value x) {
   const Value correction = Exp((head - z) * (head + z));
   const Value tail = scaled * correction * Exp(-head * head);
   return Select(x < 0, 2 - tail, tail);
+}
+
+Value Atan2(Value y, Value x) {
+  if (CurrentTarget().IsGpu()) return Libm("atan2", {y, x});
+  constexpr double kPi = std::numbers::pi;
+  const Value is_steep = Abs(y) > Abs(x);
+  const Value small = Select(is_steep, Abs(x), Abs(y));
+  const Value large = Select(is_steep, Abs(y), Abs(x));
+  const Value ratio = Select(small == large, Select(large == 0, large, 1), small / large);
+  // Beyond an eighth of pi, the angle is measured from the diagonal.
+  const Value is_far = ratio > std::numbers::sqrt2 - 1;
+  const Value near = NearArctangent(Select(is_far, (ratio - 1) / (ratio + 1), ratio));
+  const Value octant = Select(is_far, near + kPi / 4, near);
+  const Value quadrant = Select(is_steep, kPi / 2 - octant, octant);
+  return WithSignOf(y, Select(Bits(x) < 0, kPi - quadrant, quadrant));
+}
+
+// A fused multiply-add gives the rest exactly if the quotient is a small whole number. Rounding may
+// have made that one too large.
+Value Remainder(Value x, Value y) {
+  if (!CurrentTarget().has_fma || CurrentTarget().IsGpu()) return Libm("fmod", {x, y});
+  const Value divisor = Abs(y);
+  const Value quotient = Floor(Abs(x) / divisor);
+  const Value rest = MulAdd(-quotient, divisor, Abs(x));
+  const Value near = WithSignOf(x, Select(rest < 0, rest + divisor, rest));
+  const Value is_far = ~((quotient < (IsDouble(x) ? 0x1p51 : 0x1p22)) & (divisor > 0x1p-100) &
+                         (divisor < kInfinity));
+  return IfElse(AnyLane(is_far), [&] { return Select(is_far, Libm("fmod", {x, y}), near); }, near);
 }
 
 Value Sin(Value x) { return Sine(x, 0, "sin"); }

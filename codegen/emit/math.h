@@ -19,6 +19,9 @@ Value Tanh(Value x);
 Value Pow(Value x, Value y);
 Value Erf(Value x);
 Value Erfc(Value x);
+Value Atan2(Value y, Value x);
+// As C's fmod.
+Value Remainder(Value x, Value y);
 Value Sin(Value x);
 Value Cos(Value x);
 

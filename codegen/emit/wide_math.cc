@@ -39,17 +39,42 @@ Value Series(Value x, const std::vector<double>& terms) {
   return MulAdd(odd, x, Polynomial(square, halves[0]));
 }
 
+// e^x = 2 * half_scale * (1 + excess). Half the scale is a normal number even where the whole is
+// not.
+struct Exponential {
+  explicit Exponential(Value x) {
+    x = Clamp(x, -709, 710);
+    const Value shifted = MulAdd(x, std::numbers::log2e, kShifter + 1022);
+    const Value n = shifted - (kShifter + 1022);
+    const Value r = MulAdd(n, -kLn2[1], MulAdd(n, -kLn2[0], x));
+    excess = MulAdd(r * r, Series(r, OverFactorials(2, 1, 13, 1)), r);
+    half_scale = Bitcast(Bitcast(Max(kShifter, shifted), kWord) << 52, DType::kFloat64);
+  }
+
+  Value half_scale;
+  Value excess;
+};
+
 }  // namespace
 
 Value WideExp(Value x) {
-  x = Clamp(x, -709, 710);
-  // Half the scale is a normal number even where the whole is not.
-  const Value shifted = MulAdd(x, std::numbers::log2e, kShifter + 1022);
-  const Value n = shifted - (kShifter + 1022);
-  const Value r = MulAdd(n, -kLn2[1], MulAdd(n, -kLn2[0], x));
-  const Value power = MulAdd(r * r, Series(r, OverFactorials(2, 1, 13, 1)), r) + 1;
-  const Value half_scale = Bitcast(Bitcast(Max(kShifter, shifted), kWord) << 52, DType::kFloat64);
-  return (power + power) * half_scale;
+  const Exponential e(x);
+  const Value power = e.excess + 1;
+  return (power + power) * e.half_scale;
+}
+
+Value WideExpm1(Value x) {
+  const Exponential e(x);
+  return Select(x == 0, x, MulAdd(e.half_scale, e.excess, e.half_scale - 0.5) * 2);
+}
+
+Value NearArctangent(Value x) {
+  std::vector<double> terms(x.dtype() == DType::kFloat64 ? 20 : 8);
+  for (int n = 3; double& term : terms) {
+    term = (n % 4 == 3 ? -1.0 : 1.0) / n;
+    n += 2;
+  }
+  return MulAdd(x * x * x, Series(x * x, terms), x);
 }
 
 Value WideLog(Value x) {

@@ -71,13 +71,13 @@ double OpCycles(Primitive op) {
     case Primitive::kLogistic:
     case Primitive::kErf:
       return 12;
+    case Primitive::kAtan2:
     case Primitive::kErfc:
     case Primitive::kSin:
     case Primitive::kCos:
       return 25;
     case Primitive::kRem:
     case Primitive::kPow:
-    case Primitive::kAtan2:
       return 200;
     default:
       return 0.5;

@@ -34,6 +34,8 @@ inline constexpr double kMostSaturatingShare = 0.25;
 
 // The longest stride that is loaded as whole vectors and shuffled, rather than gathered.
 inline constexpr int kMostShuffledStride = 4;
+// Fewer points than this are not worth arranging for vectors.
+inline constexpr int64_t kLeastVectorisedPoints = 64;
 
 // Loops that are one piece of machine code. A launch costs some tens of cycles, which hardly shows
 // in a trip of more than this many.
@@ -47,10 +49,10 @@ inline constexpr size_t kMostNativeLoopExprs = 600;
 // read the table, which is then free to be overwritten.
 inline constexpr int64_t kLeastTablePerUpdate = 8;
 
-// A radix sort reads its keys a few times whatever their count, and has counters to clear and sum.
-// A heap is faster for shorter rows, or if no more than one key in so many is wanted.
-inline constexpr int64_t kLeastRadixSortKeys = 96;
+// A heap is the fastest sort if no more than one key in so many is wanted.
 inline constexpr int64_t kMostRadixKeysPerResult = 16;
+// A radix sort has counters to clear and sum, so up to here it is faster to compare every two keys.
+inline constexpr int64_t kMostRankedKeys = 192;
 // From this many keys on, digits of 11 bits save a pass over digits of 8.
 inline constexpr int64_t kLeastKeysForWideDigits = 4096;
 

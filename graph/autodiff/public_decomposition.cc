@@ -34,11 +34,12 @@ Value Sliced(const Value& x, const Dims& starts, const Dims& strides, const Dims
   return Index(x, spans);
 }
 
-// A sum over windows, one axis at a time.
-Value WindowSums(const Node& node, Value x) {
+// A sum or a maximum over windows, one axis at a time.
+Value OverWindows(const Node& node, Value x) {
   const AttrMap& attrs = node.attrs();
-  Require(prim::CombinerOf(node) == Combiner::kAdd, "its decomposition has no gradient");
-  x = Padded(x, Scalar(0, x.dtype()), attrs);
+  const bool adds = prim::CombinerOf(node) == Combiner::kAdd;
+  Require(adds || prim::CombinerOf(node) == Combiner::kMax, "its decomposition has no gradient");
+  x = Padded(x, Scalar(prim::IdentityOf(prim::CombinerOf(node), x.dtype()), x.dtype()), attrs);
   for (int axis = 0; axis < x.rank(); ++axis) {
     Values taps;
     for (int64_t k = 0; k < attrs.Ints("window")[axis]; ++k) {
@@ -46,7 +47,7 @@ Value WindowSums(const Node& node, Value x) {
                             With(Dims(x.rank(), 1), axis, attrs.Ints("strides")[axis]),
                             With(x.dims(), axis, node.output().dim(axis))));
     }
-    x = Apply("AddN", taps);
+    x = adds ? Apply("AddN", taps) : Max(Stack(taps, 0), 0);
   }
   return x;
 }
@@ -127,7 +128,7 @@ Value Raise(const Node& node, const Values& in) {
                                             : by_combiner({"Sum", "Prod", "Max", "Min"}),
                   {in[0], attrs.Ints("axes")});
     case kReduceWindow:
-      return WindowSums(node, in[0]);
+      return OverWindows(node, in[0]);
     case kDot:
       return MatMul(in[0], in[1]);
     case kArgSort:

@@ -130,11 +130,39 @@ Value LowerBackpropInput(Op op) {
       op, Phases(g, ToChannelsLast(op, op[2]), filter, {ones, ones, ones, ones}, g.input, 0));
 }
 
+// With one filter for each channel, a product would have a single column. This sums whole vectors
+// of channels instead. `x` is [batch, rows, columns, channels], and so is `dy`.
+Value DepthwiseFilterGradient(const Geometry& g, const Value& x, const Value& dy) {
+  const prim::Window& w = g.window;
+  Dims high;
+  for (int i = 0; i < 2; ++i) {
+    high.push_back((dy.dim(i + 1) - 1) * w.strides[i] + (g.filter[i] - 1) * w.dilations[i] + 1 -
+                   w.low[i] - g.input[i]);
+  }
+  const Value padded = PadOrCrop(x, Joined({0}, w.low, {0}), Joined({0}, high, {0}), 0);
+  const auto pixels = [&](const Dims& dims, const Dims& steps) {
+    const Value places =
+        Positions(dims, 0) * (steps[0] * padded.dim(2)) + Positions(dims, 1) * steps[1];
+    return Reshape(prim::Broadcast(places, dims), {-1});
+  };
+  const Value places = ExpandDims(pixels(Part(g.filter, 0, 2), w.dilations), 1) +
+                       pixels(Part(dy.dims(), 1, 3), w.strides);
+  const Value patches = prim::Gather(Reshape(padded, {x.dim(0), -1, x.dim(3)}), places, 1);
+  return Sum(patches * Reshape(dy, {x.dim(0), 1, -1, x.dim(3)}), {0, 2});
+}
+
 // Slides the gradient over the input, with the batch in the place of the channels.
 Value LowerBackpropFilter(Op op) {
   const Geometry g = Measure(op, op[0].shape(), op.dims());
   const int64_t batch = op[0].dim(0);
   const int64_t depth = g.filter[g.input.size()];
+  if (RankOf(op) == 4 && depth == 1 && g.filter.back() == g.groups && g.groups > 1 &&
+      ElementCount(op[2].dims()) > 0 && ElementCount(op[0].dims()) > 0 &&
+      ElementCount(g.input) < (1 << 30) && op.dtype() == ComputeDType(op.dtype())) {
+    return prim::Reshape(
+        DepthwiseFilterGradient(g, ToChannelsLast(op, op[0]), ToChannelsLast(op, op[2])),
+        op.dims());
+  }
   const Value grouped =
       prim::Reshape(ToChannelsLast(op, op[0]), {batch, ElementCount(g.input), g.groups, depth});
   const Value x = prim::Reshape(prim::Transpose(grouped, {3, 1, 2, 0}),

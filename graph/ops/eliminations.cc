@@ -1,6 +1,7 @@
 // The LU factorisation, and the ops that solve by it or by its tridiagonal form.
 #include "graph/ops/eliminations.h"
 
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 
 namespace tracefuse {
@@ -8,6 +9,15 @@ namespace {
 
 Value SolveTriangle(const Value& a, const Value& b, bool lower, bool adjoint) {
   return Call("MatrixTriangularSolve", {a, b}, {{"lower", lower}, {"adjoint", adjoint}});
+}
+
+Value SolveUnitLower(const Value& a, const Value& b) {
+  return SolveTriangle(Select(Equal(RowNumbers(a), ColumnNumbers(a)), 1, a), b, true, false);
+}
+
+// The rows of each matrix, or the elements of each vector, that `rows` names.
+Value InOrder(const Value& x, const Value& rows) {
+  return Gather(x, rows, rows.rank() - 1, rows.rank() - 1);
 }
 
 Values GradientOfLu(Op, const Values& ys, const Values& dys) {
@@ -27,11 +37,8 @@ Value Modulus(const Value& z) {
 }
 
 Values LowerLogDeterminant(Op op) {
-  const LuFactors lu = FactorLu(op[0]);
-  const Value pivots = Diagonal(lu.packed);
-  const Value signs =
-      Select(Equal(lu.exchanges, ColumnNumbers(op[0])), Sign(pivots), -Sign(pivots));
-  return {Prod(signs, -1), Cast(Sum(Log(Modulus(pivots)), -1), pivots.dtype())};
+  const Value pivots = SignedPivots(FactorLu(op[0]));
+  return {Prod(Sign(pivots), -1), Cast(Sum(Log(Modulus(pivots)), -1), pivots.dtype())};
 }
 
 Values LogDeterminantGradient(Op op, const Values& ys, const Values& dys) {
@@ -173,9 +180,7 @@ void DefineBanded(OpLibrary& ops) {
       .Gradient(ByDecomposition);
 }
 
-}  // namespace
-
-LuFactors FactorLu(const Value& a) {
+LuFactors FactorByColumns(const Value& a) {
   const Value numbers = BroadcastTo(RowNumbers(a), ShapeOf(Sum(a, -1, true)));
   const Value count = ShorterSide(a);
   const Values last =
@@ -197,6 +202,46 @@ LuFactors FactorLu(const Value& a) {
       });
   return {last[0], Gather(Index(last[1], {kEllipsis, 0}), Call("Range", {0, count, 1}), -1),
           Index(last[2], {kEllipsis, 0})};
+}
+
+// Factors the left half of the columns, takes that out of the right half by a product, and goes on
+// with what is left below it.
+LuFactors FactorByHalves(const Value& a, int64_t block) {
+  const int64_t n = a.dim(-1);
+  if (n <= block) return FactorByColumns(a);
+  const int64_t half = (n + block - 1) / block / 2 * block;
+  const auto before = [&](const Value& x, int axis) { return SliceAxis(x, axis, 0, half); };
+  const auto after = [&](const Value& x, int axis) {
+    return SliceAxis(x, axis, half, x.dim(axis) - half);
+  };
+  const LuFactors left = FactorByHalves(before(a, -1), block);
+  const Value right = InOrder(after(a, -1), left.rows);
+  const Value top = SolveUnitLower(before(left.packed, -2), before(right, -2));
+  const Value side = after(left.packed, -2);
+  const LuFactors rest = FactorByHalves(after(right, -2) - MatMul(side, top), block);
+  return {Concat({Concat({before(left.packed, -2), top}, -1),
+                  Concat({InOrder(side, rest.rows), rest.packed}, -1)},
+                 -2),
+          Concat({left.exchanges, rest.exchanges + half}, -1),
+          Concat({before(left.rows, -1), InOrder(after(left.rows, -1), rest.rows)}, -1)};
+}
+
+}  // namespace
+
+LuFactors FactorLu(const Value& a) {
+  const bool is_fixed = a.shape().is_static() && !Varies(Part(a.dims(), -2));
+  return is_fixed && a.dim(-1) >= kLeastHalvedLuSide && a.dim(-2) >= a.dim(-1)
+             ? FactorByHalves(a, std::max<int64_t>(16, (a.dim(-1) + 15) / 16))
+             : FactorByColumns(a);
+}
+
+Value SolveByLu(const LuFactors& lu, const Value& b) {
+  return SolveTriangle(lu.packed, SolveUnitLower(lu.packed, InOrder(b, lu.rows)), false, false);
+}
+
+Value SignedPivots(const LuFactors& lu) {
+  const Value pivots = Diagonal(lu.packed);
+  return Select(Equal(lu.exchanges, ColumnNumbers(lu.packed)), pivots, -pivots);
 }
 
 void RegisterEliminationOps(OpLibrary& ops) {

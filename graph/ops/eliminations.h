@@ -13,5 +13,11 @@ struct LuFactors {
 
 // The matrices may have any shape, and may be singular.
 LuFactors FactorLu(const Value& a);
+// From this side on it works in blocks, and most of its work is in products.
+inline constexpr int64_t kLeastHalvedLuSide = 128;
+
+// These are for square matrices. The second gives numbers whose product is the determinant.
+Value SolveByLu(const LuFactors& lu, const Value& b);
+Value SignedPivots(const LuFactors& lu);
 
 }  // namespace tracefuse

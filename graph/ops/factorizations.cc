@@ -1,6 +1,8 @@
 // Factorising and solving: loops over the columns of a batch of matrices, [batch, n, columns].
+#include "graph/base/size.h"
 #include "graph/ops/batching.h"
 #include "graph/ops/cofactors.h"
+#include "graph/ops/eliminations.h"
 #include "graph/ops/matrices.h"
 
 namespace tracefuse {
@@ -15,6 +17,23 @@ Value Line(const Value& x, const Value& k, int axis) {
 
 Value MaybeAdjoint(Op op) { return op.attrs.Bool("adjoint") ? Adjoint(op[0]) : op[0]; }
 
+// The loops take matrices as [batch, n, columns, 1]. Many small ones are [1, n, columns, batch]
+// instead, so that each lane of a vector has its own matrix.
+constexpr int64_t kLeastLanedMatrices = 16;
+constexpr int64_t kMostLanedSide = 16;
+
+Value ForLoops(const Value& x) {
+  const Value plain = prim::Reshape(x, Joined(x.dims(), {1}));
+  const bool in_lanes =
+      !Varies(x.dim(0)) && x.dim(0) >= kLeastLanedMatrices && x.dim(1) <= kMostLanedSide;
+  return in_lanes ? prim::Transpose(plain, {3, 1, 2, 0}) : plain;
+}
+
+Value FromLoops(const Value& x) {
+  const Value plain = x.dim(3) == 1 ? x : prim::Transpose(x, {3, 1, 2, 0});
+  return prim::Reshape(plain, Part(plain.dims(), 0, 3));
+}
+
 Values ForEachColumn(int64_t count, Values state,
                      const std::function<Values(const Value& k, const Values&)>& step) {
   if (count == 0) return state;
@@ -28,11 +47,16 @@ Values ForEachColumn(int64_t count, Values state,
       });
 }
 
-// Gauss-Jordan elimination with row pivoting on [a | b]. Gives the solution, and the pivots as a
-// column, with the sign of any that took an exchange of rows turned.
+// Gauss-Jordan elimination with row pivoting on [a | b], or LU for a large `a`. Gives the solution,
+// and the pivots as a column, with the sign of any that took an exchange of rows turned.
 Values Eliminate(const Value& a, const Value& b) {
   const int64_t n = a.dim(1);
-  const Values start = {prim::Concat({a, b}, 2), Full(a.dtype(), {a.dim(0), n, 1}, 1)};
+  if (n >= kLeastHalvedLuSide && !Varies(a.dim(0))) {
+    const LuFactors lu = FactorLu(a);
+    return {SolveByLu(lu, b), ExpandDims(SignedPivots(lu), 2)};
+  }
+  const Values start = {prim::Concat({ForLoops(a), ForLoops(b)}, 2),
+                        ForLoops(Full(a.dtype(), {a.dim(0), n, 1}, 1))};
   const Values last = ForEachColumn(n, start, [&](const Value& k, const Values& s) {
     const Value i = Positions(s[0].dims(), 1);
     const Value column = Line(s[0], k, 2);
@@ -48,7 +72,7 @@ Values Eliminate(const Value& a, const Value& b) {
     return Values{Select(Equal(i, k), chosen / divisor, swapped - factors * chosen),
                   Select(Equal(i, k), Select(Equal(best, k), pivot, -pivot), s[1])};
   });
-  return {SliceAxis(last[0], 2, n, b.dim(2)), last[1]};
+  return {FromLoops(SliceAxis(last[0], 2, n, b.dim(2))), FromLoops(last[1])};
 }
 
 // Powers of two of a float32 or float64, which scale a number without rounding it.
@@ -118,14 +142,15 @@ Value Block(const Value& x, int64_t row, int64_t rows, int64_t column, int64_t c
 Value SolveTriangle(const Value& a, const Value& b, bool lower, int64_t block) {
   const int64_t n = a.dim(1);
   if (n <= block) {
-    return ForEachColumn(n, {b}, [&](const Value& step, const Values& s) {
+    const Value matrix = ForLoops(a);
+    return FromLoops(ForEachColumn(n, {ForLoops(b)}, [&](const Value& step, const Values& s) {
       const Value k = lower ? step : n - 1 - step;
       const Value i = Positions(s[0].dims(), 1);
-      const Value column = Line(a, k, 2);
+      const Value column = Line(matrix, k, 2);
       const Value row = Line(s[0], k, 1) / Line(column, k, 1);
       return Values{
           Select(Equal(i, k), row, Select(lower ? i > k : i < k, s[0] - column * row, s[0]))};
-    })[0];
+    })[0]);
   }
   // The rows that are solved first start at `early`, and the others at `late`.
   const int64_t count = Half(n, block);
@@ -145,13 +170,13 @@ Value SolveTriangle(const Value& a, const Value& b, bool lower, int64_t block) {
 Value CholeskyFactor(const Value& a, int64_t block) {
   const int64_t n = a.dim(1);
   if (n <= block) {
-    return ForEachColumn(n, {a}, [](const Value& k, const Values& s) {
+    return FromLoops(ForEachColumn(n, {ForLoops(a)}, [](const Value& k, const Values& s) {
       const Value j = Positions(s[0].dims(), 2);
       const Value column = Line(s[0], k, 2);
       const Value scaled = column / Cast(Sqrt(Real(Line(column, k, 1))), column.dtype());
-      return Values{
-          Select(Equal(j, k), scaled, Select(j > k, s[0] - scaled * Adjoint(scaled), s[0]))};
-    })[0];
+      const Value row = Conj(prim::Transpose(scaled, {0, 2, 1, 3}));
+      return Values{Select(Equal(j, k), scaled, Select(j > k, s[0] - scaled * row, s[0]))};
+    })[0]);
   }
   const int64_t count = Half(n, block);
   const int64_t rest = n - count;

@@ -80,13 +80,38 @@ Value FlatPositions(const Dims& dims) {
 
 // The flat position of each window's first greatest element.
 Value WhereGreatest(const Value& x, const Sliding& s) {
-  Dims within;
-  for (int i = 0; i < x.rank(); ++i) within.push_back(2 * i + 1);
+  Dims within, outer;
+  for (int i = 0; i < x.rank(); ++i) {
+    within.push_back(2 * i + 1);
+    outer = Joined(outer, {s.output[i], 1});
+  }
   const Value patches = Patches(x, s, -kInfinity);
   const auto none = static_cast<double>(Most(ElementCount(x.dims())));
-  return Min(
-      Select(patches < Max(patches, within, true), none, Patches(FlatPositions(x.dims()), s, none)),
-      within);
+  return Min(Select(patches < prim::Reshape(Pooled(x, s, Combiner::kMax), outer), none,
+                    Patches(FlatPositions(x.dims()), s, none)),
+             within);
+}
+
+// Each element asks the few windows that cover it whether they chose it. They are the last window
+// that starts at or before it, and those before that one.
+Value SumOfChoosers(const Sliding& s, Value chosen, Value dy) {
+  Dims own, covering;
+  for (int i = 0; i < s.input.size(); ++i) {
+    const int64_t stride = s.window.strides[i];
+    const int axis = static_cast<int>(own.size());
+    own.push_back(s.input[i]);
+    if (s.sizes[i] == 1 && stride == 1 && s.output[i] == s.input[i]) continue;
+    const Dims dims = {s.input[i], std::min((s.sizes[i] + stride - 1) / stride, Most(s.output[i]))};
+    const Value last = Minimum(FloorDiv(Positions(dims, 0) + s.window.low[i], stride),
+                               int64_t{Dim(s.output[i]) - 1});
+    const Value windows = prim::Broadcast(last - Positions(dims, 1), dims);
+    dy = prim::Gather(dy, windows, axis);
+    chosen = Select(prim::Reshape(windows >= 0, Joined(dims, Dims(dy.rank() - axis - 2, 1))),
+                    prim::Gather(chosen, windows, axis), -1);
+    covering.push_back(axis + 1);
+    own.push_back(1);
+  }
+  return Sum(Select(Equal(chosen, FlatPositions(own)), dy, 0), covering);
 }
 
 Value LowerMaxPoolGrad(Op op) {
@@ -108,9 +133,8 @@ Value LowerMaxPoolGrad(Op op) {
         Select(Equal(FlatPositions(split), Reshape(chosen, outer)), Reshape(op[2], outer), 0),
         s.input);
   }
-  return prim::Reshape(
-      ScatterRows(Full(op[2].dtype(), {ElementCount(s.input)}, 0), chosen, op[2], Combiner::kAdd),
-      s.input);
+  if (ElementCount(op[2].dims()) == 0) return Full(op[2].dtype(), s.input, 0);
+  return SumOfChoosers(s, chosen, op[2]);
 }
 
 // Spreads along one axis at a time, by a transposed convolution with ones.

@@ -150,13 +150,16 @@ void DefineReductions(OpLibrary& ops) {
           const int axis = Axis(Int(op[1]), op[0].rank());
           prim::CheckAtMost(1, op[0].dim(axis), "the axis to search is empty");
           RequireFits(Most(op[0].dim(axis)) - 1, op.dtype(), "the last index");
-          Value x = op[0];
-          // TensorFlow passes over a NaN.
-          if (IsFloat(x.dtype())) x = Select(IsNan(x), prim::IdentityOf(combiner, x.dtype()), x);
-          const Value best = Equal(x, ReduceKeeping(x, combiner, {axis}));
+          const Value& x = op[0];
+          // TensorFlow passes over a NaN, and takes the first element if it finds nothing better.
+          const double worst = prim::IdentityOf(combiner, x.dtype());
+          const Value best =
+              ReduceKeeping(IsFloat(x.dtype()) ? Select(IsNan(x), worst, x) : x, combiner, {axis});
           const Value positions = Positions(
               x.dims(), axis, Most(x.dim(axis)) > INT32_MAX ? DType::kInt64 : DType::kInt32);
-          return Cast(Min(Select(best, positions, x.dim(axis)), axis), op.dtype());
+          const Value first = Min(Select(Equal(x, best), positions, x.dim(axis)), axis);
+          if (!IsFloat(x.dtype())) return Cast(first, op.dtype());
+          return Cast(Select(Equal(prim::Reshape(best, op.dims()), worst), 0, first), op.dtype());
         })
         .Batch(batching::AlongAxes(-1))
         .VariableDims();

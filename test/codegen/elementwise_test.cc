@@ -135,15 +135,53 @@ TEST(Elementwise, Float32PowersAreLibmsAtEverySpecialValue) {
   }
 }
 
-TEST(Elementwise, Float64FunctionsAreWithinTwoUlps) {
+// Every pair of many numbers and special values, with the signs of zeros.
+template <typename T>
+void ExpectLibms(Primitive op, T (*exact)(T, T), int ulps) {
+  std::vector<T> values = {0, 1, 2, 3, 0.1, 0.3, 1e-30, 1e-35, 1e10, 3e38, INFINITY, NAN};
+  for (int i = 1; i < 150; ++i) values.push_back(static_cast<T>(i * i * i * 1e-3));
+  for (size_t i = 0, count = values.size(); i < count; ++i) values.push_back(-values[i]);
+  const auto n = std::ssize(values);
+  const Example example = MakeExample([&](Inputs& in) {
+    return Values{
+        Op(op, {in.Feed(Tensor::Of<T>({n, 1}, values)), in.Feed(Tensor::Of<T>({1, n}, values))})};
+  });
+  for (const std::string& level : HostCpuLevels()) {
+    const Tensor got = RunCompiled(example, {.cpu = level}).value()[0];
+    for (int64_t i = 0; i < n * n; ++i) {
+      const double want = exact(values[i / n], values[i % n]);
+      const double value = got.DoubleAt(i);
+      const double allowed =
+          ulps * std::numeric_limits<T>::epsilon() * std::abs(want) + std::numeric_limits<T>::min();
+      ASSERT_TRUE(std::isnan(want) ? std::isnan(value)
+                                   : std::abs(value - want) <= allowed &&
+                                         std::signbit(value) == std::signbit(want))
+          << level << ": " << values[i / n] << " and " << values[i % n] << " give " << value;
+    }
+  }
+}
+
+TEST(Elementwise, AnglesAreNearLibmsAndRemaindersAreExact) {
+  ExpectLibms<float>(kAtan2, std::atan2, 3);
+  ExpectLibms<double>(kAtan2, std::atan2, 3);
+  ExpectLibms<float>(kRem, std::fmod, 0);
+  ExpectLibms<double>(kRem, std::fmod, 0);
+}
+
+TEST(Elementwise, Float64FunctionsAreWithinAFewUlps) {
   std::vector<double> xs = {0, INFINITY, NAN, 1, 709.7, 709.8, 745, 1.7e308};
   for (double x = 1e-300; x < 1e300; x *= 1.37) xs.push_back(x);
   for (int i = 1; i < 6000; ++i)
     xs.insert(xs.end(), {i * 3e-4, i * 0.119, i * i * std::numbers::pi / 2});
   for (size_t i = 0, count = xs.size(); i < count; ++i) xs.push_back(-xs[i]);
   using Exact = long double (*)(long double);
-  for (const auto& [op, exact] :
-       {std::pair<Primitive, Exact>(kExp, expl), {kLog, logl}, {kSin, sinl}, {kCos, cosl}}) {
+  for (const auto& [op, exact, ulps] : {std::tuple<Primitive, Exact, int>(kExp, expl, 2),
+                                        {kLog, logl, 2},
+                                        {kSin, sinl, 2},
+                                        {kCos, cosl, 2},
+                                        {kExpm1, expm1l, 4},
+                                        {kLog1p, log1pl, 4},
+                                        {kTanh, tanhl, 4}}) {
     const Example example = MakeExample([&](Inputs& in) {
       return Values{Op(op, {in.Feed(Tensor::Of<double>({std::ssize(xs)}, xs))})};
     });
@@ -152,7 +190,7 @@ TEST(Elementwise, Float64FunctionsAreWithinTwoUlps) {
       for (size_t i = 0; i < xs.size(); ++i) {
         const auto want = static_cast<double>(exact(xs[i]));
         if (got.DoubleAt(i) == want || (std::isnan(want) && std::isnan(got.DoubleAt(i)))) continue;
-        ASSERT_NEAR(got.DoubleAt(i), want, 2 * 0x1p-52 * std::abs(want) + 4e-308)
+        ASSERT_NEAR(got.DoubleAt(i), want, ulps * 0x1p-52 * std::abs(want) + 4e-308)
             << prim::Name(op) << ' ' << level << " at " << xs[i];
       }
     }

@@ -31,7 +31,37 @@ TEST(Sorts, KeepEqualKeysInOrderWhateverTheirSignAndWidth) {
                   prim::ArgSort(keys(DType::kInt32, {2, 4100}, 21'474'836), 1000),
                   prim::ArgSort(keys(DType::kInt64, {2, 100}, INT64_MAX / 101), 99),
                   prim::ArgSort(keys(DType::kInt64, {1, 4096}, INT64_MAX / 101), 4096),
+                  prim::ArgSort(keys(DType::kInt32, {37, 3}, 0), 3),
+                  prim::ArgSort(keys(DType::kInt32, {5, 45}, 1), 7),
                   prim::ArgSort(keys(DType::kInt32, {2, 500}, 3), 5)};
+  }));
+}
+
+TEST(Interleaving, ShortRowsAreWrittenManyAtATime) {
+  ExpectMatchesEvaluator(MakeExample([](Inputs& in) {
+    Values results;
+    for (const auto& [dtype, count] : {std::pair(DType::kFloat32, 2),
+                                       {DType::kUInt8, 3},
+                                       {DType::kInt64, 4},
+                                       {DType::kBool, 3}}) {
+      Values parts(count);
+      for (Value& part : parts)
+        part = in.Feed(in.Whole(dtype, {3, 67, 1}, 0, dtype == DType::kBool ? 1 : 99));
+      results.push_back(prim::Concat(parts, 2));
+      results.push_back(
+          prim::Transpose(prim::Reshape(prim::Concat(parts, 0), {count, 201}), {1, 0}));
+    }
+    return results;
+  }));
+}
+
+TEST(Padding, VectorsLieInsideAcrossAndOutsideTheEdges) {
+  ExpectMatchesEvaluator(MakeExample([](Inputs& in) {
+    Values results;
+    for (const DType dtype : {DType::kUInt8, DType::kFloat16, DType::kFloat32, DType::kBool})
+      results.push_back(
+          prim::Pad(in.Feed(in.Whole(dtype, {3, 101}, 0, 1)), Scalar(dtype, 1), {1, 37}, {2, 3}));
+    return results;
   }));
 }
 

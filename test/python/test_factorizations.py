@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import tracefuse
+import tracefuse.numpy as tnp
 from tracefuse import function, raw
 
 
@@ -24,3 +26,22 @@ def test_cholesky_and_its_solves_read_only_their_triangle(dtype, random, same):
     a[0, -1, -1] = -1
     factor = np.asarray(solve(a, b)[0])
     assert np.isnan(factor[0][np.tril_indices(n)]).all() and np.isfinite(factor[1]).all()
+
+
+@pytest.mark.parametrize(
+    "batch, n, dtype", [(2, 131, float), (1, 128, complex), (21, 3, float), (16, 5, complex)]
+)
+def test_large_matrices_and_many_small_ones_agree_with_lapack(random, batch, n, dtype):
+    a, b = random.normal(size=(2, batch, n, n, 2)).view(complex)[..., 0]
+    a, b = (a, b) if dtype is complex else (a.real, b.real)
+    positive = a @ a.conj().mT + np.eye(n)
+
+    def results(np, a, b, positive):
+        return [np.linalg.solve(a, b), np.linalg.det(a), np.linalg.cholesky(positive)]
+
+    found = function(lambda *x: results(tnp, *x))(a, b, positive)
+    for ours, lapacks in zip(found, results(np, a, b, positive), strict=True):
+        np.testing.assert_allclose(ours, lapacks, rtol=1e-8, atol=1e-9)
+    a[-1, :, 2] = 0
+    with pytest.raises(tracefuse.Error, match="not invertible"):
+        function(tnp.linalg.solve)(a, b)

@@ -118,3 +118,38 @@ def test_any_op_is_reached_by_tensorflows_names(same):
         _ = raw.ReadFile
     with pytest.raises(tracefuse.Error, match="no attr 'alfa'"):
         raw.LeakyRelu(x, alfa=0.5)
+
+
+@pytest.mark.parametrize(
+    "size, stride, pad", [(3, 2, 1), (3, 1, 1), (2, 3, 0), (7, 1, 0), (4, 2, 3)]
+)
+def test_overlapping_pools_send_each_gradient_to_their_first_greatest(random, size, stride, pad):
+    x = random.integers(0, 4, (2, 7, 9, 5)).astype(np.float32)
+    padded = np.pad(x, [(0, 0), (pad, 0), (0, pad), (0, 0)], constant_values=-np.inf)
+    windows = sliding_window_view(padded, (size, size), (1, 2))[:, ::stride, ::stride]
+    dy = random.integers(1, 9, windows.shape[:4]).astype(np.float32)
+    expected = np.zeros_like(padded)
+    for n, i, j, c in np.ndindex(dy.shape):
+        down, across = divmod(windows[n, i, j, c].argmax(), size)
+        expected[n, i * stride + down, j * stride + across, c] += dy[n, i, j, c]
+    attrs = {"ksize": [1, size, size, 1], "strides": [1, stride, stride, 1], "padding": "EXPLICIT"}
+    attrs["explicit_paddings"] = [0, 0, pad, 0, 0, pad, 0, 0]
+    gradient = tracefuse.grad(lambda x: (raw.MaxPool(input=x, **attrs) * dy).sum())
+    np.testing.assert_array_equal(tracefuse.function(gradient)(x), expected[:, pad:, :9])
+
+
+@pytest.mark.parametrize("stride, dilation", [(1, 1), (2, 1), (1, 2)])
+def test_a_depthwise_filters_gradient_sums_its_windows(random, stride, dilation):
+    x = random.integers(-4, 4, (2, 8, 11, 9)).astype(np.float32)
+    padded = np.pad(x, [(0, 0), (1, 0), (2, 1), (0, 0)])
+    windows = sliding_window_view(padded, (2 * dilation + 1, dilation + 1), (1, 2))
+    windows = windows[:, ::stride, ::stride, :, ::dilation, ::dilation]
+    dy = random.integers(-4, 4, windows.shape[:4]).astype(np.float32)
+    attrs = {"strides": [1, stride, stride, 1], "dilations": [1, dilation, dilation, 1]}
+    attrs |= {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 1, 0, 2, 1, 0, 0]}
+
+    def loss(w):
+        return (raw.DepthwiseConv2dNative(input=x, filter=w, **attrs) * dy).sum()
+
+    found = tracefuse.function(tracefuse.grad(loss))(np.ones((3, 2, 9, 1), np.float32))
+    np.testing.assert_array_equal(found[..., 0], np.einsum("nijcab,nijc->abc", windows, dy))

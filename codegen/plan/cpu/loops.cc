@@ -24,6 +24,7 @@ constexpr int64_t kAmpleRows = 64;
 // The results of one unit, in all stages, which must stay in L1.
 constexpr int64_t kMostCoarsenedPoints = 1024;
 constexpr int kMostLanes = 64;
+constexpr int kMostMaskedLanes = 16;
 // A scan's vector takes a shuffle and an addition for each doubling, and only one waits for the
 // last.
 constexpr int kScanLanes = 8;
@@ -31,6 +32,8 @@ constexpr int kScanLanes = 8;
 constexpr int kLeastBlock = 4;
 constexpr int kMostBlock = 8;
 constexpr double kHorizontalCycles = 8;
+// A scalar loop's own instructions, and its branches where a vector would select.
+constexpr double kScalarPenalty = 1.5;
 // A table of bytes is read with shuffles.
 constexpr double kLookupCycles = 4;
 // A body works on up to four registers at once, whose chains of instructions then hide each other's
@@ -154,6 +157,24 @@ class VectorCosts {
   std::vector<ExprId> owners_;  // The reduction that each expression is inside.
 };
 
+// Without mask registers, LLVM packs the bools of several vectors into one to combine them, and
+// loads a vector of narrow numbers at an edge lane by lane.
+int MostLanes(const Stage& stage, const Target& target) {
+  int most = kMostLanes;
+  if (target.has_masks) return most;
+  const auto is_comparison = [&](ExprId id) {
+    return stage.exprs[id].op >= Primitive::kEqual && stage.exprs[id].op <= Primitive::kLessEqual;
+  };
+  for (const Expr& expr : stage.exprs) {
+    if (expr.kind == Kind::kLoad && !expr.operands.empty() && SizeOf(expr.dtype) < 4)
+      most = std::min(most, kMostMaskedLanes);
+    if ((expr.op == Primitive::kAnd || expr.op == Primitive::kOr) &&
+        std::ranges::all_of(expr.operands, is_comparison))
+      most = std::min(most, target.Lanes(DType::kInt32));
+  }
+  return most;
+}
+
 void Vectorize(Stage& stage, const std::vector<VarId>& loops, const Target& target) {
   const int native = NativeLanes(stage, target);
   const bool is_ordered =
@@ -171,6 +192,7 @@ void Vectorize(Stage& stage, const std::vector<VarId>& loops, const Target& targ
     return;
   }
   const VectorCosts costs(stage, native);
+  const int most_lanes = MostLanes(stage, target);
   const auto lanes_for = [&](const VectorCosts::Choice& choice, int64_t points) {
     const double body = BodyCycles(stage);
     const bool unrolls = body <= kMostUnrolledCycles && !choice.gathers &&
@@ -179,7 +201,7 @@ void Vectorize(Stage& stage, const std::vector<VarId>& loops, const Target& targ
     while (unrolls && unroll < kMostUnroll && points >= unroll * body * kUnrolledPointsPerCycle)
       unroll *= 2;
     const auto whole = static_cast<int64_t>(std::bit_ceil<uint64_t>(stage.extent(choice.var)));
-    return static_cast<int>(std::min<int64_t>({int64_t{native} * unroll, kMostLanes, whole}));
+    return static_cast<int>(std::min<int64_t>({int64_t{native} * unroll, most_lanes, whole}));
   };
 
   int64_t terms = 1;
@@ -193,7 +215,8 @@ void Vectorize(Stage& stage, const std::vector<VarId>& loops, const Target& targ
   }
   const int64_t points = ElementCount(stage.Extents(loops)) * terms;
   const VectorCosts::Choice best = costs.Best(loops);
-  if (best.var != kNone && best.cycles < with_scalar_loops) {
+  if (best.var != kNone &&
+      best.cycles < with_scalar_loops * (reductions.empty() ? kScalarPenalty : 1)) {
     stage.vector_var = best.var;
     stage.lanes = lanes_for(best, points);
     return;

@@ -3,6 +3,7 @@
 
 #include "codegen/plan/cost_model.h"
 #include "codegen/plan/lower/fusion.h"
+#include "graph/ops/shape_rules.h"
 #include "graph/primitives/primitive_ops.h"
 
 namespace tracefuse::plan {
@@ -16,6 +17,15 @@ Dims TermDims(const Node& node) {
   Dims dims;
   for (int64_t axis : node.attrs().Ints("axes")) dims.push_back(node.input(0).dim(axis));
   return dims;
+}
+
+// Bools are combined as integers as wide as what they were compared in, since a vector of them has
+// no one form in registers.
+DType TotalDType(const Node& node) {
+  Value x = node.input(0);
+  if (x.dtype() != DType::kBool || !ExpandsToLoop(node)) return ComputeDType(x.dtype());
+  while (x.dtype() == DType::kBool && IsElementwise(x.node()->primitive())) x = x.node()->input(0);
+  return SizeOf(x.dtype()) == 1 ? DType::kUInt8 : DType::kUInt32;
 }
 
 // Whether the node is a product that the sum which alone reads it may take unrounded.
@@ -91,7 +101,7 @@ ExprId ReadTerm(Fusion& fusion, const Node& node, Site site, const Point& term) 
   Stage& stage = *site.stage;
   const Value x = node.input(0);
   const AttrMap& attrs = node.attrs();
-  const DType dtype = ComputeDType(x.dtype());
+  const DType dtype = TotalDType(node);
   if (node.primitive() == Primitive::kReduce) {
     ExprId counts = kNone;
     for (size_t i = 0; i < term.size(); ++i) {
@@ -134,11 +144,37 @@ ExprId ExpandReduction(Fusion& fusion, const Node& node, Site site) {
   const std::vector<VarId> vars = stage.AddVars(dims);
   const ExprId term = ReadTerm(fusion, node, site, stage.At(vars));
   return stage.Convert(stage.Add({.kind = Kind::kReduce,
-                                  .dtype = ComputeDType(dtype),
+                                  .dtype = TotalDType(node),
                                   .operands = {term},
                                   .combiner = combiner,
                                   .vars = vars}),
                        dtype);
+}
+
+// Parts that take turns element by element, as a point's coordinates do, are written together.
+void LowerInterleaving(Fusion& fusion, const Node& node, BufferId result) {
+  const int64_t axis = node.attrs().Int("axis");
+  fusion.AddMap("concat", result, fusion.SizesOf(node.output()), [&](const Site& site) {
+    Site own = site;
+    own.point[axis] = 0;
+    own.count /= static_cast<double>(node.inputs().size());
+    ExprId value = fusion.Read(node.input(0), own);
+    for (int i = 1; i < node.inputs().size(); ++i) {
+      const ExprId part = fusion.Read(node.input(i), own);
+      value = site.stage->Select(site.stage->Within(site.point[axis] - i, 1), part, value);
+    }
+    return value;
+  });
+}
+
+bool Interleaves(Fusion& fusion, const Node& concat) {
+  const auto axis = static_cast<int>(concat.attrs().Int("axis"));
+  const auto is_single = [&](const Value& part) {
+    return std::ranges::all_of(Part(fusion.SizesOf(part), axis), [](int64_t n) { return n == 1; });
+  };
+  return !fusion.options().target.IsGpu() && concat.inputs().size() <= kMostShuffledStride &&
+         ElementCount(concat.input(0).dims()) >= kLeastVectorisedPoints &&
+         std::ranges::all_of(concat.inputs(), is_single);
 }
 
 // Each part is written straight into its place, so a contraction's epilogue can do it.
@@ -232,7 +268,10 @@ void LowerScatter(Fusion& fusion, const Node& node, BufferId result) {
   const Value table = node.input(0);
   const int64_t count = node.input(2).dim(0);
   const DType dtype = OrderedSumDType(node, count);
-  if (ElementCount(node.input(2).dims()) * kLeastTablePerUpdate <= ElementCount(table.dims())) {
+  // Narrow rows are scattered by scalar code, in which it would be slow to compute them.
+  const bool is_scalar = table.dim(1) < kMostShuffledStride && count >= kLeastVectorisedPoints;
+  if (is_scalar ||
+      ElementCount(node.input(2).dims()) * kLeastTablePerUpdate <= ElementCount(table.dims())) {
     for (const int i : {1, 2})
       fusion.Stored(fusion.Unview(node.input(i), Point(node.input(i).rank())).first);
   }
@@ -372,7 +411,7 @@ ExprId Expand(Fusion& fusion, const Node& node, const Site& site) {
 void LowerWhole(Fusion& fusion, const Node& node, BufferId result) {
   switch (node.primitive()) {
     case Primitive::kConcat:
-      return LowerConcat(fusion, node, result);
+      return (Interleaves(fusion, node) ? LowerInterleaving : LowerConcat)(fusion, node, result);
     case Primitive::kScatter:
       return LowerScatter(fusion, node, result);
     case Primitive::kPack:

@@ -1,6 +1,6 @@
-// Sorts each row's positions by their keys. A few of the smallest come from a heap. Otherwise it is
-// a radix sort, which keeps the order of equal keys as it goes from the lowest digit to the
-// highest:
+// Sorts each row's positions by their keys. A few of the smallest come from a heap, and in a short
+// row each key counts those before it. Otherwise it is a radix sort, which keeps the order of equal
+// keys as it goes from the lowest digit to the highest:
 //
 //   counts[d, digit d of key] += 1;  starts = the sums before each count
 //   for each d, and each position p in the last order:  order[starts[d, digit d of keys[p]]++] = p
@@ -11,6 +11,26 @@ namespace tracefuse::plan {
 namespace {
 
 constexpr DType kInt = DType::kInt32;
+
+// A stage that goes through each row in order.
+Stage& AddPass(Fusion& fusion, const Value& keys) {
+  Stage& stage = fusion.AddStage("sort");
+  stage.loops = {stage.AddVar(keys.dim(0))};
+  stage.inner_loops = {stage.AddVar(keys.dim(1))};
+  stage.vars[stage.inner_loops[0]].ordered = true;
+  fusion.Limit(stage, stage.At(stage.loops), {fusion.SizesOf(keys)[0]});
+  return stage;
+}
+
+// Has a pass store `position` at `place` in its row of `order`, whose rows keep the first `count`.
+void AddPlace(Stage& pass, BufferId order, int64_t count, ExprId place, ExprId position) {
+  const ExprId is_wanted =
+      count == pass.extent(pass.inner_loops[0])
+          ? kNone
+          : pass.Op(Primitive::kLess, DType::kBool, {place, pass.Literal(kInt, 1.0 * count)});
+  pass.stores.push_back(
+      {order, pass.At(pass.loops[0]) * count + pass.Clamped(place, count), position, is_wanted});
+}
 
 class RadixSort {
  public:
@@ -34,16 +54,6 @@ class RadixSort {
   }
 
  private:
-  // A stage that goes through each row in order.
-  Stage& AddPass() {
-    Stage& stage = fusion_.AddStage("sort");
-    stage.loops = {stage.AddVar(keys_.dim(0))};
-    stage.inner_loops = {stage.AddVar(length_)};
-    stage.vars[stage.inner_loops[0]].ordered = true;
-    fusion_.Limit(stage, stage.At(stage.loops), {fusion_.SizesOf(keys_)[0]});
-    return stage;
-  }
-
   // Adds one to the counter of the key at `position`, and gives its value before.
   ExprId Count(Stage& stage, BufferId counters, int64_t digit, const Index& position) {
     const Index row = stage.At(stage.loops[0]);
@@ -68,7 +78,7 @@ class RadixSort {
     const BufferId counts = fusion_.AddTemporary(kInt, ElementCount(Bounds(dims)));
     fusion_.AddMap("sort", counts, dims,
                    [](const Site& site) { return site.stage->Literal(kInt, 0); });
-    Stage& stage = AddPass();
+    Stage& stage = AddPass(fusion_, keys_);
     for (int64_t digit = 0; digit < digits_; ++digit)
       Count(stage, counts, digit, stage.At(stage.inner_loops[0]));
     return counts;
@@ -92,7 +102,7 @@ class RadixSort {
 
   // Fills the first `count` places of each row of `next`.
   void Place(int64_t digit, BufferId starts, BufferId order, BufferId next, int64_t count) {
-    Stage& stage = AddPass();
+    Stage& stage = AddPass(fusion_, keys_);
     const Index row = stage.At(stage.loops[0]);
     const Index i = stage.At(stage.inner_loops[0]);
     const ExprId position = order == kNone
@@ -100,10 +110,7 @@ class RadixSort {
                                 : stage.Load(kInt, order, row * length_ + i);
     const ExprId place =
         Count(stage, starts, digit, order == kNone ? i : stage.Clamped(position, length_));
-    const ExprId is_wanted = count == length_ ? kNone
-                                              : stage.Op(Primitive::kLess, DType::kBool,
-                                                         {place, stage.Literal(kInt, 1.0 * count)});
-    stage.stores.push_back({next, row * count + stage.Clamped(place, count), position, is_wanted});
+    AddPlace(stage, next, count, place, position);
   }
 
   Fusion& fusion_;
@@ -114,14 +121,50 @@ class RadixSort {
   int64_t radix_;
 };
 
+void LowerByRanks(Fusion& fusion, const Value& keys, int64_t count, BufferId result) {
+  const int64_t length = keys.dim(1);
+  const Dims sizes = {fusion.SizesOf(keys)[0], length};
+  const BufferId ranks = fusion.AddTemporary(kInt, keys.dim(0) * length);
+  fusion.AddMap("sort", ranks, sizes, [&](const Site& site) {
+    Stage& stage = *site.stage;
+    const auto key = [&](const Index& position) {
+      return stage.Load(keys.dtype(), fusion.Stored(keys), site.point[0] * length + position);
+    };
+    const auto number = [&](const Index& position) {
+      return stage.Add({.kind = Expr::Kind::kIndex, .dtype = kInt, .index = position});
+    };
+    const auto test = [&](Primitive op, ExprId a, ExprId b) {
+      return stage.Op(op, DType::kBool, {a, b});
+    };
+    const ExprId own = key(site.point[1]);
+    const auto precedes = [&](const Index& other) {
+      const ExprId wins_tie = test(Primitive::kAnd, test(Primitive::kEqual, key(other), own),
+                                   test(Primitive::kLess, number(other), number(site.point[1])));
+      return stage.Convert(test(Primitive::kOr, test(Primitive::kLess, key(other), own), wins_tie),
+                           kInt);
+    };
+    const VarId other = stage.AddVar(length);
+    return stage.Add({.kind = Expr::Kind::kReduce,
+                      .dtype = kInt,
+                      .operands = {precedes(stage.At(other))},
+                      .vars = {other}});
+  });
+  Stage& stage = AddPass(fusion, keys);
+  const Index row = stage.At(stage.loops[0]);
+  const Index i = stage.At(stage.inner_loops[0]);
+  AddPlace(stage, result, count, stage.Load(kInt, ranks, row * length + i),
+           stage.Add({.kind = Expr::Kind::kIndex, .dtype = kInt, .index = i}));
+}
+
 }  // namespace
 
 void LowerSort(Fusion& fusion, const Node& node, BufferId result) {
   const Value keys = node.input(0);
   const int64_t count = node.output().dim(1);
-  if (!fusion.options().target.IsGpu() && keys.dim(1) >= kLeastRadixSortKeys &&
-      count * kMostRadixKeysPerResult > keys.dim(1))
+  if (!fusion.options().target.IsGpu() && count * kMostRadixKeysPerResult > keys.dim(1)) {
+    if (keys.dim(1) <= kMostRankedKeys) return LowerByRanks(fusion, keys, count, result);
     return RadixSort(fusion, keys).Lower(result, count);
+  }
   Stage& stage = fusion.AddStage("sort");
   stage.kind = Stage::Kind::kSort;
   stage.loops = {stage.AddVar(keys.dim(0))};

@@ -115,9 +115,10 @@ def _place_of(name: str, x: Array, axis: int | None, keepdims: bool) -> Array:
         place = _place_of(name, x.ravel(), 0, False)
         return reshape(place, [1] * x.ndim) if keepdims else place
     axis = axis_of(axis, x.ndim)
+    if x.dtype.kind == "f":  # TensorFlow's op passes over a NaN.
+        best = op(name.removeprefix("Arg"), x, ints(axis), keep_dims=True)
+        name, x = "ArgMax", (x == best) | isnan(x)
     place = op(name, x, ints(axis))
-    if x.dtype.kind not in "biu":  # TensorFlow's op passes over a NaN.
-        place = where(any(isnan(x), axis), op("ArgMax", isnan(x), ints(axis)), place)
     return narrowed(expand_dims(place, axis) if keepdims else place)
 
 
