@@ -103,7 +103,7 @@ class Line {
                                      [&](const Body& inner, const ir::Values& carried) {
                                        return AddTaps(inner, first, carried, read);
                                      });
-      EmitEpilogue(outer, first, channels, sums);
+      EmitEpilogue(outer, {first, c_.tile_rows}, channels, sums);
     });
   }
 

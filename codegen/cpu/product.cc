@@ -36,12 +36,12 @@ class DepthLoops {
         upcoming_(upcoming),
         loops_(c_.depth) {
     if (c_.right_is_packed) readable_.last_lanes = stage.lanes;
-    if (c_.narrow != nullptr) narrow_.emplace(*c_.narrow, c_.tile_rows, columns.vectors);
+    if (c_.narrow != nullptr) narrow_.emplace(*c_.narrow, rows_.count(), columns.vectors);
     if (c_.levels_per_step() > 1) loops_.pop_back();
     Dims trips = stage.Extents(loops_);
     const double multiplies = c_.narrow != nullptr ? c_.narrow->multiplies : 1;
     unroll_ = std::clamp(
-        static_cast<int>(kMostUnrolledProducts / (multiplies * c_.tile_rows * columns.vectors)), 1,
+        static_cast<int>(kMostUnrolledProducts / (multiplies * rows_.count() * columns.vectors)), 1,
         kMostUnrolledSteps);
     // LLVM would add the steps' integer products to each other first, and run out of registers.
     if (narrow_ && c_.narrow->instructions > c_.narrow->multiplies) unroll_ = 1;
@@ -59,7 +59,7 @@ class DepthLoops {
     if (narrow_ && c_.block_term == plan::kNone)
       return narrow_->Finish(EmitLoop(body, 0, narrow_->Zeros()));
     const ir::Value zero = Broadcast(ir::Constant(TotalDType(), 0), stage_.lanes);
-    return EmitLoop(body, 0, ir::Values(int64_t{c_.tile_rows} * columns_.vectors, zero));
+    return EmitLoop(body, 0, ir::Values(int64_t{rows_.count()} * columns_.vectors, zero));
   }
 
  private:
@@ -133,7 +133,7 @@ class DepthLoops {
     for (int v = 0; v < columns_.vectors; ++v)
       right.push_back(readable_.At(body, v).Evaluate(c_.right));
     PrefetchAhead(body);
-    for (int row = 0; row < c_.tile_rows; ++row) {
+    for (int row = 0; row < rows_.count(); ++row) {
       const ir::Value left = Broadcast(rows_.At(body, row).Evaluate(c_.left), stage_.lanes);
       for (int v = 0; v < columns_.vectors; ++v) {
         ir::Value& sum = sums[row * columns_.vectors + v];
@@ -209,20 +209,25 @@ void EmitMatrix(const Body& body, Range rows, Range all_columns) {
                 : (rows.end - rows.begin + (c.tile_rows - 1)) / c.tile_rows;
   ForEachColumnTile(body, all_columns, [&](const Body& panel, const ColumnTile& columns) {
     const ir::Value next_weights = NextWeights(panel, columns);
-    For(0, tiles, [&](ir::Value tile) {
-      // The last tile repeats rows that are done, and stores the same values again.
-      const ir::Value start = rows.begin + tile * c.tile_rows;
+    const auto emit = [&](ir::Value tile, ir::Value start, int count) {
       Body inner = panel;
-      const TileRows tile_rows =
-          has_holes ? TileRows(inner, needed.Run(start, c.tile_rows, rows.end), stage.extent(c.row))
-                    : inner.Counter(Min(start, rows.end - c.tile_rows),
-                                    stage.extent(c.row) - c.tile_rows + 1);
-      if (c.prefetches_epilogue) PrefetchEpilogue(inner, tile_rows, columns);
+      const TileRows own =
+          has_holes ? TileRows(inner, needed.Run(start, count, rows.end), stage.extent(c.row))
+                    : TileRows(inner.Counter(Min(start, rows.end - count),
+                                             stage.extent(c.row) - count + 1),
+                               count);
+      if (c.prefetches_epilogue) PrefetchEpilogue(inner, own, columns);
       const ir::Value upcoming =
           Offset(next_weights, DType::kUInt8, tile * (Steps(stage) * c.prefetch_bytes));
-      EmitEpilogue(inner, tile_rows, columns,
-                   DepthLoops(stage, tile_rows, columns, upcoming).Emit(inner));
-    });
+      EmitEpilogue(inner, own, columns, DepthLoops(stage, own, columns, upcoming).Emit(inner));
+    };
+    // Without short tiles, the last repeats rows that are done, and stores the same values again.
+    const bool has_short_tiles = is_static && c.short_tiles > 0;
+    const ir::Value tall = has_short_tiles ? tiles.integer() - c.short_tiles : tiles;
+    For(0, tall, [&](ir::Value tile) { emit(tile, rows.begin + tile * c.tile_rows, c.tile_rows); });
+    if (!has_short_tiles) return;
+    For(tall, tiles,
+        [&](ir::Value tile) { emit(tile, tile * (c.tile_rows - 1) + tall, c.tile_rows - 1); });
   });
 }
 

@@ -23,7 +23,8 @@ Body ColumnTile::At(const Body& body, int vector) const {
 }
 
 TileRows::TileRows(Body& body, const ir::Values& rows, int64_t extent)
-    : list_(ir::StackArray(std::ssize(rows) * SizeOf(ir::kIndex))) {
+    : count_(static_cast<int>(rows.size())),
+      list_(ir::StackArray(std::ssize(rows) * SizeOf(ir::kIndex))) {
   for (const ir::Value row : rows) {
     Store(Offset(list_, ir::kIndex, listed_.size()), row);
     listed_.push_back(body.Counter(row, extent));
@@ -72,7 +73,7 @@ void PrefetchEpilogue(const Body& body, const TileRows& tile, const ColumnTile& 
         [&](plan::VarId var) { depends_on_data |= stage.vars[var].source != plan::kNone; });
     if (depends_on_data) return;
     const int64_t width = int64_t{columns.vectors} * stage.lanes;
-    for (int row = 0; row < c.tile_rows; ++row) {
+    for (int row = 0; row < tile.count(); ++row) {
       const ir::Value line =
           tile.At(body, row).With(c.column, columns.first).Address(buffer, dtype, address);
       for (int64_t at = 0; at < width; at += plan::kCacheLineBytes / SizeOf(dtype)) {

@@ -18,15 +18,17 @@ struct ColumnTile {
 // The rows of a register tile. They follow each other, unless variable dims leave holes.
 class TileRows {
  public:
-  TileRows(plan::Index first) : first_(std::move(first)) {}
+  TileRows(plan::Index first, int count) : first_(std::move(first)), count_(count) {}
   // Each is below `extent`.
   TileRows(Body& body, const ir::Values& rows, int64_t extent);
 
+  int count() const { return count_; }
   // `body` at the tile's row `i`.
   Body At(Body body, const plan::Index& i) const;
 
  private:
   plan::Index first_;
+  int count_;
   std::vector<plan::Index> listed_;
   ir::Value list_;  // The same on the stack, for a row that a loop picks.
 };

@@ -22,6 +22,8 @@ constexpr double kExposedLoadCycles = 0.125;
 constexpr double kHorizontalSumCycles = 8;
 // Entering and leaving a micro-kernel, with the mispredicted last branch.
 constexpr double kMicroTileCycles = 30;
+// A second size of tile doubles the code, so it must win by this factor.
+constexpr double kSecondTileMargin = 1.03;
 // The largest register tile, in rows and in vectors of columns.
 constexpr int kMostRows = 14;
 constexpr int kMostVectors = 8;
@@ -231,6 +233,8 @@ MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, int64_t fewest, cons
            kMicroTileCycles;
   };
 
+  const bool has_all_rows =
+      fewest == stage.rows() && fewest == stage.extent(c.row) && stage.limits.empty();
   MicroTile best{.cycles = std::numeric_limits<double>::infinity()};
   const int most_vectors = c.has_wide_panels
                                ? std::min(kMostVectors, kWidePanelBytes / target.vector_bytes)
@@ -245,9 +249,17 @@ MicroTile ChooseMicroTile(const Stage& stage, int64_t rows, int64_t fewest, cons
     const int most = static_cast<int>(std::min<int64_t>(
         {fewest, std::max(fitting, 1), scattered ? kMostScatteredRows : kMostRows}));
     for (int r = most; r > most / 2; --r) {
-      const double cycles = CeilDiv(rows, r) * (FloorDiv(all_vectors, v) * tile_cycles(r, v) +
-                                                tile_cycles(r, all_vectors % v));
-      if (cycles < best.cycles) best = {r, v, cycles};
+      const auto across = [&](int height) {
+        return FloorDiv(all_vectors, v) * tile_cycles(height, v) +
+               tile_cycles(height, all_vectors % v);
+      };
+      const int64_t tiles = CeilDiv(rows, r);
+      if (tiles * across(r) < best.cycles) best = {r, v, tiles * across(r)};
+      const auto spare = static_cast<int>(tiles * r - rows);
+      if (!has_all_rows || spare == 0 || spare >= tiles) continue;
+      const double mixed =
+          kSecondTileMargin * ((tiles - spare) * across(r) + spare * across(r - 1));
+      if (mixed < best.cycles) best = {r, v, mixed, spare};
     }
   }
   return best;

@@ -17,6 +17,10 @@ inline constexpr int kMostUnrolledTerms = 4;
 inline constexpr int kMostUnrolledWindow = 9;
 // Cheap operations that are recomputed by each reader rather than stored.
 inline constexpr int kMostRecomputedOps = 4;
+// More are worth it for a value of so many elements that comes from so many times fewer bytes.
+inline constexpr int kMostRecomputedMaskOps = 24;
+inline constexpr int64_t kLeastRecomputedMask = 4 << 20;
+inline constexpr int64_t kLeastMaskGrowth = 32;
 // Stages in a kernel. Longer chains gain little, and are seldom alike enough to share code.
 inline constexpr int kMostStages = 10;
 
@@ -146,7 +150,8 @@ inline bool FitsBesideScratch(int64_t bytes, const Target& target) {
 struct MicroTile {
   int rows = 1;
   int vectors = 1;
-  double cycles = 0;  // For all the rows and columns that it was chosen for.
+  double cycles = 0;    // For all the rows and columns that it was chosen for.
+  int short_tiles = 0;  // As in Contraction.
 };
 
 // The fastest register tile for a contraction that is given `rows` of its rows at a time, and never

@@ -85,8 +85,9 @@ void PrintContraction(std::ostream& out, const Stage& stage) {
       << (c.block_term != kNone ? Cat(", adding %", c.block_term, " for each block,") : "")
       << " over " << Loops(stage, c.depth, kNone, 0) << " for "
       << Loops(stage, {c.batch, c.row, c.column}, c.column, stage.lanes) << " in tiles of "
-      << c.tile_rows << 'x' << c.tile_vectors << ", prefetching " << c.prefetch_bytes
-      << (c.prefetches_epilogue ? " and the epilogue\n" : "\n");
+      << c.tile_rows << 'x' << c.tile_vectors
+      << (c.short_tiles > 0 ? Cat(", ", c.short_tiles, " with a row less") : "") << ", prefetching "
+      << c.prefetch_bytes << (c.prefetches_epilogue ? " and the epilogue\n" : "\n");
   if (stage.kind != Stage::Kind::kDepthwise) return;
   const Window& w = stage.window;
   out << "    window on " << Shape(w.input) << " strides " << Shape(w.strides) << " dilations "

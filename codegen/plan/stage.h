@@ -135,6 +135,8 @@ struct Contraction {
   // The micro-kernel holds this many rows of this many vectors in registers.
   int tile_rows = 1;
   int tile_vectors = 1;
+  // So many of the last tiles have a row less, if one task has all rows. Then none is done twice.
+  int short_tiles = 0;
   // How much of the next columns' weights each step of each register tile fetches ahead.
   int64_t prefetch_bytes = 0;
   bool streams_right = false;  // Whether these columns' weights are too many to stay in L1.

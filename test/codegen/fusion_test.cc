@@ -141,6 +141,30 @@ TEST(Fusion, LongAttentionNeverStoresItsScores) {
   EXPECT_LT(std::stoll(PlanOf(example).substr(std::strlen("arena: "))), 16 << 20);
 }
 
+TEST(Fusion, LongAttentionNeverStoresItsMask) {
+  const Example example = MakeExample([](Inputs& in) {
+    const Value x = in.Floats({2, 16384, 32});
+    const auto positions = [](int axis) { return prim::Iota(DType::kInt32, {16384, 16384}, axis); };
+    const Value gap = Op(Primitive::kSub, {positions(0), positions(1)});
+    const Value is_near =
+        Op(Primitive::kAnd, {Op(Primitive::kLessEqual, {Scalar(DType::kInt32, 0), gap}),
+                             Op(Primitive::kLess, {gap, Scalar(DType::kInt32, 512)})});
+    const Value mask =
+        Op(Primitive::kSelect, {is_near, Scalar(x.dtype(), 0), Scalar(x.dtype(), -1e9)});
+    const Value scores = prim::Dot(x, prim::Transpose(x, {0, 2, 1}));
+    return Values{prim::Dot(RowSoftmax(Op(Primitive::kAdd, {scores, mask})), x)};
+  });
+  EXPECT_LT(std::stoll(PlanOf(example).substr(std::strlen("arena: "))), 16 << 20);
+}
+
+TEST(Products, TilesOfTwoHeightsCoverFewRowsExactly) {
+  const Example example = MakeExample([](Inputs& in) {
+    return Values{BiasRelu(in, prim::Dot(in.Floats({17, 300}), in.Weights({300, 520})))};
+  });
+  EXPECT_THAT(PlanOf(example), HasSubstr("with a row less"));
+  ExpectMatchesEvaluator(example, kRounding);
+}
+
 TEST(Fusion, ConcatenatedConvolutionsWriteInPlace) {
   const Example example = MakeExample([](Inputs& in) {
     const Value x = in.Floats({1, 9, 11, 13});

@@ -326,6 +326,7 @@ class Tiler {
       const MicroTile tile = MicroTileFor(stage);
       stage.contraction.tile_rows = tile.rows;
       stage.contraction.tile_vectors = tile.vectors;
+      stage.contraction.short_tiles = tile.short_tiles;
     } else if (RowsAreVectors(stage)) {
       // Every range must start and end on a whole vector, except at the end of the rows.
       int64_t grain = std::gcd(map.low, map.high);

@@ -154,7 +154,7 @@ std::pair<Block, std::vector<BufferId>> Fusion::Run() {
 }
 
 void Fusion::MeasureRecomputation() {
-  constexpr int kNever = kMostRecomputedOps + 1;
+  constexpr int kNever = kMostRecomputedMaskOps + 1;
   for (const Node* node : graph_.nodes()) {
     NodeState& state = states_[node->id()];
     const Primitive primitive = node->primitive();
@@ -203,6 +203,10 @@ const char* Fusion::ReasonToStore(const Node& node) const {
   // The margin is for rounding in the counts.
   if (count <= size * 1.001) return nullptr;
   if (state.recomputed_ops <= kMostRecomputedOps && 2 * state.footprint <= BytesOf(node.output()))
+    return nullptr;
+  // Such as attention's mask, which would take memory in proportion to the length's square.
+  if (state.recomputed_ops <= kMostRecomputedMaskOps && size >= kLeastRecomputedMask &&
+      kLeastMaskGrowth * state.footprint <= size)
     return nullptr;
   return state.requests.size() > 1 ? "it has several readers"
                                    : "its reader would compute each element several times";

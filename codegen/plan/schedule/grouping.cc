@@ -54,6 +54,23 @@ std::optional<Footprint> FootprintOf(const Stage& stage, const Index& address, i
   return Footprint{step, std::min<int64_t>(range.min, 0), std::max(range.max + 1, step)};
 }
 
+// A load's address, without the part of a padded last axis at which its guard keeps it from
+// reading.
+Index GuardedAddress(const Stage& stage, const Expr& load, int64_t units) {
+  if (load.operands.empty() || stage.loops.empty()) return load.index;
+  const VarId last = stage.loops.back();
+  const Expr& guard = stage.exprs[load.operands[0]];
+  if (guard.kind != Expr::Kind::kInRange || !guard.operands.empty() || guard.high <= guard.low ||
+      stage.rows() / units % stage.extent(last) != 0 || guard.index.Stride(last) != 1 ||
+      !(guard.index - stage.At(last)).is_constant())
+    return load.index;
+  const Index inside =
+      Index::Var(static_cast<VarId>(stage.vars.size()) + 2, guard.high - guard.low) +
+      (guard.low - guard.index.constant());
+  return load.index.Substitute(
+      [&](VarId var) { return var == last ? std::optional(inside) : std::nullopt; });
+}
+
 bool CoversUnitsExactly(const RowMap& map, const Stage& stage, int64_t units) {
   return map.halo() == 0 && map.scale * units == stage.rows();
 }
@@ -68,8 +85,8 @@ std::optional<Footprint> FootprintOfReaders(const Kernel& kernel, BufferId buffe
       if (!CoversUnitsExactly(reader.row_map, reader, kernel.units)) return std::nullopt;
       const bool is_window =
           reader.kind == Stage::Kind::kDepthwise && id == reader.contraction.left;
-      const auto one =
-          FootprintOf(reader, load.index, units, size, load.operands.empty() && !is_window);
+      const auto one = FootprintOf(reader, GuardedAddress(reader, load, units), units, size,
+                                   load.operands.empty() && !is_window);
       if (!one || (all && all->step != one->step)) return std::nullopt;
       all = all ? Footprint{one->step, std::min(all->low, one->low), std::max(all->high, one->high)}
                 : one;
