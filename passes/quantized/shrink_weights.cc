@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "graph/base/size.h"
 #include "graph/ops/shape_rules.h"
 #include "graph/primitives/narrow_forms.h"
 #include "graph/primitives/primitive_ops.h"
@@ -20,6 +21,8 @@ constexpr int64_t kLeastWeights = 1024;
 constexpr int64_t kLeastColumns = 16;
 // The levels of the depth that share a scale, for weights of 4 bits.
 constexpr int64_t kBlock = 32;
+// It is also the largest batch that a library has code for, so all of them share their weights.
+constexpr double kMostWaitingRows = 64;
 constexpr float kLargestHalf = 65504;
 
 template <typename Narrow>
@@ -106,9 +109,15 @@ Value Shrunk(const Node& node, Value left, const Tensor& weights, std::string ty
   return ContractionLike(node, left, prim::Convert(right, kFloat32));
 }
 
-// Winograd's algorithm needs the weights as floats, and gains more than their size costs.
-bool MayUseWinograd(const Node& node) {
-  return node.primitive() == kConvolution && Part(node.input(1).dims(), 0, -2) == Dims{3, 3};
+// Many rows wait for arithmetic, to which widening would add. So would doing without Winograd's
+// algorithm, which needs the weights as floats.
+bool MayWaitForWeights(const Node& node) {
+  if (node.primitive() == kConvolution && Part(node.input(1).dims(), 0, -2) == Dims{3, 3})
+    return false;
+  double rows = 1;
+  for (const int64_t dim : Part(node.output().dims(), 0, -1))
+    rows *= static_cast<double>(Least(dim));
+  return rows <= kMostWaitingRows;
 }
 
 }  // namespace
@@ -122,7 +131,7 @@ GraphOr ShrinkWeights(const GraphPtr& graph, const JitOptions& options) {
     if (weights == nullptr || weights->dtype() != kFloat32 || weights->size() <= kLeastWeights ||
         in[1].dim(-1) / GroupsOf(node) < kLeastColumns ||
         (node.primitive() == kDot && weights->rank() > 2) ||
-        (asked.empty() && options.winograd && MayUseWinograd(node)))
+        (asked.empty() && !MayWaitForWeights(node)))
       return std::nullopt;
     const std::string type = asked.empty() ? ExactType(weights->elements<float>()) : asked;
     if (type.empty()) return std::nullopt;

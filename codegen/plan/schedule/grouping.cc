@@ -201,10 +201,12 @@ bool Join(Program& program, Kernel& kernel, Stage& producer, const Target& targe
             ? kMostHugeUnitBytes
             : target.l2_bytes / 2 * (producer.limits.empty() ? 1 : kBoundOverUsualSize);
     if ((read->high - read->low) * SizeOf(buffer.dtype) > most_bytes) return false;
-    // Rolling rows cost a copy per tile, which pays only if the whole would not stay in the cache.
+    // Rolling rows cost a copy per tile, which pays only if the whole would not stay in the cache,
+    // and if they are a small part of it.
     const bool is_batched = producer.is_contraction() && producer.loops.size() > 1 &&
                             producer.extent(producer.contraction.batch) > 1;
     if (rows->halo() > 0 && (buffer.bytes() <= target.l2_bytes / 2 || is_batched)) return false;
+    if (2 * rows->halo() > producer.rows()) return false;
 
     for (Stage& stage : kernel.stages) stage.row_map.scale *= kernel.units / units;
     kernel.units = units;
