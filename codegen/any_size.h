@@ -25,6 +25,7 @@ class AnySizeProgram {
   TensorsOr Run(absl::Span<const Tensor> arguments, Timeline* timeline) const;
   // The size of each of the program's dims in these inputs.
   Dims SizesOf(absl::Span<const Tensor> inputs) const;
+  const WholeGraph& whole() const { return whole_; }
   const std::shared_ptr<Executable>& executable() const { return executable_; }
 
  private:

@@ -138,6 +138,11 @@ void Assembler::AddBlock(const plan::Program& program, const plan::Target& targe
           break;
         }
         const int64_t top = std::ssize(tables.steps);
+        if (step.trips > 0) {
+          AddBlock(program, target, step.blocks[1], tables);
+          add({TRACEFUSE_JUMP, top, step.trips});
+          break;
+        }
         AddBlock(program, target, step.blocks[0], tables);
         const size_t exit = add({TRACEFUSE_JUMP_UNLESS}, step.buffers);
         AddBlock(program, target, step.blocks[1], tables);

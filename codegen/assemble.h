@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "codegen/emit/lower.h"
 #include "codegen/plan/constants.h"
-#include "runtime/core/program.h"
+#include "runtime/core/gpu.h"
 
 namespace tracefuse {
 
@@ -22,6 +22,8 @@ struct Tables {
   std::string messages;
   std::vector<int64_t> port_bytes;  // Of each input, and then of each output.
   int64_t input_count = 0;
+  std::vector<tracefuse_gpu_varying_dim> varying_dims;  // For a GPU's library.
+  int64_t state_count = 0;                              // The same.
   std::vector<const plan::Step*> launched;  // For each step; null unless it is a launch.
 
   // It points into this, and has no kernels yet.

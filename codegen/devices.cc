@@ -10,19 +10,16 @@
 #include "runtime/reference_compiler.h"
 
 namespace tracefuse {
-namespace {
-
-bool IsGpu(absl::string_view device) { return device == "cuda" || device == "cuda-sim"; }
-
-}  // namespace
 
 std::vector<std::string> DeviceNames() { return {"cpu", "reference", "cuda", "cuda-sim"}; }
+
+bool IsGpu(const std::string& device) { return GpuName::Parse(device).has_value(); }
 
 absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(const JitOptions& options) {
   const std::string& device = options.device;
   if (device == "cpu") return MakeCpuCompiler(options);
   if (device == "reference") return MakeReferenceCompiler();
-  if (IsGpu(device)) return MakeGpuCompiler(options, /*simulated=*/device == "cuda-sim");
+  if (const auto gpu = GpuName::Parse(device)) return MakeGpuCompiler(options, *gpu);
   return InvalidArgument("unknown device '", device, "': choose from ",
                          absl::StrJoin(DeviceNames(), ", "));
 }

@@ -12,6 +12,9 @@ namespace tracefuse {
 // The default comes first.
 std::vector<std::string> DeviceNames();
 
+// Whether it is "cuda", "cuda-sim", or "cuda:" and an index.
+bool IsGpu(const std::string& device);
+
 // An unknown name lists the known ones. A device that this machine lacks says what is missing.
 absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(const JitOptions& options);
 

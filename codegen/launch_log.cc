@@ -25,6 +25,10 @@ LaunchLog::LaunchLog(const plan::Program& program, const std::vector<const plan:
     const plan::Kernel& kernel = program.kernels[step->kernel];
     info = {Cat("k", count++), Label(kernel), OriginsOf(kernel), kernel.stages.back().boundary};
     for (const plan::Stage& stage : kernel.stages) info.flops += StageFlops(stage);
+    if (const plan::Stage& stage = kernel.stages[0]; stage.is_attention()) {
+      const plan::Contraction& c = stage.scores;
+      info.flops += 2 * ElementCount(stage.Extents({c.batch, c.row, c.column, c.depth[0]}));
+    }
     for (plan::BufferId buffer : OperandsOf(program, kernel))
       info.bytes += TouchedBytes(program, kernel, buffer);
   }

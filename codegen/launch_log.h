@@ -16,6 +16,7 @@ class LaunchLog {
   LaunchLog(const plan::Program& program, const std::vector<const plan::Step*>& launched);
 
   absl::Span<const KernelInfo> kernels() const { return kernels_; }
+  void SetCounts(int kernel, const GpuCounts& counts) { kernels_[kernel].counts = counts; }
 
   // While it lives, `call` adds its launches to `launches`, unless that is null.
   class Recording {

@@ -14,6 +14,7 @@
 #include "codegen/aot/platforms/format.h"
 #include "codegen/cpu_compiler.h"
 #include "codegen/emit/headroom.h"
+#include "codegen/plan/gpu_model.h"
 #include "codegen/plan/planner.h"
 #include "graph/base/status.h"
 #include "graph/io/file.h"
@@ -87,6 +88,23 @@ void KeepToOneThread(Tables& tables) {
 bool FileStartsWith(const fs::path& path, absl::string_view start) {
   const absl::StatusOr<MappedFile> file = MappedFile::Open(path);
   return file.ok() && absl::StartsWith(file->bytes(), start);
+}
+
+// A GPU's runtime copies the host's inputs, and so must know how large each is in a call.
+absl::Status DescribeGpuPorts(const WholeGraph& whole, const Dims& bounds, Tables& tables) {
+  tables.state_count = std::ssize(whole.state);
+  for (int64_t input = 0; input < std::ssize(whole.input_names); ++input) {
+    for (const int64_t size : whole.graph->parameters[input].dims()) {
+      if (!Varies(size)) continue;
+      const int64_t dim = std::ranges::find(whole.dims, size) - whole.dims.begin();
+      if (dim == std::ssize(whole.dims)) {
+        return InvalidArgument("input '", whole.input_names[input], "' has the size ", Dim(size),
+                               ", and a library for a GPU takes only plain dims");
+      }
+      tables.varying_dims.push_back({input, dim, bounds[dim]});
+    }
+  }
+  return absl::OkStatus();
 }
 
 class LibraryWriter {
@@ -209,10 +227,8 @@ class LibraryWriter {
     plan::Options planning{.jit = jit_,
                            .batch_independent_weights =
                                library_.dynamic_batch || !bounds.empty() || models_.size() > 1};
-    // A GPU keeps its results apart until the call has succeeded.
-    for (const StateValue& state : models_[entry].whole.state) {
-      if (!is_gpu()) planning.state.push_back(!state.only_grows);
-    }
+    for (const StateValue& state : models_[entry].whole.state)
+      planning.state.push_back(!state.only_grows);
     for (const plan::Target& target : KernelTargets()) {
       planning.target = target;
       TRACEFUSE_ASSIGN_OR_RETURN(programs_.emplace_back(), plan::MakePlan(graph, planning));
@@ -221,7 +237,18 @@ class LibraryWriter {
       if (!platform_.has_threads) KeepToOneThread(contents_.variants.back().tables);
       summary_.arena_bytes = std::max(summary_.arena_bytes, programs_.back().arena_bytes);
     }
-    return absl::OkStatus();
+    return is_gpu()
+               ? DescribeGpuPorts(models_[entry].whole, bounds, contents_.variants.back().tables)
+               : absl::OkStatus();
+  }
+
+  // Whether code for this batch is worth having, after that for half of it.
+  bool WantsBatch(int64_t batch) const {
+    if (!is_gpu()) return batch <= kLargestBatch && summary_.arena_bytes < kAmpleArenaBytes;
+    const std::vector<int64_t>& ports = contents_.variants.back().tables.port_bytes;
+    return batch <= plan::kGpuLargestBatch &&
+           std::reduce(ports.begin(), ports.end(), summary_.arena_bytes) <
+               plan::kGpuAmpleBatchBytes;
   }
 
   absl::Status Plan() {
@@ -234,9 +261,7 @@ class LibraryWriter {
         TRACEFUSE_RETURN_IF_ERROR(AddVariant(entry, *graph, 1, bounds));
       }
     }
-    for (int64_t batch = 2; library_.dynamic_batch && batch <= kLargestBatch &&
-                            summary_.arena_bytes < kAmpleArenaBytes;
-         batch *= 2) {
+    for (int64_t batch = 2; library_.dynamic_batch && WantsBatch(batch); batch *= 2) {
       TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr graph, models_[0].for_batch(batch));
       TRACEFUSE_RETURN_IF_ERROR(AddVariant(0, *graph, batch, {}));
     }
@@ -379,8 +404,10 @@ absl::StatusOr<LibrarySummary> WriteLibrary(absl::Span<const LibraryModel> model
                                             const JitOptions& jit, const CompileOptions& options,
                                             const LibraryExtras& extras) try {
   TRACEFUSE_RETURN_IF_ERROR(CheckName(options.name));
-  if (jit.device == "cuda" && (models.size() > 1 || !models[0].whole.dims.empty()))
-    return InvalidArgument("a library for a GPU holds only one signature, and takes no --dim");
+  if (jit.device.starts_with("cuda:")) {
+    return InvalidArgument("a library is compiled for the device cuda, and ", options.name,
+                           "_create_on then takes the GPU's index");
+  }
   TRACEFUSE_ASSIGN_OR_RETURN(const Platform* platform, aot::FindPlatform(options.target));
   if (jit.device == "cuda" && !platform->has_cuda)
     return InvalidArgument("a library for a GPU needs 64-bit Linux with glibc, not ",

@@ -138,7 +138,10 @@ constexpr Pass kLowering[] = {
        return SimplifyPrimitives(graph, job.options.jit.constant_folding);
      }},
     {{"defer-softmax", "Divide attention's result instead of its weights", kOptional},
-     Plain<DeferSoftmax>},
+     [](const GraphPtr& graph, Job& job) -> GraphOr {
+       // A GPU's kernel for attention defers the division by itself.
+       return job.options.jit.device.starts_with("cuda") ? graph : DeferSoftmax(graph);
+     }},
     {{"hoist-products", "Multiply a recurrent loop's inputs before the loop", kOptional},
      Plain<HoistProducts>},
     {{"stack-updates", "Add a loop's thin products to a matrix many at a time", kOptional},

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,24 @@
 
 namespace tracefuse {
 
+// What the GPU simulator saw in some of a kernel's blocks. A request is one instruction of a warp.
+struct GpuCounts {
+  struct Traffic {
+    int64_t requests = 0;
+    int64_t sectors = 0;        // Of 32 bytes.
+    int64_t least_sectors = 0;  // Those that would hold the same bytes, if they were together.
+  };
+
+  int64_t shared_requests = 0;
+  int64_t bank_conflicts = 0;  // Passes over shared memory that a better layout would spare.
+  Traffic loads;               // These two are of global memory.
+  Traffic stores;
+  // From ptxas for sm_80, and so 0 without the CUDA Toolkit.
+  int registers = 0;
+  int spilled_bytes = 0;
+  double occupancy = 0;  // The share of a multiprocessor's threads that its blocks can fill.
+};
+
 // One kernel of an executable.
 struct KernelInfo {
   std::string name;                  // As in the plan's text.
@@ -20,6 +39,7 @@ struct KernelInfo {
   std::string boundary;              // Why its result is stored, and not fused into its readers.
   int64_t flops = 0;                 // Per launch.
   int64_t bytes = 0;                 // Read and written per launch.
+  std::optional<GpuCounts> counts;   // On the simulator, after a call that records launches.
 };
 
 // When one launch ran, in nanoseconds from the start of its call.
@@ -38,6 +58,13 @@ class Executable {
   // alignment, and no output overlaps another buffer. If `launches` is given, each is added to it.
   virtual absl::Status Run(absl::Span<const void* const> inputs, absl::Span<void* const> outputs,
                            std::vector<KernelLaunch>* launches = nullptr) = 0;
+
+  // On a GPU: Run, in order with the work on the caller's stream. If the outputs are on the device,
+  // it may return before they are written.
+  virtual absl::Status RunOnStream(absl::Span<const void* const> /*inputs*/,
+                                   absl::Span<void* const> /*outputs*/, void* /*stream*/) {
+    return absl::UnimplementedError("only a GPU has streams");
+  }
 
   virtual absl::Span<const KernelInfo> kernels() const { return {}; }
   virtual int64_t arena_bytes() const { return 0; }

@@ -68,10 +68,18 @@ constexpr const char* kNoSystemNote = R"(
 )";
 
 constexpr const char* kGpuNote = R"(
-/* This library runs on the first CUDA device, and loads libcuda.so.1 itself (link with -ldl). Each
- * context keeps its own weights and arena there, and ignores `threads` and `arena`. An input or
- * output may be in device memory, aligned to 16 bytes, and is then used where it is. Work that writes
- * such an input must have finished before the call. */
+/* This library runs on a CUDA device, and loads libcuda.so.1 itself (link with -ldl). Each context
+ * keeps its own weights, state and arena there, and ignores `threads` and `arena`. An input or output
+ * may be in that device's memory. If it is aligned to 16 bytes, it is used where it is. */
+
+/* As @_create_with, which takes the device with the index 0. */
+int @_create_on(int device, const @_options* options, @_context** context);
+
+/* Until this is called, a call with a buffer on the device first waits for all other work there, and
+ * its outputs are complete when it returns. From then on, its work is ordered within this CUstream or
+ * cudaStream_t (NULL is the legacy default stream), and it may return as soon as it cannot fail,
+ * unless an output is in the host's memory. Inputs in the host's memory are read before it returns. */
+void @_set_stream(@_context* context, void* stream);
 )";
 
 constexpr const char* kBatchFunctions = R"(
@@ -140,6 +148,11 @@ $MEMBERS};
 #endif
 
 #endif
+)";
+
+constexpr const char* kGpuMethods = R"(
+  /* For calls with buffers of your own, such as those on the device. */
+  @_context* context() { return context_.get(); }
 )";
 
 constexpr const char* kStateMethods = R"(
@@ -258,6 +271,7 @@ std::string Class(const Interface& library) {
     methods += RunMethod(library, entry, in, out) + in.methods + out.methods;
     members += in.members + out.members;
   }
+  if (library.is_gpu) methods += absl::StrReplaceAll(kGpuMethods, {{"@", library.name}});
   if (!library.state.empty()) methods += absl::StrReplaceAll(kStateMethods, {{"@", library.name}});
   // One pass, so that nothing in a user's name is taken for a marker.
   return absl::StrReplaceAll(kClass,
@@ -305,7 +319,7 @@ std::string Header(const Interface& library) {
   text += filled(kFunctions);
   if (library.platform->has_threads) text += filled(kPoolFunctions);
   if (!library.platform->has_system) text += filled(kNoSystemNote);
-  if (library.is_gpu) text += kGpuNote;
+  if (library.is_gpu) text += filled(kGpuNote);
   if (library.dynamic_batch) text += filled(kBatchFunctions);
   if (!library.entries[0].dims.empty()) text += filled(kSizedFunctions);
   if (library.entries.size() > 1) text += filled(kEntryFunctions);

@@ -51,6 +51,7 @@ std::vector<std::string> Interface::Functions() const {
   std::vector<std::string> names = {"create", "create_with", "arena_bytes",
                                     "run",    "error",       "destroy"};
   if (platform->has_threads) names.emplace_back("pool");
+  if (is_gpu) names.insert(names.end(), {"create_on", "set_stream"});
   if (dynamic_batch) names.emplace_back("run_batch");
   if (entries.size() > 1) names.emplace_back("run_entry");
   if (!entries[0].dims.empty()) names.emplace_back("run_sized");

@@ -42,8 +42,8 @@ class TableWriter {
                    Text(library.weights_file),
                    Text("this CPU is too old: the library was compiled for " +
                         absl::StrJoin(library.levels, " or ")),
-                   library.is_gpu ? Gpu(contents, variant_table) : null, Word(variants.size()),
-                   Word(entries.size()), Word(contents.initial_state.size()),
+                   library.is_gpu ? Gpu(library, contents, variant_table) : null,
+                   Word(variants.size()), Word(entries.size()), Word(contents.initial_state.size()),
                    Word(library.state_bytes), Word(library.seed_offset),
                    Word(contents.constant_bytes), Word(contents.checksum),
                    Word(TableWords(library)), Word(library.platform->has_system)});
@@ -70,7 +70,7 @@ class TableWriter {
                    Word(entry.state_offsets.size())});
   }
 
-  Constant* Gpu(const Contents& contents, Constant* variant_table) {
+  Constant* Gpu(const Interface& library, const Contents& contents, Constant* variant_table) {
     const auto modules =
         llvm::map_to_vector(contents.ptx, [&](const std::string& text) { return Text(text); });
     std::vector<Constant*> kernels;
@@ -84,16 +84,21 @@ class TableWriter {
       Constant* program =
           llvm::ConstantExpr::getGetElementPtr(llvm::Type::getInt8Ty(context_), variant_table,
                                                Word(programs.size() * sizeof(tracefuse_variant)));
-      programs.push_back(Struct({program, Array(variant.tables.port_bytes)}));
+      const Tables& tables = variant.tables;
+      static_assert(sizeof(tracefuse_gpu_program) == 7 * sizeof(int64_t));
+      programs.push_back(
+          Struct({program, Array(tables.port_bytes), Array(tables.varying_dims),
+                  Word(tables.varying_dims.size()), Word(tables.input_count),
+                  Word(tables.state_count), Word(tables.port_bytes.size() - tables.input_count)}));
     }
-    const Tables& any = contents.variants[0].tables;
-    static_assert(sizeof(tracefuse_library_gpu) == 10 * sizeof(int64_t));
-    return Global(
-        Struct({module_.getFunction("tracefuse_gpu_open"), module_.getFunction("tracefuse_gpu_run"),
-                module_.getFunction("tracefuse_gpu_close"), Global(Struct(kernels)),
-                Global(Struct(programs)), Word(kernels.size()), Word(programs.size()),
-                Word(any.input_count), Word(any.port_bytes.size() - any.input_count),
-                Word(contents.constant_bytes)}));
+    const auto function = [&](const char* name) {
+      return module_.getFunction(Cat("tracefuse_gpu_", name));
+    };
+    static_assert(sizeof(tracefuse_library_gpu) == 11 * sizeof(int64_t));
+    return Global(Struct({function("open"), function("run"), function("state"),
+                          function("move_state"), function("close"), Global(Struct(kernels)),
+                          Global(Struct(programs)), Word(kernels.size()), Word(programs.size()),
+                          Word(contents.constant_bytes), Word(library.state_bytes)}));
   }
 
   Constant* Program(const Tables& tables, Constant* kernels) {

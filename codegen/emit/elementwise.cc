@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "codegen/emit/gpu.h"
 #include "codegen/emit/math.h"
 #include "runtime/core/cpu_features.h"
 
@@ -16,7 +17,8 @@ Value Widen(Value x) {
   if (x.dtype() == ComputeDType(x.dtype())) return x;
   const Value bits = Cast(Bitcast(x, DType::kUInt16), kBits);
   if (x.dtype() == DType::kBFloat16) return Bitcast(bits << 16, DType::kFloat32);
-  if ((CurrentTarget().features & TRACEFUSE_CPU_V3) != 0 || CurrentTarget().IsAArch64())
+  if ((CurrentTarget().features & TRACEFUSE_CPU_V3) != 0 || CurrentTarget().IsAArch64() ||
+      CurrentTarget().IsGpu())
     return WidenHalf(x);
   const Value magnitude = bits & 0x7FFF;
   const Value normal = (magnitude << 13) + ((127 - 15) << 23);
@@ -33,6 +35,7 @@ Value ShiftRounding(Value bits, int count) {
 
 Value Narrow(Value x, DType dtype) {
   if (dtype == ComputeDType(dtype)) return x;
+  if (dtype == DType::kFloat16 && CurrentTarget().IsGpu()) return NarrowToHalf(x);
   Value bits = Bitcast(x, kBits);
   if (dtype == DType::kBFloat16) {
     bits = Select(IsNan(x), 0x7FC0, ShiftRounding(bits, 16));

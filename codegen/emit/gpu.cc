@@ -11,6 +11,7 @@ namespace {
 namespace LLVM = mlir::LLVM;
 namespace NVVM = mlir::NVVM;
 
+constexpr unsigned kGlobalSpace = 1;
 constexpr unsigned kSharedSpace = 3;
 constexpr DType kWord = DType::kUInt32;
 
@@ -25,6 +26,28 @@ mlir::Value Raw(Value x) { return mlir::Value::getFromOpaquePointer(Constant(kWo
 Value Wrap(mlir::Value value, DType dtype) { return {value.getAsOpaquePointer(), dtype, 1}; }
 
 mlir::Type Int32() { return CurrentModule().builder().getI32Type(); }
+
+mlir::Value InSpace(Value pointer, unsigned space) {
+  return Create<LLVM::AddrSpaceCastOp>(LLVM::LLVMPointerType::get(Int32().getContext(), space),
+                                       Raw(pointer));
+}
+
+// With no `result`, it gives nothing.
+mlir::Value Intrinsic(const std::string& name, mlir::ValueRange operands, mlir::Type result = {}) {
+  const mlir::StringAttr symbol = CurrentModule().builder().getStringAttr("llvm.nvvm." + name);
+  if (result) return Create<LLVM::CallIntrinsicOp>(result, symbol, operands).getResult(0);
+  Create<LLVM::CallIntrinsicOp>(symbol, operands);
+  return {};
+}
+
+// NVPTX converts one lane at a time in any case.
+template <typename Function>
+Value EachLane(Value x, DType dtype, Function convert) {
+  Value result = Broadcast(FromBits(dtype, 0), x.lanes());
+  for (int lane = 0; lane < x.lanes(); ++lane)
+    result = Insert(result, lane, Wrap(convert(Raw(Extract(x, lane))), dtype));
+  return result;
+}
 
 }  // namespace
 
@@ -114,6 +137,43 @@ Values MultiplyFragments(DType dtype, const Values& a, const Values& b, const Va
     results.push_back(Wrap(Create<LLVM::ExtractValueOp>(product, i), DType::kFloat32));
   }
   return results;
+}
+
+Values LoadMatrices(Value row, bool transposed) {
+  constexpr int kCount = 4;
+  const mlir::Value words =
+      Intrinsic(std::string("ldmatrix.sync.aligned.m8n8.x4") + (transposed ? ".trans.b16" : ".b16"),
+                InSpace(row, kSharedSpace),
+                LLVM::LLVMStructType::getLiteral(Int32().getContext(),
+                                                 llvm::SmallVector<mlir::Type>(kCount, Int32())));
+  Values results;
+  for (int64_t i = 0; i < kCount; ++i)
+    results.push_back(Wrap(Create<LLVM::ExtractValueOp>(words, i), kWord));
+  return results;
+}
+
+Value RoundToTf32(Value word) {
+  return Wrap(Intrinsic("f2tf32.rna", Raw(Bitcast(word, DType::kFloat32)), Int32()), kWord);
+}
+
+void StartCopy(Value to, Value from, int bytes, Value wanted) {
+  // Only a whole 16 bytes may bypass the L1 cache.
+  Intrinsic(std::string("cp.async.") + (bytes == 16 ? "cg" : "ca") + ".shared.global." +
+                std::to_string(bytes) + ".s",
+            {InSpace(to, kSharedSpace), InSpace(from, kGlobalSpace),
+             Raw(Select(wanted, Constant(kWord, bytes), 0))});
+}
+
+void EndCopyGroup() { Intrinsic("cp.async.commit.group", {}); }
+
+void WaitForCopies(int groups) { Intrinsic("cp.async.wait.group", Raw(groups)); }
+
+Value NarrowToHalf(Value x) {
+  mlir::OpBuilder& builder = CurrentModule().builder();
+  return EachLane(x, DType::kFloat16, [&](mlir::Value wide) -> mlir::Value {
+    return Create<LLVM::BitcastOp>(builder.getI16Type(),
+                                   Create<LLVM::FPTruncOp>(builder.getF16Type(), wide).getResult());
+  });
 }
 
 }  // namespace tracefuse::ir

@@ -25,7 +25,12 @@ inline constexpr const char* kSimulatedBlockId = "simulated.block_id";
 inline constexpr const char* kSimulatedBarrier = "simulated.barrier";
 inline constexpr const char* kSimulatedShuffle = "simulated.shuffle";
 inline constexpr const char* kSimulatedMultiply = "simulated.multiply";
-inline constexpr const char* kSimulatedAlignment = "simulated.alignment";
+inline constexpr const char* kSimulatedLoadMatrices = "simulated.load_matrices";
+inline constexpr const char* kSimulatedRoundToTf32 = "simulated.round_to_tf32";
+inline constexpr const char* kSimulatedStartCopy = "simulated.start_copy";
+inline constexpr const char* kSimulatedEndCopyGroup = "simulated.end_copy_group";
+inline constexpr const char* kSimulatedWaitForCopies = "simulated.wait_for_copies";
+inline constexpr const char* kSimulatedAccess = "simulated.access";
 
 // Position-independent code in which only exported functions have global symbols. It uses up the
 // module's contents.
@@ -39,6 +44,8 @@ absl::StatusOr<std::string> Compile(llvm::Module& module, const plan::Target& ta
 // libdevice.
 absl::Status LinkLibdevice(llvm::Module& module);
 void RetargetToSimulator(llvm::Module& module);
+// Below $CUDA_HOME, or else where the Toolkit installs itself.
+std::string CudaToolkitFile(const char* name);
 
 // In portable.cc. The first reads bitcode that runtime/core/CMakeLists.txt names, and leaves each
 // function's body until it is needed.

@@ -26,23 +26,55 @@ llvm::Value* CallSimulator(Builder& builder, const char* name,
       arguments);
 }
 
-// The fragments pass through the stack, and the sums come back in their place.
-llvm::Value* SimulateMultiply(Builder& builder, llvm::CallInst& call, DType dtype) {
-  llvm::Value* words = Builder(&call.getFunction()->getEntryBlock().front())
-                           .CreateAlloca(builder.getInt32Ty(), builder.getInt32(call.arg_size()));
-  const auto word = [&](unsigned i) {
-    return builder.CreateConstGEP1_32(builder.getInt32Ty(), words, i);
-  };
-  for (unsigned i = 0; i < call.arg_size(); ++i)
-    builder.CreateStore(call.getArgOperand(i), word(i));
-  CallSimulator(builder, kSimulatedMultiply, {builder.getInt32(static_cast<int>(dtype)), words});
-  llvm::Value* sums = llvm::PoisonValue::get(call.getType());
-  const unsigned count = call.getType()->getStructNumElements();
-  for (unsigned i = 0; i < count; ++i) {
-    sums = builder.CreateInsertValue(
-        sums, builder.CreateLoad(builder.getFloatTy(), word(call.arg_size() - count + i)), i);
+// Words on the stack, through which a warp's fragments pass.
+class Words {
+ public:
+  Words(Builder& builder, unsigned count)
+      : builder_(builder),
+        start_(Builder(&builder.GetInsertBlock()->getParent()->getEntryBlock().front())
+                   .CreateAlloca(builder.getInt32Ty(), builder.getInt32(count))) {}
+
+  llvm::Value* At(unsigned i) const {
+    return builder_.CreateConstGEP1_32(builder_.getInt32Ty(), start_, i);
   }
-  return sums;
+  // Those from `first` on, as a struct.
+  llvm::Value* Read(llvm::Type* type, unsigned first) const {
+    return builder_.CreateLoad(type, At(first));
+  }
+
+ private:
+  Builder& builder_;
+  llvm::Value* start_;
+};
+
+// The sums, which are the last arguments, come back in their place.
+llvm::Value* SimulateMultiply(Builder& builder, llvm::CallInst& call, DType dtype) {
+  const Words words(builder, call.arg_size());
+  for (unsigned i = 0; i < call.arg_size(); ++i)
+    builder.CreateStore(call.getArgOperand(i), words.At(i));
+  CallSimulator(builder, kSimulatedMultiply,
+                {builder.getInt32(static_cast<int>(dtype)), words.At(0)});
+  return words.Read(call.getType(), call.arg_size() - call.getType()->getStructNumElements());
+}
+
+// The host has only one address space.
+llvm::Value* Generic(Builder& builder, llvm::Value* pointer) {
+  return builder.CreateAddrSpaceCast(pointer, builder.getPtrTy());
+}
+
+llvm::Value* SimulateLoadMatrices(Builder& builder, llvm::CallInst& call, bool transposed) {
+  const Words words(builder, call.getType()->getStructNumElements());
+  CallSimulator(
+      builder, kSimulatedLoadMatrices,
+      {Generic(builder, call.getArgOperand(0)), builder.getInt32(transposed ? 1 : 0), words.At(0)});
+  return words.Read(call.getType(), 0);
+}
+
+llvm::Value* SimulateCopy(Builder& builder, llvm::CallInst& call, int bytes) {
+  return CallSimulator(
+      builder, kSimulatedStartCopy,
+      {Generic(builder, call.getArgOperand(0)), Generic(builder, call.getArgOperand(1)),
+       builder.getInt32(bytes), call.getArgOperand(2)});
 }
 
 // Null for an intrinsic that the host has too.
@@ -64,19 +96,37 @@ llvm::Value* Simulate(llvm::CallInst& call) {
       return SimulateMultiply(builder, call, DType::kBFloat16);
     case llvm::Intrinsic::nvvm_mma_m16n8k8_row_col_tf32:
       return SimulateMultiply(builder, call, DType::kFloat32);
+    case llvm::Intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_b16:
+      return SimulateLoadMatrices(builder, call, false);
+    case llvm::Intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_trans_b16:
+      return SimulateLoadMatrices(builder, call, true);
+    case llvm::Intrinsic::nvvm_f2tf32_rna:
+      return CallSimulator(builder, kSimulatedRoundToTf32, {call.getArgOperand(0)});
+    case llvm::Intrinsic::nvvm_cp_async_ca_shared_global_4_s:
+      return SimulateCopy(builder, call, 4);
+    case llvm::Intrinsic::nvvm_cp_async_ca_shared_global_8_s:
+      return SimulateCopy(builder, call, 8);
+    case llvm::Intrinsic::nvvm_cp_async_cg_shared_global_16_s:
+      return SimulateCopy(builder, call, 16);
+    case llvm::Intrinsic::nvvm_cp_async_commit_group:
+      return CallSimulator(builder, kSimulatedEndCopyGroup, {});
+    case llvm::Intrinsic::nvvm_cp_async_wait_group:
+      return CallSimulator(builder, kSimulatedWaitForCopies, {call.getArgOperand(0)});
     default:
       return nullptr;
   }
 }
 
-// A GPU faults where a vector is less aligned than its instruction says. The host seldom does.
-void CheckAlignment(llvm::Instruction& access) {
-  if (!llvm::getLoadStoreType(&access)->isVectorTy()) return;
+// The simulator counts each access, and checks it: a GPU faults where one is less aligned than its
+// instruction says, which the host seldom does.
+void ReportAccess(llvm::Instruction& access) {
   Builder builder(&access);
+  const uint64_t bytes = access.getDataLayout().getTypeStoreSize(llvm::getLoadStoreType(&access));
   CallSimulator(
-      builder, kSimulatedAlignment,
-      {builder.CreatePtrToInt(llvm::getLoadStorePointerOperand(&access), builder.getInt32Ty()),
-       builder.getInt32(llvm::getLoadStoreAlignment(&access).value())});
+      builder, kSimulatedAccess,
+      {Generic(builder, llvm::getLoadStorePointerOperand(&access)), builder.getInt32(bytes),
+       builder.getInt32(llvm::getLoadStoreAlignment(&access).value()),
+       builder.getInt32(llvm::isa<llvm::StoreInst>(access) ? 1 : 0)});
   llvm::setLoadStoreAlignment(&access, llvm::Align(1));
 }
 
@@ -102,6 +152,11 @@ void AddEntry(llvm::Function& kernel) {
 
 }  // namespace
 
+std::string CudaToolkitFile(const char* name) {
+  const char* home = std::getenv("CUDA_HOME");
+  return Cat(home != nullptr ? home : "/usr/local/cuda", "/", name);
+}
+
 absl::Status LinkLibdevice(llvm::Module& module) {
   std::string needed;
   for (llvm::Function& function : module) {
@@ -111,9 +166,9 @@ absl::Status LinkLibdevice(llvm::Module& module) {
   }
   if (needed.empty()) return absl::OkStatus();
 
-  const char* home = std::getenv("CUDA_HOME");
-  const std::string path =
-      Cat(home != nullptr ? home : "/usr/local/cuda", "/nvvm/libdevice/libdevice.10.bc");
+  // Without this, libdevice would keep the denormals that the kernels' own arithmetic flushes.
+  module.addModuleFlag(llvm::Module::Override, "nvvm-reflect-ftz", 1);
+  const std::string path = CudaToolkitFile("nvvm/libdevice/libdevice.10.bc");
   auto file = llvm::MemoryBuffer::getFile(path);
   if (!file) {
     return absl::NotFoundError(Cat("the model needs ", needed,
@@ -131,6 +186,7 @@ absl::Status LinkLibdevice(llvm::Module& module) {
     if (function.isDeclaration() || function.getCallingConv() == llvm::CallingConv::PTX_Kernel)
       continue;
     function.setLinkage(llvm::GlobalValue::InternalLinkage);
+    function.addFnAttr("denormal-fp-math-f32", "preserve-sign");
   }
   return absl::OkStatus();
 }
@@ -143,7 +199,7 @@ void RetargetToSimulator(llvm::Module& module) {
   for (llvm::Function* kernel : kernels) {
     for (llvm::BasicBlock& block : *kernel) {
       for (llvm::Instruction& instruction : llvm::make_early_inc_range(block)) {
-        if (llvm::isa<llvm::LoadInst, llvm::StoreInst>(instruction)) CheckAlignment(instruction);
+        if (llvm::isa<llvm::LoadInst, llvm::StoreInst>(instruction)) ReportAccess(instruction);
         auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
         llvm::Value* simulated = call != nullptr ? Simulate(*call) : nullptr;
         if (simulated == nullptr) continue;

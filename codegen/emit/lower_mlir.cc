@@ -70,9 +70,12 @@ absl::StatusOr<std::string> Compile(Module& module, Output output) {
       function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
     }
   }
-  // Knowing that an operand is only read lets a GPU load it through its read-only cache.
+  // Knowing that an operand is only read lets a GPU load it through its read-only cache. It has no
+  // masked accesses, and the simulator is to count those that take their place.
   const std::string passes =
-      kKernelPasses + std::string(target.IsGpu() ? ",cgscc(function-attrs)" : "");
+      kKernelPasses +
+      std::string(target.IsGpu() ? ",function(scalarize-masked-mem-intrin),cgscc(function-attrs)"
+                                 : "");
   return Compile(*translated, target, passes.c_str(), output);
 }
 

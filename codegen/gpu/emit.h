@@ -20,8 +20,14 @@ void EmitKernel(const plan::Program& program, const plan::Kernel& kernel, const 
 void EmitMap(const Body& body, Range rows, int64_t most_rows);
 void EmitTranspose(const Body& body, ir::Value tile);
 void EmitSort(const Body& body, Range rows);
-// One tile of a product, from the start of `rows` and from `column`.
-void EmitProductTile(const Body& body, Range rows, ir::Value column);
+// One tile of a product, or of attention, from this row and column.
+void EmitProductTile(const Body& body, ir::Value row, ir::Value column);
+void EmitAttentionTile(const Body& body, ir::Value row, ir::Value column);
+
+// Runs `emit` unless variable dims leave none of these values of `var` needed.
+void IfNeeded(const Body& body, plan::VarId var, Range range, absl::FunctionRef<void()> emit);
+// The trips that a call needs of a loop that takes `step` values of `var` at a time.
+ir::Value NeededTrips(const Body& body, plan::VarId var, int64_t step);
 
 // `body` with `var` at a vector of `lanes` from `position`, which is a multiple of them.
 Body At(Body body, plan::VarId var, ir::Value position, int lanes = 1);
@@ -29,6 +35,10 @@ Body At(Body body, plan::VarId var, ir::Value position, int lanes = 1);
 ir::Value Quotient(ir::Value x, int64_t divisor);
 inline ir::Value Remainder(ir::Value x, int64_t divisor) {
   return x - Quotient(x, divisor) * divisor;
+}
+// A loop's counter, or a plain number, in another dtype.
+inline ir::Value Narrowed(ir::Value counter, DType dtype) {
+  return Cast(ir::Constant(ir::kIndex, counter), dtype);
 }
 // The narrowest dtype that safely counts up to `extent`. A GPU's registers have 32 bits.
 inline DType CounterDType(int64_t extent) {

@@ -1,6 +1,7 @@
 // A kernel works out its block's tile, and runs its stages with a barrier between each two.
 #include <algorithm>
 
+#include "codegen/emit/needed.h"
 #include "codegen/gpu/emit.h"
 
 namespace tracefuse::gpu {
@@ -9,46 +10,35 @@ namespace {
 using plan::Kernel;
 using plan::Stage;
 
-void EmitLoneProduct(const Body& body, const Kernel& kernel) {
-  const plan::Contraction& c = body.stage().contraction;
-  const int64_t height = body.stage().extent(c.row);
-  const int64_t row_tiles = plan::CeilDiv(height, c.block.rows);
-  const DType dtype = CounterDType(std::max(height, body.stage().extent(c.column)));
-  const ir::Value block = Cast(ir::BlockId(), dtype);
-  const ir::Value unit = Quotient(block, kernel.column_tasks);
-  EmitProductTile(At(body, c.batch, Quotient(unit, row_tiles)),
-                  {Remainder(unit, row_tiles) * c.block.rows, ir::Constant(dtype, height)},
-                  Remainder(block, kernel.column_tasks) * c.block.columns);
-}
-
-// The block's rows may run on from one matrix into the next.
-void EmitFusedProduct(const Body& body, Range rows) {
+void EmitProduct(const Body& body, const Kernel& kernel) {
   const Stage& stage = body.stage();
   const plan::Contraction& c = stage.contraction;
-  const int64_t height = stage.extent(c.row);
-  ir::DoWhile({rows.begin}, [&](const ir::Values& carried) -> ir::Values {
-    const ir::Value batch = Quotient(carried[0], height);
-    const ir::Value origin = batch * height;
-    const ir::Value end = Min(Min(rows.end, origin + height), carried[0] + c.block.rows);
-    ir::For(0, plan::CeilDiv(stage.extent(c.column), c.block.columns), [&](ir::Value tile) {
-      const ir::Value column = Cast(ir::Constant(ir::kIndex, tile), end.dtype()) * c.block.columns;
-      EmitProductTile(At(body, c.batch, batch), {carried[0] - origin, end - origin}, column);
+  const int64_t row_tiles = plan::CeilDiv(stage.extent(c.row), c.block.rows);
+  const DType dtype =
+      CounterDType(std::max({stage.extent(c.row), stage.extent(c.column), kernel.tasks()}));
+  const ir::Value block = Cast(ir::BlockId(), dtype);
+  const ir::Value unit = Quotient(block, kernel.column_tasks);
+  const ir::Value batch = Quotient(unit, row_tiles);
+  const ir::Value row = Remainder(unit, row_tiles) * c.block.rows;
+  const ir::Value column = Remainder(block, kernel.column_tasks) * c.block.columns;
+  IfNeeded(body, c.batch, {batch, batch + 1}, [&] {
+    IfNeeded(body, c.row, {row, row + c.block.rows}, [&] {
+      IfNeeded(body, c.column, {column, column + c.block.columns}, [&] {
+        (stage.is_attention() ? EmitAttentionTile : EmitProductTile)(At(body, c.batch, batch), row,
+                                                                     column);
+      });
     });
-    return {end < rows.end, end};
   });
 }
 
 void EmitStage(const Body& body, const Kernel& kernel, Range rows) {
   const Stage& stage = body.stage();
-  if (stage.kind == Stage::Kind::kProduct) {
-    kernel.stages.size() == 1 ? EmitLoneProduct(body, kernel) : EmitFusedProduct(body, rows);
-  } else if (stage.kind == Stage::Kind::kSort) {
-    EmitSort(body, rows);
-  } else if (!stage.transposed.empty()) {
-    EmitTranspose(body, ir::BlockId());
-  } else {
-    EmitMap(body, rows, kernel.tile * stage.row_map.scale);
-  }
+  if (stage.kind == Stage::Kind::kProduct) return EmitProduct(body, kernel);
+  if (!stage.transposed.empty()) return EmitTranspose(body, ir::BlockId());
+  IfNeeded(body, stage.loops[0], rows, [&] {
+    stage.kind == Stage::Kind::kSort ? EmitSort(body, rows)
+                                     : EmitMap(body, rows, kernel.tile * stage.row_map.scale);
+  });
 }
 
 }  // namespace
@@ -57,6 +47,18 @@ Body At(Body body, plan::VarId var, ir::Value position, int lanes) {
   const plan::Index first =
       body.Counter(Quotient(position, lanes), body.stage().extent(var) / lanes) * lanes;
   return lanes == 1 ? body.With(var, first) : body.WithLanes(var, first, lanes, lanes);
+}
+
+void IfNeeded(const Body& body, plan::VarId var, Range range, absl::FunctionRef<void()> emit) {
+  const ir::Needed needed(body, var);
+  if (needed.is_all()) return emit();
+  const ir::Value before = needed.Rank(Narrowed(range.begin, ir::kIndex));
+  If(before < needed.Rank(Narrowed(range.end, ir::kIndex)), emit);
+}
+
+ir::Value NeededTrips(const Body& body, plan::VarId var, int64_t step) {
+  const ir::Value end = ir::Needed(body, var).End();
+  return end.is_emitted() ? Quotient(end + (step - 1), step) : plan::CeilDiv(end.integer(), step);
 }
 
 ir::Value Quotient(ir::Value x, int64_t divisor) {

@@ -1,6 +1,7 @@
 // Each thread takes one point, or one vector of points. Where a point has long reductions, a team
 // of threads takes it: each member reduces every n-th term, and then they pool their totals.
 #include "codegen/emit/elementwise.h"
+#include "codegen/emit/needed.h"
 #include "codegen/emit/sums.h"
 #include "codegen/gpu/emit.h"
 #include "codegen/plan/cost_model.h"
@@ -41,18 +42,47 @@ class Team {
         reduce.combiner == Combiner::kAdd
             ? ir::SumBlocks(reduce.dtype, {terms / round}, 1, plan::kLongestReductionRun)[0]
             : 0;
+    const ir::Needed needed(point, var);
+    // Where the terms end early, each member counts its own trips.
+    const ir::Value trips =
+        needed.is_all() ? ir::Value(terms / round)
+                        : Quotient(needed.End() + (round - 1) - Cast(first, ir::kIndex), round);
     ir::Value total =
-        ir::ForSum(terms / round, terms / round, block, {Broadcast(identity, reduce.lanes)},
+        ir::ForSum(trips, terms / round + 1, block, {Broadcast(identity, reduce.lanes)},
                    [&](ir::Value i, const ir::Values& carried) {
-                     const ir::Value trip = Cast(ir::Constant(ir::kIndex, i), counter);
-                     return ir::Values{add(first + trip * round, carried[0])};
+                     return ir::Values{add(first + Narrowed(i, counter) * round, carried[0])};
                    })[0];
-    if (terms % round != 0) {
+    if (needed.is_all() && terms % round != 0) {
       const ir::Value last = first + terms / round * round;
       total = IfElse(last < terms, [&] { return add(last, total); }, total);
     }
     const auto combine = [&](ir::Value a, ir::Value b) { return Combine(reduce.combiner, a, b); };
     return Pool(ReduceLanes(total, combine), combine);
+  }
+
+  // Takes as many steps of a scan at once as it has members, who must all be in one warp.
+  void Scan(const Body& point, ir::Value stores) const {
+    const plan::Stage& stage = point.stage();
+    const plan::Expr& scan = stage.exprs[stage.running()];
+    const int64_t steps = stage.extent(stage.inner_loops[0]);
+    const DType counter = CounterDType(steps);
+    const ir::Value start = ir::FromBits(scan.dtype, plan::IdentityBits(scan.dtype, scan.combiner));
+    ir::For(0, plan::CeilDiv(steps, size_), {start}, [&](ir::Value i, const ir::Values& before) {
+      const ir::Value step = Narrowed(i, counter) * size_ + Cast(Member(), counter);
+      Body own = At(point, stage.inner_loops[0], Min(step, steps - 1));
+      // Among ever more neighbours: the total of all, and of those up to this member.
+      ir::Value total = own.Evaluate(scan.operands[0]);
+      ir::Value running = total;
+      for (int distance = 1; distance < size_; distance *= 2) {
+        const ir::Value others = ShuffleXor(total, distance);
+        running =
+            Select((thread_ & distance) != 0, Combine(scan.combiner, others, running), running);
+        total = Combine(scan.combiner, others, total);
+      }
+      own = own.WithValue(stage.running(), Combine(scan.combiner, before[0], running));
+      If(stores & (step < steps), [&] { own.EmitStores(); });
+      return ir::Values{Combine(scan.combiner, before[0], total)};
+    });
   }
 
  private:
@@ -101,12 +131,13 @@ void EmitMap(const Body& body, Range rows, int64_t most_rows) {
   const int64_t round = int64_t{kGpuBlockThreads} / stage.teams.size * stage.lanes;
   const ir::Value first = rows.begin + Cast(team.Number(), counter) * stage.lanes;
   ir::For(0, plan::CeilDiv(most_rows, round), [&](ir::Value i) {
-    const ir::Value row = first + Cast(ir::Constant(ir::kIndex, i), counter) * round;
-    if (stage.teams.size == 1) {
+    const ir::Value row = first + Narrowed(i, counter) * round;
+    if (stage.teams.size == 1 && stage.running() == plan::kNone) {
       return If(row < rows.end, [&] { EmitPoint(At(body, stage.loops[0], row, stage.lanes)); });
     }
     // A team past the end still has to join in the shuffles and barriers.
     Body point = At(body, stage.loops[0], Min(row, rows.end - 1));
+    if (stage.running() != plan::kNone) return team.Scan(point, row < rows.end);
     for (plan::ExprId id = 0; id < stage.exprs.size(); ++id) {
       const plan::Expr& expr = stage.exprs[id];
       if (expr.kind == plan::Expr::Kind::kReduce)

@@ -7,21 +7,42 @@
 
 namespace tracefuse::gpu {
 
+// A slice of an operand in shared memory. Its outer axis is the product's rows, or its columns.
+//
+// Lines have no padding. Instead, the 16-byte chunks of each are permuted by the line's number, so
+// that the same chunk of neighbouring lines lies in different banks. Whole lines, as they are
+// written, still cover every bank once.
+struct Tile {
+  DType dtype = DType::kInvalid;
+  bool along_depth = false;  // Whether its lines run along the depth.
+  int line = 0;              // In elements.
+  int swizzle = 0;           // How many neighbouring chunks stay together. 0 for no permutation.
+  ir::Value start;
+  ir::Value first_level = 0;
+
+  // The plain numbers add to the values before them. Apart, they can become displacements.
+  ir::Value Place(ir::Value outer, int more_outer, ir::Value level, int more_level) const;
+};
+
 // Consecutive columns of one row, counted from the tile's corner.
 struct Run {
   ir::Value row;
   ir::Value column;
+  int own_row = 0;  // Its number among the thread's rows.
 };
 
 class Multiplier {
  public:
   virtual ~Multiplier() = default;
 
-  // Adds the product of two tiles, which are laid out as plan::BlockTile says, to the thread's
-  // sums.
-  virtual ir::Values Add(ir::Value left, ir::Value right, ir::Values sums) const = 0;
-  // Where its sums belong: plan::BlockTile::run() of them to each.
+  // The layout in which it reads an operand without bank conflicts. It has no start yet.
+  virtual Tile LayOut(bool is_left) const = 0;
+  // Adds the product of two tiles to the thread's sums.
+  virtual ir::Values Add(const Tile& left, const Tile& right, ir::Values sums) const = 0;
+  // Where its sums belong: plan::BlockTile::run of them to each.
   virtual std::vector<Run> Runs() const = 0;
+  // How many neighbouring threads of a warp have the same rows.
+  virtual int RowSharers() const = 0;
 };
 
 // For tiles of `dtype`.

@@ -1,112 +1,164 @@
-// A tile of a product or convolution. Both operands pass through two buffers in shared memory:
-// while the threads multiply one slice of the depth, their loads of the next are under way.
+// A tile of a product or convolution. The operands pass through a ring of buffers in shared memory:
+// while the threads multiply one slice of the depth, the next slices are on their way.
+#include "codegen/gpu/product.h"
+
 #include "codegen/emit/sums.h"
-#include "codegen/gpu/emit.h"
-#include "codegen/gpu/multiplier.h"
 #include "codegen/plan/gpu_model.h"
 
 namespace tracefuse::gpu {
 namespace {
 
-using plan::BlockTile;
+using plan::kGpuPipelineStages;
 
-// To nearest, where the tensor cores would only cut the low bits off.
-ir::Value RoundToTf32(ir::Value x) {
-  return Select(IsNan(x), x, Bitcast(Bitcast(x, DType::kUInt32) + 0x1000, x.dtype()));
-}
+constexpr int kLeastAsyncBytes = 4;
 
 // One operand's way into shared memory. Its outer axis is the rows, or the columns.
 class Operand {
  public:
-  Operand(const Body& body, plan::ExprId load, plan::VarId outer, Range range, int size,
-          BlockTile::Fetch fetch, int64_t start)
-      : c_(body.stage().contraction),
-        load_(load),
-        dtype_(body.stage().exprs[load].dtype),
-        size_(size),
-        fetch_(fetch),
+  Operand(const Body& body, const plan::Contraction& c, bool is_left, ir::Value first_outer,
+          Tile layout, int64_t start)
+      : c_(c),
+        load_(is_left ? c.left : c.right),
+        fetch_(is_left ? c.block.left : c.block.right),
+        layout_(layout),
+        elements_((is_left ? c.block.rows : c.block.columns) * c.block.depth),
         start_(start) {
-    const int line = (fetch.along_depth ? c_.block.depth : size) / fetch.lanes;
-    const int outer_lanes = fetch.along_depth ? 1 : fetch.lanes;
-    for (int first = 0; first < size * c_.block.depth / fetch.lanes;
-         first += plan::kGpuBlockThreads) {
-      const ir::Value number = ir::ThreadId() + first;
-      ir::Value level = Remainder(number, line) * fetch.lanes;
-      ir::Value position = Quotient(number, line);
-      if (!fetch.along_depth) std::swap(level, position);
+    const plan::VarId outer = is_left ? c.row : c.column;
+    const int line = layout.line / fetch_.lanes;
+    const int outer_lanes = fetch_.along_depth ? 1 : fetch_.lanes;
+    const ir::Value in_line = Remainder(ir::ThreadId(), line) * fetch_.lanes;
+    const ir::Value own_line = Quotient(ir::ThreadId(), line);
+    position_ = fetch_.along_depth ? own_line : in_line;
+    level_ = fetch_.along_depth ? in_line : own_line;
+    for (int first = 0; first < elements_ / layout.line; first += plan::kGpuBlockThreads / line) {
+      const int further = fetch_.along_depth ? first : 0;
       // Past the end, it fetches the last again, for sums that nobody stores.
-      const ir::Value clamped =
-          Min(range.begin + Cast(position, range.begin.dtype()), range.end - outer_lanes);
-      pieces_.push_back({At(body, outer, clamped, outer_lanes), position, level});
+      const ir::Value clamped = Min(first_outer + Cast(position_ + further, first_outer.dtype()),
+                                    body.stage().extent(outer) - outer_lanes);
+      pieces_.push_back({At(body, outer, clamped, outer_lanes), further, first - further});
     }
   }
 
-  int64_t elements() const { return c_.block.Elements(size_, dtype_); }
-  ir::Value Buffer(ir::Value which) const {
-    return Offset(ir::SharedMemory(), dtype_, which * elements() + start_);
+  int64_t end() const { return start_ + int64_t{kGpuPipelineStages} * elements_; }
+  Tile Buffer(ir::Value which) const {
+    Tile tile = layout_;
+    tile.start = Offset(ir::SharedMemory(), tile.dtype, which * elements_ + start_);
+    return tile;
   }
 
-  // This thread's part of the slice from `first_level`, with zeros past the depth.
-  ir::Values Fetch(ir::Value first_level) const {
+  // Starts to move this thread's part of the slice from `first_level`, with zeros from `end_level`
+  // on. What is too small to go by itself comes back in registers, for Finish.
+  ir::Values Start(ir::Value first_level, ir::Value end_level, ir::Value which) const {
+    const int bytes = fetch_.lanes * SizeOf(layout_.dtype);
     ir::Values values;
     for (const Piece& piece : pieces_) {
-      const int64_t depth = piece.body.stage().extent(c_.depth[0]);
-      const ir::Value level = first_level + Cast(piece.level, first_level.dtype());
-      const auto load = [&] {
-        Body point = At(piece.body, c_.depth[0], level, fetch_.along_depth ? fetch_.lanes : 1);
-        return Broadcast(point.Evaluate(load_), fetch_.lanes);
-      };
-      const ir::Value zero = Broadcast(ir::FromBits(dtype_, 0), fetch_.lanes);
-      values.push_back(depth % c_.block.depth == 0 ? load() : IfElse(level < depth, load, zero));
+      const plan::Expr& load = piece.body.stage().exprs[load_];
+      const ir::Value level = first_level + Cast(level_ + piece.more_level, first_level.dtype());
+      Body point = At(piece.body, c_.depth[0], level, fetch_.along_depth ? fetch_.lanes : 1);
+      ir::Value wanted = level < end_level;
+      if (bytes < kLeastAsyncBytes) {
+        values.push_back(
+            IfElse(wanted, [&] { return point.Evaluate(load_); }, ir::FromBits(load.dtype, 0)));
+        continue;
+      }
+      if (!load.operands.empty()) wanted = wanted & point.Evaluate(load.operands[0]);
+      StartCopy(Place(piece, which), point.Address(load.buffer, load.dtype, load.index), bytes,
+                wanted);
     }
     return values;
   }
 
-  void Put(const ir::Values& values, ir::Value which) const {
-    const bool depth_is_minor = c_.block.tensor_cores;
-    const int pitch = c_.block.Pitch(size_, dtype_);
-    for (size_t i = 0; i < pieces_.size(); ++i) {
-      const auto& [body, position, level] = pieces_[i];
-      const ir::Value offset = depth_is_minor ? position * pitch + level : level * pitch + position;
-      const ir::Value place = Offset(Buffer(which), dtype_, offset);
-      const bool rounds = c_.block.tensor_cores && dtype_ == DType::kFloat32;
-      const ir::Value value = rounds ? RoundToTf32(values[i]) : values[i];
-      if (fetch_.along_depth == depth_is_minor) {
-        StoreAligned(place, value);
-        continue;
-      }
-      for (int lane = 0; lane < fetch_.lanes; ++lane) {
-        Store(Offset(place, dtype_, lane * pitch), Extract(value, lane));
-      }
-    }
+  void Finish(const ir::Values& values, ir::Value which) const {
+    for (size_t i = 0; i < values.size(); ++i) Store(Place(pieces_[i], which), values[i]);
   }
 
  private:
+  // Its distance from the thread's first.
   struct Piece {
     Body body;
-    ir::Value position;  // These two count from the tile's corner.
-    ir::Value level;
+    int more_outer;
+    int more_level;
   };
+
+  ir::Value Place(const Piece& piece, ir::Value which) const {
+    return Buffer(which).Place(position_, piece.more_outer, level_, piece.more_level);
+  }
 
   const plan::Contraction& c_;
   plan::ExprId load_;
-  DType dtype_;
-  int size_;
-  BlockTile::Fetch fetch_;
+  plan::BlockTile::Fetch fetch_;
+  Tile layout_;
+  int elements_;
   int64_t start_;
+  ir::Value position_;  // These two count from the tile's corner.
+  ir::Value level_;
   std::vector<Piece> pieces_;
 };
 
-void EmitEpilogue(const Body& body, Range rows, ir::Value first_column,
-                  const std::vector<Run>& runs, const ir::Values& sums) {
+}  // namespace
+
+ir::Values MultiplyTile(const Body& body, const plan::Contraction& c, const Multiplier& multiplier,
+                        Corner corner, const ir::Values& sums, const ResidentLeft* left) {
+  std::vector<Operand> operands;
+  operands.emplace_back(body, c, false, corner.column, multiplier.LayOut(false), 0);
+  if (left == nullptr)
+    operands.emplace_back(body, c, true, corner.row, multiplier.LayOut(true), operands[0].end());
+  const int64_t depth = body.stage().extent(c.depth[0]);
+  const DType counter = CounterDType(depth);
+  const int64_t most = plan::CeilDiv(left ? left->tile.line : depth, c.block.depth);
+  const ir::Value first = left ? left->first_level : ir::Constant(counter, 0);
+  const ir::Value end = left ? Min(first + left->tile.line, depth) : ir::Constant(counter, depth);
+
+  // Slice `next` is fetched while `meanwhile` runs. Every slice is one group of copies.
+  const auto fetch = [&](ir::Value next, bool may_exist, absl::FunctionRef<void()> meanwhile) {
+    const ir::Value which = Cast(Remainder(next, kGpuPipelineStages), DType::kInt32);
+    std::vector<ir::Values> held(operands.size());
+    for (size_t i = 0; i < operands.size() && may_exist; ++i)
+      held[i] = operands[i].Start(first + next * c.block.depth, end, which);
+    ir::EndCopyGroup();
+    meanwhile();
+    for (size_t i = 0; i < operands.size(); ++i) operands[i].Finish(held[i], which);
+  };
+  constexpr int kAhead = kGpuPipelineStages - 1;
+  for (int slice = 0; slice < kAhead; ++slice)
+    fetch(ir::Constant(counter, slice), slice < most, [] {});
+  const int64_t block =
+      ir::SumBlocks(sums[0].dtype(), {most}, c.block.depth, plan::kGpuLongestProductRun)[0];
+  const ir::Values totals = ir::ForSum(
+      left ? most : NeededTrips(body, c.depth[0], c.block.depth), most, block, sums,
+      [&](ir::Value i, ir::Values carried) {
+        const ir::Value slice = Narrowed(i, counter);
+        // After this barrier the slice is whole, and nobody still reads the buffer before it.
+        ir::WaitForCopies(kAhead - 1);
+        ir::Barrier();
+        fetch(slice + kAhead, kAhead < most, [&] {
+          const ir::Value which = Cast(Remainder(slice, kGpuPipelineStages), DType::kInt32);
+          Tile rows = left ? left->tile : operands[1].Buffer(which);
+          if (left) rows.first_level = Cast(slice, DType::kInt32) * c.block.depth;
+          carried = multiplier.Add(rows, operands[0].Buffer(which), carried);
+        });
+        return carried;
+      });
+  ir::WaitForCopies(0);
+  ir::Barrier();
+  return totals;
+}
+
+ir::Values ZeroSums(const plan::BlockTile& tile, DType dtype) {
+  return ir::Values(tile.rows * tile.columns / plan::kGpuBlockThreads,
+                    ir::Constant(ComputeDType(dtype), 0));
+}
+
+void EmitEpilogue(const Body& body, Corner corner, const std::vector<Run>& runs,
+                  const ir::Values& sums) {
   const plan::Stage& stage = body.stage();
   const plan::Contraction& c = stage.contraction;
-  const DType counter = first_column.dtype();
+  const DType counter = corner.column.dtype();
   for (size_t first = 0; first < sums.size(); first += stage.lanes) {
-    const Run& run = runs[first / c.block.run()];
-    const ir::Value row = rows.begin + Cast(run.row, counter);
-    const ir::Value column = first_column + Cast(run.column + first % c.block.run(), counter);
-    const ir::Value has_row = row < rows.end;
+    const Run& run = runs[first / c.block.run];
+    const ir::Value row = corner.row + Cast(run.row, counter);
+    const ir::Value column = corner.column + Cast(run.column + first % c.block.run, counter);
+    const ir::Value has_row = row < stage.extent(c.row);
     If(has_row & (column < stage.extent(c.column)), [&] {
       ir::Value sum = Broadcast(sums[first], stage.lanes);
       for (int lane = 1; lane < stage.lanes; ++lane) sum = Insert(sum, lane, sums[first + lane]);
@@ -115,43 +167,13 @@ void EmitEpilogue(const Body& body, Range rows, ir::Value first_column,
   }
 }
 
-}  // namespace
-
-void EmitProductTile(const Body& body, Range rows, ir::Value column) {
-  const plan::Stage& stage = body.stage();
-  const plan::Contraction& c = stage.contraction;
-  const BlockTile& tile = c.block;
-  const DType dtype = stage.exprs[c.left].dtype;
-  const Range columns{column, ir::Constant(column.dtype(), stage.extent(c.column))};
-  const Operand left(body, c.left, c.row, rows, tile.rows, tile.left, 0);
-  const Operand right(body, c.right, c.column, columns, tile.columns, tile.right,
-                      2 * left.elements());
-  const std::unique_ptr<Multiplier> multiplier = MakeMultiplier(tile, dtype);
-  const int64_t slices = plan::CeilDiv(stage.extent(c.depth[0]), tile.depth);
-  const DType counter = CounterDType(stage.extent(c.depth[0]));
-
-  const ir::Value zero = ir::Constant(counter, 0);
-  for (const Operand* operand : {&left, &right}) operand->Put(operand->Fetch(zero), zero);
-  ir::Barrier();
-  const ir::Values zeros(tile.rows * tile.columns / plan::kGpuBlockThreads,
-                         ir::Constant(ComputeDType(dtype), 0));
-  const int64_t block = ir::SumBlocks(dtype, {slices}, tile.depth, plan::kGpuLongestProductRun)[0];
+void EmitProductTile(const Body& body, ir::Value row, ir::Value column) {
+  const plan::Contraction& c = body.stage().contraction;
+  const DType dtype = body.stage().exprs[c.right].dtype;
+  const std::unique_ptr<Multiplier> multiplier = MakeMultiplier(c.block, dtype);
   const ir::Values sums =
-      ir::ForSum(slices, slices, block, zeros, [&](ir::Value i, const ir::Values& carried) {
-        const ir::Value slice = Cast(ir::Constant(ir::kIndex, i), counter);
-        const ir::Value current = slice & 1;
-        // After the last slice, it fetches that again rather than branch.
-        const ir::Value next = Min(slice + 1, slices - 1) * tile.depth;
-        const ir::Values next_left = left.Fetch(next);
-        const ir::Values next_right = right.Fetch(next);
-        const ir::Value left_tile = left.Buffer(current);
-        ir::Values added = multiplier->Add(left_tile, right.Buffer(current), carried);
-        left.Put(next_left, current ^ 1);
-        right.Put(next_right, current ^ 1);
-        ir::Barrier();
-        return added;
-      });
-  EmitEpilogue(body, rows, column, multiplier->Runs(), sums);
+      MultiplyTile(body, c, *multiplier, {row, column}, ZeroSums(c.block, dtype));
+  EmitEpilogue(body, {row, column}, multiplier->Runs(), sums);
 }
 
 }  // namespace tracefuse::gpu

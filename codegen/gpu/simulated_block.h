@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "runtime/executable.h"
 
 namespace tracefuse::gpu {
 
@@ -20,7 +21,8 @@ std::map<std::string, void*> SimulatorSymbols();
 
 // Fails if threads part ways at a barrier or a shuffle, move a misaligned vector, or write past
 // their shared memory. Shared memory starts as NaNs. Launches from several threads take turns.
+// If `counts` is given, the accesses of a few blocks, spread over the grid, are added to it.
 absl::Status SimulateLaunch(SimulatedKernel kernel, void** parameters, int64_t blocks,
-                            int64_t shared_bytes, ThreadOrder order);
+                            int64_t shared_bytes, ThreadOrder order, GpuCounts* counts = nullptr);
 
 }  // namespace tracefuse::gpu

@@ -1,5 +1,5 @@
-// A block sorts one row in shared memory with a bitonic network. A row that is too short or too
-// long for that goes to one thread's heap.
+// A block sorts one row in shared memory with a bitonic network. A row that is too short for
+// that goes to one thread's heap.
 #include <bit>
 
 #include "codegen/emit/heap_sort.h"

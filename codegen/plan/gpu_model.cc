@@ -1,6 +1,7 @@
 #include "codegen/plan/gpu_model.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "codegen/plan/cost_model.h"
@@ -18,6 +19,46 @@ constexpr double kMostEpilogueCycles = 1200;
 constexpr double kFetchCost = 24;
 // Terms that each thread must still have, for a second launch to pay.
 constexpr int64_t kLeastPartTermsPerThread = 32;
+// The levels that each part of a product must still have, and the parts that one map adds up.
+constexpr int64_t kLeastPartDepth = 256;
+constexpr int64_t kMostProductParts = 16;
+// Steps of a scan that a thread, or a warp side by side, takes in a chunk.
+constexpr int64_t kScanSteps = 64;
+// Attention keeps two tiles of sums in registers.
+constexpr int kMostAttentionRows = 64;
+// A warp on tensor cores loads its fragments for this many rows or columns at once.
+constexpr int kWarpSide = 16;
+constexpr int kWarps = kGpuBlockThreads / kGpuWarpThreads;
+
+// A line of 64 bytes is two steps of the tensor cores, and every thread must fetch a part of it.
+int DepthOf(DType dtype) { return std::max(64 / SizeOf(dtype), kGpuBlockThreads / kLeastSide); }
+
+// The squarest rectangles load the fewest fragments.
+int WarpsDown(int rows, int columns) {
+  int down = 1;
+  while (down < kWarps && rows / down > columns * down / kWarps) down *= 2;
+  return std::clamp(down, kWarps * kWarpSide / columns, rows / kWarpSide);
+}
+
+int SideFor(int64_t extent, int most) {
+  return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(extent, kLeastSide, most)));
+}
+
+// A row's scores must all be in one warp, which finds their largest by shuffles.
+BlockTile ChooseAttentionTile(const Stage& stage, bool tensor_cores) {
+  const Contraction& c = stage.contraction;
+  BlockTile tile{.rows = SideFor(stage.extent(c.row), kMostAttentionRows),
+                 .columns = SideFor(stage.extent(c.column), kMostSide),
+                 .depth = DepthOf(stage.exprs[c.right].dtype)};
+  while (tile.rows > kLeastSide &&
+         stage.extent(c.batch) * CeilDiv(stage.extent(c.row), tile.rows) < kGpuAmpleBlocks)
+    tile.rows /= 2;
+  if (tensor_cores) {
+    tile.rows = kWarps * kWarpSide;
+    tile.warps_down = kWarps;
+  }
+  return tile;
+}
 
 }  // namespace
 
@@ -28,28 +69,30 @@ int64_t ChooseGpuReductionParts(int64_t points, int64_t terms) {
   return std::min(kGpuAmpleThreads / (points * team), terms / (team * kLeastPartTermsPerThread));
 }
 
-std::optional<int64_t> LeastGpuUnits(const Program& program, const Stage& stage) {
-  if (!stage.inner_loops.empty()) return std::nullopt;
+int64_t ChooseGpuProductPart(const Stage& stage) {
+  const Contraction& c = stage.contraction;
+  const int64_t depth = stage.extent(c.depth[0]);
+  // Smaller tiles than this would occupy the GPU too, but fetch more than they multiply.
+  constexpr int64_t kSide = kMostSide / 2;
+  const int64_t tiles = stage.extent(c.batch) * CeilDiv(stage.extent(c.row), kSide) *
+                        CeilDiv(stage.extent(c.column), kSide);
+  const int64_t parts =
+      std::min({kGpuAmpleBlocks / tiles, depth / kLeastPartDepth, kMostProductParts});
+  return parts < 2 ? depth : RoundUp(CeilDiv(depth, parts), DepthOf(stage.exprs[c.right].dtype));
+}
+
+int64_t ChooseGpuScanChunk(DimsView folded) {
+  const int64_t team = folded[2] == 1 ? kGpuWarpThreads : 1;
+  const bool is_ample = folded[0] * folded[2] * team >= kGpuAmpleThreads;
+  return is_ample || folded[1] <= 2 * kScanSteps * team ? folded[1] : kScanSteps * team;
+}
+
+std::optional<int64_t> LeastGpuUnits(const Stage& stage) {
+  if (stage.kind != Stage::Kind::kMap || !stage.inner_loops.empty()) return std::nullopt;
   int64_t terms = 1;
   for (const Expr& expr : stage.exprs)
     terms = std::max(terms, ElementCount(stage.Extents(expr.vars)));
-  if (stage.kind == Stage::Kind::kProduct) {
-    // This leaves attention, whose right operands are small and differ from head to head.
-    const Contraction& c = stage.contraction;
-    const Expr& right = stage.exprs[c.right];
-    terms = stage.extent(c.column);
-    if (program.buffers[right.buffer].space == Buffer::Space::kConstant ||
-        stage.loops.size() == 1 ||
-        terms * stage.extent(c.depth[0]) * SizeOf(right.dtype) > kGpuMostRereadBytes) {
-      return std::nullopt;
-    }
-  }
   return std::min(CeilDiv(stage.rows() * terms, kGpuMostBlockWork), kGpuAmpleBlocks);
-}
-
-int64_t LeastGpuTile(const Stage& stage, int64_t units) {
-  if (stage.kind != Stage::Kind::kProduct) return 1;
-  return std::min(CeilDiv(kGpuFusedProductRows * units, stage.rows()), units);
 }
 
 int64_t ScratchBytes(const Program& program, const Kernel& kernel) {
@@ -60,34 +103,30 @@ int64_t ScratchBytes(const Program& program, const Kernel& kernel) {
   return bytes;
 }
 
-BlockTile ChooseBlockTile(const Stage& stage, int64_t fused_rows, bool tensor_cores) {
+BlockTile ChooseBlockTile(const Stage& stage, bool tensor_cores) {
+  if (stage.is_attention()) return ChooseAttentionTile(stage, tensor_cores);
   const Contraction& c = stage.contraction;
   const DType dtype = stage.exprs[c.left].dtype;
-  const int64_t height =
-      fused_rows > 0 ? std::min(fused_rows, stage.extent(c.row)) : stage.extent(c.row);
+  const int least_sums = tensor_cores ? kWarpSide * kWarpSide / kGpuWarpThreads : 1;
   BlockTile best;
   double least = std::numeric_limits<double>::infinity();
-  for (int rows = kLeastSide; rows <= (fused_rows > 0 ? 2 * kLeastSide : kMostSide); rows *= 2) {
+  for (int rows = kLeastSide; rows <= kMostSide; rows *= 2) {
     for (int columns = kLeastSide; columns <= kMostSide; columns *= 2) {
       const int sums = rows * columns / kGpuBlockThreads;
-      // Each warp needs a whole 16 x 8 fragment.
-      const bool fills_warps = !tensor_cores || (sums >= 4 && columns >= 2 * kLeastSide);
       const bool fits = sums * SizeOf(ComputeDType(dtype)) <= kMostSumBytes &&
                         sums * BodyCycles(stage) <= kMostEpilogueCycles &&
                         (SizeOf(dtype) <= 4 || std::max(rows, columns) < kMostSide);
-      if (!fills_warps || (!fits && sums > 4)) continue;
-      const double tiles = 1.0 * CeilDiv(height, rows) * CeilDiv(stage.extent(c.column), columns);
-      const double rounds =
-          fused_rows > 0 ? tiles : std::max(1.0, tiles * stage.extent(c.batch) / kGpuAmpleBlocks);
-      const double cost = rounds * (rows * columns + kFetchCost * (rows + columns));
+      if (sums < least_sums || (!fits && sums > std::max(least_sums, 4))) continue;
+      const double tiles = 1.0 * stage.extent(c.batch) * CeilDiv(stage.extent(c.row), rows) *
+                           CeilDiv(stage.extent(c.column), columns);
+      const double cost =
+          std::max(1.0, tiles / kGpuAmpleBlocks) * (rows * columns + kFetchCost * (rows + columns));
       if (cost >= least) continue;
       least = cost;
-      best = {.rows = rows, .columns = columns, .tensor_cores = tensor_cores};
+      best = {.rows = rows, .columns = columns, .depth = DepthOf(dtype)};
     }
   }
-  // Deep enough that every thread fetches some of each operand, and no deeper than registers allow.
-  const bool is_largest = std::min(best.rows, best.columns) == kMostSide;
-  best.depth = tensor_cores ? 64 / SizeOf(dtype) : (is_largest ? 8 : 16);
+  if (tensor_cores) best.warps_down = WarpsDown(best.rows, best.columns);
   return best;
 }
 

@@ -62,6 +62,7 @@ absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options
   // One stage, in a kernel of its own, for each value that is worth storing.
   Program program = Fuse(graph, bounded.sizes, options);
   SplitLongReductions(program, options.target);
+  if (options.target.IsGpu()) SplitDeepProducts(program);
 
   // These two move stages down to their readers. That is safe only while nothing that has been read
   // is written again, so they come before buffers are shared.
@@ -85,6 +86,7 @@ absl::StatusOr<Program> MakePlan(const Graph& primitives, const Options& options
                                             " GiB of memory, which is too large: the limit is ",
                                             kMaxTensorBytes >> 30, " GiB"));
   }
+  if (options.target.IsGpu()) TRACEFUSE_RETURN_IF_ERROR(CheckGpuLaunches(program));
   if (options.jit.verify) TRACEFUSE_RETURN_IF_ERROR(VerifyPlan(program));
   return program;
 }

@@ -65,17 +65,18 @@ void PrintExpr(std::ostream& out, const Stage& stage, const Expr& expr, BufferNa
   for (ExprId operand : expr.operands) out << " %" << operand;
 }
 
-void PrintContraction(std::ostream& out, const Stage& stage) {
-  const Contraction& c = stage.contraction;
+void PrintContraction(std::ostream& out, const Stage& stage, const Contraction& c) {
   if (const BlockTile& tile = c.block; tile.rows > 0) {
     const auto fetch = [](BlockTile::Fetch how) {
       return Cat(how.along_depth ? " along" : " across", " the depth by ", how.lanes);
     };
-    out << "    accumulate %" << c.left << fetch(tile.left) << " * %" << c.right
-        << fetch(tile.right) << " over " << Loops(stage, c.depth, kNone, 0) << " for "
-        << Loops(stage, {c.batch, c.row, c.column}, c.column, stage.lanes) << " in blocks of "
-        << tile.rows << 'x' << tile.columns << 'x' << tile.depth
-        << (tile.tensor_cores ? " on tensor cores\n" : "\n");
+    const bool is_softmax = stage.is_attention() && &c != &stage.scores;
+    out << "    accumulate " << (is_softmax ? "the softmax of %" : "%") << c.left
+        << (is_softmax ? "" : fetch(tile.left)) << " * %" << c.right << fetch(tile.right)
+        << " over " << Loops(stage, c.depth, kNone, 0) << " for "
+        << Loops(stage, {c.batch, c.row, c.column}, stage.contraction.column, stage.lanes)
+        << " in blocks of " << tile.rows << 'x' << tile.columns << 'x' << tile.depth
+        << (tile.on_tensor_cores() ? " on tensor cores\n" : "\n");
     return;
   }
   out << "    accumulate %" << c.left << " * %" << c.right << (c.right_is_packed ? " packed" : "")
@@ -119,7 +120,8 @@ void PrintStage(std::ostream& out, const Stage& stage, BufferNamer name) {
         << (stage.teams.adjacent ? " adjacent" : " spaced") << " threads\n";
   }
   for (ExprId load : stage.transposed) out << "    transposing %" << load << '\n';
-  if (stage.is_contraction()) PrintContraction(out, stage);
+  if (stage.is_attention()) PrintContraction(out, stage, stage.scores);
+  if (stage.is_contraction()) PrintContraction(out, stage, stage.contraction);
   for (VarId var = 0; var < stage.vars.size(); ++var) {
     if (stage.vars[var].source == kNone) continue;
     out << "    i" << var << " = %" << stage.vars[var].source << " clamped below "
@@ -198,7 +200,8 @@ void PrintBlock(std::ostream& out, const Program& program, const Block& block,
       case Step::Kind::kLoop:
         out << (step.is_native ? "loop, as one kernel\n" : "loop\n");
         PrintBlock(out, program, step.blocks[0], indent + "  ", launches);
-        out << indent << "while " << buffer(0) << '\n';
+        out << indent << (step.trips > 0 ? Cat(step.trips, " times") : "while " + buffer(0))
+            << '\n';
         PrintBlock(out, program, step.blocks[1], indent + "  ", launches);
         break;
       case Step::Kind::kBranch:

@@ -111,6 +111,8 @@ struct Step {
   // Whether a loop is one piece of machine code, with no launches. It then has two more buffers:
   // the number of its check that failed, from 1, and that check's detail.
   bool is_native = false;
+  // If not 0, a loop on a GPU runs blocks[1] this often. It has no test, so the host need not wait.
+  int64_t trips = 0;
 };
 
 struct Program {

@@ -278,6 +278,8 @@ void Stage::Compact() {
   contraction.right = compactor.Copy(contraction.right);
   contraction.saturates = compactor.Copy(contraction.saturates);
   contraction.block_term = compactor.Copy(contraction.block_term);
+  scores.left = compactor.Copy(scores.left);
+  scores.right = compactor.Copy(scores.right);
   for (Store& store : stores) {
     compactor.CopySources(store.address);
     store.guard = compactor.Copy(store.guard);

@@ -61,7 +61,7 @@ struct Variable {
 
 // The points at which `index` is not below `size` need not be computed, since they lie outside a
 // variable dim. Computing them all the same is harmless. Only a limit on a contraction's depth must
-// be kept exactly.
+// be kept exactly, as must one on a reduction whose size differs from point to point.
 struct Limit {
   Index index;
   ExprId size = kNone;
@@ -76,12 +76,11 @@ struct Store {
 
 // The part of a product that one block of a GPU computes, and its way through shared memory.
 struct BlockTile {
-  // Without tensor cores, the threads form a square of this side, and each takes runs of up to this
-  // many rows and columns.
+  // Without tensor cores, the threads form a square of this side.
   static constexpr int kThreadGrid = 16;
-  static constexpr int kMostRun = 4;
 
-  // How neighbouring threads read an operand, and how many elements each takes at once.
+  // How neighbouring threads read an operand, and how many elements each takes at once. It lies in
+  // shared memory the same way round.
   struct Fetch {
     bool along_depth = false;
     int lanes = 1;
@@ -90,20 +89,13 @@ struct BlockTile {
   int rows = 0;
   int columns = 0;
   int depth = 0;
-  bool tensor_cores = false;
+  int run = 1;  // The consecutive columns among a thread's sums.
+  // On tensor cores, each warp takes a rectangle, and this many lie below each other. Otherwise 0.
+  int warps_down = 0;
   Fetch left;
   Fetch right;
 
-  // The consecutive columns among a thread's sums.
-  int run() const { return tensor_cores ? 2 : std::min(columns / kThreadGrid, kMostRun); }
-  // An operand with `outer` rows or columns lies in lines of this many elements: along the depth
-  // for tensor cores, and otherwise across it. The spare 16 bytes spread the lines over the banks.
-  int Pitch(int outer, DType dtype) const {
-    return (tensor_cores ? depth : outer) + 16 / SizeOf(dtype);
-  }
-  int64_t Elements(int outer, DType dtype) const {
-    return int64_t{tensor_cores ? outer : depth} * Pitch(outer, dtype);
-  }
+  bool on_tensor_cores() const { return warps_down > 0; }
 };
 
 // On a GPU: the threads that share one point's reductions, or one row's sort.
@@ -190,6 +182,9 @@ struct Stage {
   std::vector<VarId> inner_loops;
   Contraction contraction;
   Window window;
+  // On a GPU, for attention: a product whose columns are the depth of `contraction`. That one's
+  // `left` is then a formula of this one's sums, and its softmax along the depth is multiplied.
+  Contraction scores;
   // If set, the stage is a slow path behind a fast one. It runs only if this holds, which is taken
   // to be so seldom that it costs nothing. A product's condition may depend on the batch.
   ExprId condition = kNone;
@@ -219,6 +214,7 @@ struct Stage {
   std::string boundary;              // Why its result is stored.
 
   bool is_contraction() const { return kind == Kind::kProduct || kind == Kind::kDepthwise; }
+  bool is_attention() const { return scores.left != kNone; }
   bool is_slow_path() const { return condition != kNone; }
   int64_t extent(VarId var) const { return vars[var].extent; }
   Dims Extents(const std::vector<VarId>& list) const;

@@ -8,6 +8,9 @@ namespace tracefuse::plan {
 // Cuts a long reduction with few results into parts that can run at once.
 void SplitLongReductions(Program& program, const Target& target);
 
+// For a GPU: does the same for a deep product.
+void SplitDeepProducts(Program& program);
+
 // Moves an elementwise stage into the contraction whose result only it reads.
 void MergeEpilogues(Program& program);
 
@@ -34,5 +37,8 @@ void ArrangeBlocks(Program& program, const Options& options);
 
 // Gives arena and scratch buffers their offsets.
 void PlaceBuffers(Program& program);
+
+// Refuses a finished plan with a launch that a GPU would refuse, naming its node.
+absl::Status CheckGpuLaunches(const Program& program);
 
 }  // namespace tracefuse::plan

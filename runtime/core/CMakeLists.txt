@@ -1,7 +1,7 @@
 # What generated code runs on, in this process.
 set(everywhere cpu_features.c print.c program.c)
 set(linux system_linux.c cpu_quota.c pool.c)
-set(cuda cuda_driver.c gpu.c)
+set(cuda cuda_driver.c gpu.c gpu_run.c)
 tracefuse_library(runtime_core GLOB ${everywhere} ${linux} ${cuda} PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(tracefuse_runtime_core PRIVATE -ffreestanding -fvisibility=hidden)
 

@@ -24,10 +24,11 @@ typedef struct {
   const tracefuse_variant* variants;  // Those of this machine's level.
   tracefuse_call call;
   tracefuse_gpu* gpu;
+  void* stream;  // The caller's, on that GPU.
   void* own_workspace;
   const void* mapped_weights;
   size_t mapped_bytes;
-  char* state;
+  char* state;                  // On a GPU, this is only where the first state is put together.
   const tracefuse_entry* last;  // That of the last call that succeeded.
   int64_t* sizes;               // Those that the program gives,
   int64_t* shapes;              // and the outputs' dims in that call.
@@ -167,7 +168,7 @@ static const char* find_memory(context* self, const options* given, int threads)
   return self->call.workspace == NULL || self->state == NULL ? kNoMemory : NULL;
 }
 
-static const char* set_up(context* self, const options* given) {
+static const char* set_up(context* self, int device, const options* given) {
   const int features = tracefuse_cpu_features();
   for (int64_t i = tracefuse_model.variant_count - 1; i >= 0; --i) {
     if ((tracefuse_model.variants[i].cpu_features & ~features) == 0)
@@ -181,9 +182,9 @@ static const char* set_up(context* self, const options* given) {
   if (problem != NULL) return problem;
 
   const tracefuse_library_gpu* gpu = tracefuse_model.gpu;
+  static char message[TRACEFUSE_MESSAGE_BYTES];
   if (gpu != NULL) {
-    static char message[TRACEFUSE_MESSAGE_BYTES];
-    self->gpu = gpu->open(NULL, &gpu->model, self->call.constants, message);
+    self->gpu = gpu->open(NULL, device, &gpu->model, self->call.constants, message);
     if (self->gpu == NULL) return message;
   }
 
@@ -194,6 +195,7 @@ static const char* set_up(context* self, const options* given) {
   problem = find_memory(self, given, threads);
   if (problem == NULL) problem = start_state(self);
   if (problem != NULL) return problem;
+  if (gpu != NULL && gpu->move_state(self->gpu, NULL, self->state, message) != 0) return message;
   if (threads > 1 && given->pool == NULL) self->call.pool = tracefuse_pool_create(threads);
   if (threads > 1 && self->call.pool == NULL) return kNoMemory;
 
@@ -207,14 +209,14 @@ static const char* set_up(context* self, const options* given) {
 }
 
 // Leaves `result` null, or makes it a context that model_destroy takes.
-static const char* create(const options* given, context** result) {
+static const char* create(int device, const options* given, context** result) {
   const size_t bytes = tracefuse_context_bytes(tracefuse_model.table_words);
   if (!tracefuse_model.has_heap) {
     if (given->arena == NULL) return "there is no heap, so the options must give an arena";
     if (given->arena_bytes < arena_bytes(1)) return kSmallArena;
   }
   *result = tracefuse_model.has_heap ? tracefuse_allocate(bytes) : (void*)aligned(given->arena);
-  return *result != NULL ? set_up(memset(*result, 0, bytes), given) : kNoMemory;
+  return *result != NULL ? set_up(memset(*result, 0, bytes), device, given) : kNoMemory;
 }
 
 size_t model_arena_bytes(int threads) { return arena_bytes(threads_for(threads)); }
@@ -231,14 +233,22 @@ void model_destroy(context* self) {
   system_release(self);
 }
 
-int model_create_with(const options* given, context** result) {
+int model_create_on(int device, const options* given, context** result) {
   context* self = NULL;
-  const char* problem = create(given, &self);
+  const char* problem = create(device, given, &self);
   *result = problem == NULL ? self : NULL;
   if (problem == NULL) return 0;
   model_destroy(self);
   creation_error = problem;
   return 1;
+}
+
+int model_create_with(const options* given, context** result) {
+  return model_create_on(0, given, result);
+}
+
+void model_set_stream(context* self, void* stream) {
+  self->stream = stream != NULL ? stream : TRACEFUSE_CUDA_LEGACY_STREAM;
 }
 
 int model_create(int threads, context** result) {
@@ -252,7 +262,8 @@ const char* model_error(const context* self) {
 
 static void** add_state(const context* self, const tracefuse_entry* entry, void** port) {
   const int64_t* offsets = entry->ports + entry->input_count + entry->output_count;
-  for (int64_t i = 0; i < entry->state_count; ++i) *port++ = self->state + offsets[i];
+  char* state = self->gpu != NULL ? tracefuse_model.gpu->state(self->gpu) : self->state;
+  for (int64_t i = 0; i < entry->state_count; ++i) *port++ = state + offsets[i];
   return port;
 }
 
@@ -269,9 +280,10 @@ static int run(context* self, const tracefuse_variant* variant, size_t row, cons
     *port++ = (char*)outputs[i] + row * *row_bytes++;
   if (entry->size_count > 0) *port++ = self->sizes;
   add_state(self, entry, port);
-  const int status =
-      self->gpu != NULL ? tracefuse_model.gpu->run(self->gpu, variant - self->variants, &self->call)
-                        : tracefuse_program_run(&variant->program, &self->call);
+  const int status = self->gpu != NULL
+                         ? tracefuse_model.gpu->run(self->gpu, variant - self->variants,
+                                                    &self->call, dims, self->stream)
+                         : tracefuse_program_run(&variant->program, &self->call);
   if (status == 0) note_shapes(self, entry);
   return status;
 }
@@ -329,12 +341,24 @@ const int64_t* model_output_shape(const context* self, int output) {
              : NULL;
 }
 
+// On a GPU, a failure here is the device's, and fails the next call too.
 void model_get_state(const context* self, void* state) {
-  memcpy(state, self->state, tracefuse_model.state_bytes);
+  if (self->gpu != NULL) {
+    tracefuse_model.gpu->move_state(self->gpu, state, NULL, self->call.message);
+  } else {
+    memcpy(state, self->state, tracefuse_model.state_bytes);
+  }
 }
 
 void model_set_state(context* self, const void* state) {
-  memcpy(self->state, state, tracefuse_model.state_bytes);
+  if (self->gpu != NULL) {
+    tracefuse_model.gpu->move_state(self->gpu, NULL, state, self->message);
+  } else {
+    memcpy(self->state, state, tracefuse_model.state_bytes);
+  }
 }
 
-void model_reset(context* self) { start_state(self); }
+void model_reset(context* self) {
+  start_state(self);
+  if (self->gpu != NULL) model_set_state(self, self->state);
+}

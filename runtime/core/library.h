@@ -22,7 +22,7 @@ typedef struct {
 
 // An entry, compiled for one CPU level, and for one batch size or one set of bounds. Its inputs
 // are the caller's, any dims and the state. Its outputs are the caller's, any sizes of those, and
-// the state again, at the same addresses. A CPU's program updates the state through its inputs.
+// the state again, at the same addresses. The program updates the state through its inputs.
 typedef struct {
   tracefuse_program program;
   int64_t cpu_features;  // Those that its level needs.
@@ -47,9 +47,11 @@ enum { TRACEFUSE_CONTEXT_FIELD_BYTES = TRACEFUSE_MESSAGE_BYTES + 256 };
 
 // Only a library for a GPU refers to gpu.h's functions, so no other holds their code.
 typedef struct {
-  tracefuse_gpu* (*open)(const tracefuse_cuda_driver*, const tracefuse_gpu_model*, const void*,
+  tracefuse_gpu* (*open)(const tracefuse_cuda_driver*, int, const tracefuse_gpu_model*, const void*,
                          char*);
-  int (*run)(tracefuse_gpu*, int64_t, const tracefuse_call*);
+  int (*run)(tracefuse_gpu*, int64_t, const tracefuse_call*, const int64_t*, void*);
+  char* (*state)(const tracefuse_gpu*);
+  int (*move_state)(tracefuse_gpu*, void*, const void*, char*);
   void (*close)(tracefuse_gpu*);
   tracefuse_gpu_model model;  // With a program for each variant.
 } tracefuse_library_gpu;

@@ -2,6 +2,7 @@
 // result from it. The other tests of this folder run on the simulator too.
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <cstdlib>
 
 #include "codegen/emit/jit.h"
@@ -55,15 +56,43 @@ TEST(Gpu, RowsAreReducedByNeighboursAndColumnsBySpacedThreads) {
   EXPECT_THAT(sum({70001}, 0), HasSubstr("partial"));
 }
 
-TEST(Gpu, SoftmaxAndAttentionAreOneKernelEach) {
+TEST(Gpu, SoftmaxIsOneKernel) {
   EXPECT_THAT(Checked([](Inputs& in) { return RowSoftmax(in.Floats({301, 77})); }),
               AllOf(HasSubstr("k0: reduce | map | reduce | map"), Not(HasSubstr("k1"))));
-  EXPECT_THAT(Checked([](Inputs& in) {
-                const Value keys = prim::Transpose(in.Floats({3, 45, 20}), {0, 2, 1});
-                return prim::Dot(RowSoftmax(prim::Dot(in.Floats({3, 41, 20}), keys)),
-                                 in.Floats({3, 45, 24}));
-              }),
-              AllOf(HasSubstr("| product\n"), HasSubstr("k0: product |"), Not(HasSubstr("k1"))));
+}
+
+// `sizes` are the queries, the keys, the keys' features and the values'.
+Value Attend(Inputs& in, DType dtype, const Dims& sizes, const Tensor* mask = nullptr) {
+  const auto some = [&](Dims dims) { return in.Feed(in.Uniform(dtype, std::move(dims), -1, 1)); };
+  const Value queries = some({2, sizes[0], sizes[2]});
+  Value scores = prim::Dot(queries, prim::Transpose(some({2, sizes[1], sizes[2]}), {0, 2, 1}));
+  if (mask != nullptr) scores = Op(kAdd, {scores, in.Feed(*mask)});
+  const Value weights = RowSoftmax(scores);
+  return prim::Dot(weights, some({2, sizes[1], sizes[3]}));
+}
+
+TEST(Gpu, AttentionIsOneKernelAtAnyLengthWithNoScoresInMemory) {
+  for (const Dims& sizes : {Dims{41, 45, 20, 24}, Dims{9, 8300, 8, 8}, Dims{17, 130, 33, 150}}) {
+    EXPECT_THAT(Checked([&](Inputs& in) { return Attend(in, DType::kFloat32, sizes); }, 1e-4),
+                AllOf(HasSubstr("k0: attention"), HasSubstr("arena: 0"), Not(HasSubstr("k1"))));
+  }
+  for (const DType dtype : {DType::kFloat16, DType::kFloat32}) {
+    const Example example =
+        MakeExample([&](Inputs& in) { return Values{Attend(in, dtype, {140, 70, 24, 40})}; });
+    ExpectSimulatorMatchesEvaluator(example, 1e-2, /*tf32=*/true);
+    EXPECT_THAT(Dump(example, CodeFormat::kPlan, /*tf32=*/true),
+                AllOf(HasSubstr("k0: attention"), HasSubstr("tensor cores")));
+  }
+}
+
+TEST(Gpu, AttentionGivesMaskedKeysNoWeightAndSpreadsWhatIsNotFinite) {
+  // Row r hides its first 20r keys: none, more than one step's, and in the end all.
+  Tensor mask(DType::kFloat32, {1, 9, 150});
+  for (int i = 0; i < mask.size(); ++i)
+    mask.mutable_elements<float>()[i] = i % 150 < i / 150 * 20 ? -INFINITY : 0;
+  mask.mutable_elements<float>()[150 + 100] = NAN;
+  mask.mutable_elements<float>()[2 * 150 + 100] = INFINITY;
+  Checked([&](Inputs& in) { return Attend(in, DType::kFloat32, {9, 150, 8, 8}, &mask); });
 }
 
 TEST(Gpu, OnlyATransposeOfTheLastAxisGoesThroughSharedMemory) {
@@ -91,7 +120,7 @@ TEST(Gpu, ProductsOfEveryLayoutAreTiledWithTheirEpilogue) {
   }
   EXPECT_THAT(
       Checked([](Inputs& in) { return prim::Dot(in.Floats({1500, 20}), in.Floats({20, 1400})); }),
-      HasSubstr("in blocks of 128x128x8"));
+      HasSubstr("in blocks of 128x128x16"));
 }
 
 TEST(Gpu, ProductsOfWideElementsClaimNoMoreAlignmentThanTheirTilesHave) {
@@ -126,13 +155,100 @@ TEST(Gpu, TensorCoresTakeHalfPrecisionAndFloat32OnlyOnRequest) {
   }
 }
 
-TEST(Gpu, ABlockSortsARowThatFitsItsSharedMemory) {
-  const auto sorted = [](int64_t keys) {
+TEST(Gpu, RoundingToTf32KeepsInfinities) {
+  const Example example = MakeExample([](Inputs& in) {
+    Tensor left = in.Whole(DType::kFloat32, {16, 16}, 1, 3);
+    left.mutable_elements<float>()[0] = INFINITY;
+    left.mutable_elements<float>()[16] = -INFINITY;
+    const Value rows = in.Feed(left);
+    return Values{prim::Dot(rows, in.Feed(in.Whole(DType::kFloat32, {16, 16}, 1, 3)))};
+  });
+  ExpectSimulatorMatchesEvaluator(example, 0, /*tf32=*/true);
+}
+
+TEST(Gpu, Float16ConvertsInOneInstruction) {
+  const Example example = MakeExample([](Inputs& in) {
+    return Values{Op(kTanh, {in.Feed(in.Uniform(DType::kFloat16, {999}, -1e-4, 1e-4))})};
+  });
+  ExpectSimulatorMatchesEvaluator(example);
+  EXPECT_THAT(Dump(example, CodeFormat::kAssembly),
+              AllOf(HasSubstr(".f32.f16"), HasSubstr("cvt.rn.f16.f32")));
+}
+
+TEST(Gpu, ADeepProductWithFewResultsIsCutIntoParts) {
+  EXPECT_THAT(Checked([](Inputs& in) {
+                const Value left = in.Floats({2, 20, 1100});
+                return BiasRelu(in, prim::Dot(left, in.Floats({2, 1100, 24})));
+              }),
+              HasSubstr("k1: sum of parts+map"));
+  EXPECT_THAT(Checked([](Inputs& in) {
+                return SameConvolution(in.Floats({1, 5, 5, 136}), in.Weights({3, 3, 68, 24}), 1, 2);
+              }),
+              HasSubstr("sum of parts"));
+}
+
+TEST(Gpu, LongRowsAreSortedInChunksThatMerge) {
+  const auto sorted = [](int64_t keys, int64_t count) {
     return Checked(
-        [&](Inputs& in) { return prim::ArgSort(Whole(in, DType::kInt32, {3, keys}), keys - 2); });
+        [&](Inputs& in) {
+          Tensor all = in.Whole(DType::kInt32, {2, keys}, -300, 300);
+          all.mutable_elements<int32_t>()[1] = INT32_MAX;  // It ties with a chunk's filling.
+          return prim::ArgSort(in.Feed(all), count);
+        },
+        0);
   };
-  EXPECT_THAT(sorted(700), HasSubstr("teams of 256"));
-  EXPECT_THAT(sorted(5000), Not(HasSubstr("teams")));
+  EXPECT_THAT(sorted(700, 698), AllOf(HasSubstr("teams of 256"), Not(HasSubstr("merge"))));
+  for (const int64_t count : {5, 3000, 4099}) EXPECT_THAT(sorted(4099, count), HasSubstr("merge"));
+}
+
+TEST(Gpu, ScansRunInChunksAndWarps) {
+  const auto scanned = [](Dims dims, Combiner combiner) {
+    return Checked(
+        [&](Inputs& in) { return prim::Scan(Whole(in, DType::kInt32, dims), combiner, 1); }, 0);
+  };
+  EXPECT_THAT(scanned({11, 77}, Combiner::kAdd), HasSubstr("teams of 32"));
+  EXPECT_THAT(scanned({2, 9001}, Combiner::kAdd), HasSubstr("k2: scan"));
+  EXPECT_THAT(scanned({1, 8300, 3}, Combiner::kMax), HasSubstr("k4: scan"));
+}
+
+TEST(Gpu, AScatterSortsItsUpdatesAndTheLastReplacementWins) {
+  for (const Combiner combiner : {Combiner::kAdd, Combiner::kMin, Combiner::kReplace}) {
+    for (const Dims& size : {Dims{3, 2500, 1}, Dims{900, 300, 5}}) {
+      EXPECT_THAT(Checked(
+                      [&](Inputs& in) {
+                        const Value table = Whole(in, DType::kFloat32, {size[0], size[2]});
+                        const Value rows =
+                            in.Feed(in.Whole(DType::kInt64, {size[1]}, -2, size[0] + 1));
+                        return prim::Scatter(
+                            table, rows, Whole(in, DType::kFloat32, {size[1], size[2]}), combiner);
+                      },
+                      0),
+                  HasSubstr("sort"));
+    }
+  }
+}
+
+// Doubles x ten times. Its two checks fail on these trips.
+Example CheckedLoop(int first_fails, int second_fails) {
+  const auto number = [](int64_t n) { return Constant(Tensor::Scalar(n)); };
+  const auto goes_on = [&](const Values& state) { return Op(kLess, {state[0], number(10)}); };
+  const auto trip = [&](const Values& state) {
+    prim::Check(Op(kNotEqual, {state[0], number(first_fails)}), state[0], "first at {}");
+    prim::Check(Op(kNotEqual, {state[0], number(second_fails)}), state[0], "second at {}");
+    return Values{Op(kAdd, {state[0], number(1)}), Op(kAdd, {state[1], state[1]})};
+  };
+  return MakeExample(
+      [&](Inputs& in) { return prim::While({number(0), in.Floats({5})}, goes_on, trip); });
+}
+
+TEST(Gpu, ALoopWithKnownTripsHasNoTestAndReportsItsFirstFailure) {
+  ExpectSimulatorMatchesEvaluator(CheckedLoop(10, 10));
+  EXPECT_THAT(Dump(CheckedLoop(10, 10), CodeFormat::kPlan), HasSubstr("10 times"));
+  const auto failure = [](const Example& example) {
+    return std::string(RunCompiled(example, {.device = "cuda-sim"}).status().message());
+  };
+  EXPECT_EQ(failure(CheckedLoop(6, 3)), "second at 3");
+  EXPECT_EQ(failure(CheckedLoop(4, 4)), "first at 4");
 }
 
 TEST(Gpu, OnlyAModelThatNeedsLibdeviceAsksForIt) {

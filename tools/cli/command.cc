@@ -60,9 +60,11 @@ Command& Command::Option(const std::string& name, double& value, const std::stri
 }
 
 Command& Command::Choice(const std::string& name, std::string& value,
-                         const std::vector<std::string>& choices, const std::string& help) {
-  const auto check = [choices](const std::string& given) -> std::string {
-    if (std::ranges::count(choices, given) > 0) return "";
+                         const std::vector<std::string>& choices, const std::string& help,
+                         const std::function<bool(const std::string&)>& is_other_choice) {
+  const auto check = [=](const std::string& given) -> std::string {
+    if (std::ranges::count(choices, given) > 0 || (is_other_choice && is_other_choice(given)))
+      return "";
     return absl::StrCat(
         "'", given, "' is not one of ", absl::StrJoin(choices, ", "),
         DidYouMean(given, std::vector<absl::string_view>(choices.begin(), choices.end())));

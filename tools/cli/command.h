@@ -42,7 +42,8 @@ class Command {
   Command& Option(const std::string& name, double& value, const std::string& what,
                   const std::string& help);
   Command& Choice(const std::string& name, std::string& value,
-                  const std::vector<std::string>& choices, const std::string& help);
+                  const std::vector<std::string>& choices, const std::string& help,
+                  const std::function<bool(const std::string&)>& is_other_choice = nullptr);
   Command& Flag(const std::string& name, bool& value, const std::string& help);
   // A flag that makes `value` false.
   Command& Disable(const std::string& name, bool& value, const std::string& help);

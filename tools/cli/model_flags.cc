@@ -45,7 +45,7 @@ ModelFlags& AddModelFlags(Command& command, bool path_is_required) {
       .Option("--output", flags.outputs, "NAME",
               "Default: the signature's outputs, or the evident ones")
       .Choice("--device", flags.jit.device, DeviceNames(),
-              "cpu (the default), reference, cuda or cuda-sim")
+              "cpu (the default), reference, cuda, cuda:INDEX or cuda-sim", IsGpu)
       .Option("--threads", flags.jit.threads, "N",
               "Default: the usable cores, within any CPU quota")
       .Option("--cpu", flags.jit.cpu, "LEVEL", "Such as x86-64-v3. Default: this machine's")

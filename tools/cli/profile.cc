@@ -43,7 +43,7 @@ struct Profile {
 };
 
 // A kernel's time is its median over the calls, as bench's is.
-absl::StatusOr<Profile> Measure(TimedModel& model, const TimingFlags& flags) {
+absl::StatusOr<Profile> Measure(TimedModel& model, const TimingFlags& flags, bool is_simulated) {
   // Bounds the memory that a very quick model's samples take.
   constexpr size_t kMaxSamples = 1000;
   Profile profile;
@@ -64,7 +64,7 @@ absl::StatusOr<Profile> Measure(TimedModel& model, const TimingFlags& flags) {
     for (const auto& [kernel, total] : totals) samples[kernel].push_back(total);
     return absl::OkStatus();
   };
-  TRACEFUSE_RETURN_IF_ERROR(Repeat(flags, call).status());
+  TRACEFUSE_RETURN_IF_ERROR(is_simulated ? call(true) : Repeat(flags, call).status());
   profile.runs = std::min(sampled, kMaxSamples);
   for (auto& [kernel, times] : samples) {
     std::ranges::sort(times, {}, &KernelTime::seconds);
@@ -104,11 +104,48 @@ void PrintTable(const Profile& profile, size_t count) {
             << " GB/s.\n";
 }
 
+// On the simulator, where times mean nothing.
+void PrintCounts(const Profile& profile, size_t count) {
+  Table table({"kernel", "kind", ">shared requests", ">bank conflicts", ">sectors/load", ">least",
+               ">sectors/store", ">least", ">registers", ">spilt", ">occupancy", "nodes"});
+  const auto ratio = [](int64_t sectors, int64_t requests) {
+    return requests > 0 ? absl::StrFormat("%.1f", 1.0 * sectors / requests) : "";
+  };
+  for (const KernelTime& time : absl::MakeSpan(profile.kernels).subspan(0, count)) {
+    if (!time.kernel->counts) continue;
+    const auto& [shared, conflicts, loads, stores, registers, spilled, occupancy] =
+        *time.kernel->counts;
+    table.Add({time.kernel->name, time.kernel->kind, Cat(shared), Cat(conflicts),
+               ratio(loads.sectors, loads.requests), ratio(loads.least_sectors, loads.requests),
+               ratio(stores.sectors, stores.requests), ratio(stores.least_sectors, stores.requests),
+               registers > 0 ? Cat(registers) : "", registers > 0 ? Cat(spilled) : "",
+               registers > 0 ? absl::StrFormat("%.0f%%", 100 * occupancy) : "",
+               time.kernel->origins[0]});
+  }
+  table.Print();
+}
+
+Json ToJson(const GpuCounts& counts) {
+  const auto traffic = [](const GpuCounts::Traffic& of) {
+    return Json::Object(
+        {{"requests", of.requests}, {"sectors", of.sectors}, {"least_sectors", of.least_sectors}});
+  };
+  Json json = Json::Object({{"shared_requests", counts.shared_requests},
+                            {"bank_conflicts", counts.bank_conflicts},
+                            {"loads", traffic(counts.loads)},
+                            {"stores", traffic(counts.stores)}});
+  if (counts.registers == 0) return json;
+  json.Set("registers", counts.registers);
+  json.Set("spilled_bytes", counts.spilled_bytes);
+  json.Set("occupancy", counts.occupancy);
+  return json;
+}
+
 void PrintJson(const Profile& profile, size_t count) {
   Json kernels = Json::Array();
   for (const KernelTime& time : absl::MakeSpan(profile.kernels).subspan(0, count)) {
     const KernelInfo& kernel = *time.kernel;
-    kernels.Push(Json::Object({{"name", kernel.name},
+    Json entry = Json::Object({{"name", kernel.name},
                                {"kind", kernel.kind},
                                {"us", time.seconds * 1e6},
                                {"share", Share(profile, time)},
@@ -116,7 +153,9 @@ void PrintJson(const Profile& profile, size_t count) {
                                {"gflops", time.PerSecond(kernel.flops)},
                                {"gb_per_s", time.PerSecond(kernel.bytes)},
                                {"nodes", kernel.origins},
-                               {"boundary", kernel.boundary}}));
+                               {"boundary", kernel.boundary}});
+    if (kernel.counts) entry.Set("counts", ToJson(*kernel.counts));
+    kernels.Push(entry);
   }
   Json report = Json::Object({{"call_us", profile.call_seconds * 1e6},
                               {"kernels_us", profile.kernel_seconds * 1e6},
@@ -164,7 +203,8 @@ absl::Status WriteHeatMap(const Profile& profile, const OpenModel& model, const 
 absl::Status RunProfile(const ModelFlags& model_flags, const TimingFlags& timing,
                         const ProfileFlags& flags) {
   TRACEFUSE_ASSIGN_OR_RETURN(TimedModel model, TimedModel::Create(model_flags));
-  TRACEFUSE_ASSIGN_OR_RETURN(Profile profile, Measure(model, timing));
+  const bool is_simulated = model_flags.jit.device == "cuda-sim";
+  TRACEFUSE_ASSIGN_OR_RETURN(Profile profile, Measure(model, timing, is_simulated));
   if (flags.peaks) {
     TRACEFUSE_ASSIGN_OR_RETURN(profile.peaks, MeasurePeaks(model_flags.jit));
   }
@@ -172,8 +212,9 @@ absl::Status RunProfile(const ModelFlags& model_flags, const TimingFlags& timing
     TRACEFUSE_RETURN_IF_ERROR(WriteFile(flags.trace, TraceJson(profile.last_call)));
   if (!flags.html.empty())
     TRACEFUSE_RETURN_IF_ERROR(WriteHeatMap(profile, model.model(), model_flags, flags.html));
-  (timing.json ? PrintJson : PrintTable)(profile,
-                                         flags.top > 0 ? flags.top : profile.kernels.size());
+  (timing.json    ? PrintJson
+   : is_simulated ? PrintCounts
+                  : PrintTable)(profile, flags.top > 0 ? flags.top : profile.kernels.size());
   return absl::OkStatus();
 }
 

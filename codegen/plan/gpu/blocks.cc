@@ -9,6 +9,7 @@
 #include "codegen/plan/cost_model.h"
 #include "codegen/plan/gpu_model.h"
 #include "codegen/plan/transforms.h"
+#include "graph/base/status.h"
 
 namespace tracefuse::plan {
 namespace {
@@ -24,26 +25,67 @@ int64_t FirstStep(const Index& index, VarId var) {
   return at(1) - at(0);
 }
 
-// The stride of an index across a vector of `lanes` along `var`, if it has one.
-std::optional<int64_t> LaneStride(const Stage& stage, const Index& index, VarId var, int lanes) {
-  if (stage.extent(var) % lanes != 0) return std::nullopt;
+// How an index moves across a vector of `lanes` along `var`.
+enum class Spread : uint8_t { kNot, kAligned, kMisaligned, kIrregular };
+
+Spread SpreadOf(const Stage& stage, const Index& index, VarId var, int lanes) {
+  if (stage.extent(var) % lanes != 0) return Spread::kIrregular;
   const auto lane = static_cast<VarId>(stage.vars.size());
   const Index position =
       Index::Var(lane + 1, stage.extent(var) / lanes) * lanes + Index::Var(lane, lanes);
-  return index
-      .Substitute(
-          [&](VarId other) { return other == var ? std::optional(position) : std::nullopt; })
-      .Stride(lane);
+  const Index moved = index.Substitute(
+      [&](VarId other) { return other == var ? std::optional(position) : std::nullopt; });
+  if (moved.Stride(lane) != 1) return moved.Stride(lane) == 0 ? Spread::kNot : Spread::kIrregular;
+  const Index first = moved - Index::Var(lane, lanes);
+  const auto is_whole = [&](const Index::Term& term) { return term.coefficient % lanes == 0; };
+  return first.constant() % lanes == 0 && std::ranges::all_of(first.terms(), is_whole)
+             ? Spread::kAligned
+             : Spread::kMisaligned;
 }
 
-// The widest vector along `var`, up to `most`, that every access reads whole or not at all.
-int WidestLanes(Stage& stage, VarId var, int most) {
-  for (int lanes = most; lanes > 1; lanes /= 2) {
-    bool suits = stage.extent(var) % lanes == 0;
-    stage.ForEachIndex([&](const Index& index) {
-      const std::optional<int64_t> stride = LaneStride(stage, index, var, lanes);
-      suits &= stride == 0 || stride == 1;
-    });
+// Whether the expression is the same in all lanes of a vector along `var`.
+bool IsUniform(const Stage& stage, ExprId id, VarId var, int lanes) {
+  const Expr& expr = stage.exprs[id];
+  bool is_uniform = SpreadOf(stage, expr.index, var, lanes) == Spread::kNot;
+  const auto add = [&](ExprId part) {
+    is_uniform = is_uniform && (part == kNone || IsUniform(stage, part, var, lanes));
+  };
+  expr.index.ForEachVar([&](VarId used) { add(stage.vars[used].source); });
+  std::ranges::for_each(expr.operands, add);
+  return is_uniform;
+}
+
+// Whether an access is one instruction for the whole vector. Any other would be taken apart, into
+// accesses that each skip memory between neighbouring threads.
+bool IsWhole(const Stage& stage, const Index& address, ExprId guard, VarId var, int lanes) {
+  bool is_whole = SpreadOf(stage, address, var, lanes) <= Spread::kAligned &&
+                  (guard == kNone || IsUniform(stage, guard, var, lanes));
+  address.ForEachVar([&](VarId used) {
+    const ExprId source = stage.vars[used].source;
+    is_whole = is_whole && (source == kNone || IsUniform(stage, source, var, lanes));
+  });
+  return is_whole;
+}
+
+ExprId GuardOf(const Expr& load) { return load.operands.empty() ? kNone : load.operands[0]; }
+
+// A limit that differs from point to point.
+bool HasOwnLimit(const Stage& stage) {
+  return std::ranges::any_of(stage.limits,
+                             [&](const Limit& limit) { return !stage.exprs[limit.size].is_size; });
+}
+
+// The widest vector along `var`, up to `most`, that every access moves whole or not at all.
+int WidestLanes(const Stage& stage, VarId var, int most) {
+  for (int lanes = most; lanes > 1 && !HasOwnLimit(stage); lanes /= 2) {
+    bool suits = true;
+    for (const Expr& expr : stage.exprs) {
+      suits = suits && (expr.kind == Kind::kLoad
+                            ? IsWhole(stage, expr.index, GuardOf(expr), var, lanes)
+                            : SpreadOf(stage, expr.index, var, lanes) != Spread::kIrregular);
+    }
+    for (const Store& store : stage.stores)
+      suits = suits && IsWhole(stage, store.address, store.guard, var, lanes);
     if (suits) return lanes;
   }
   return 1;
@@ -95,10 +137,8 @@ class BlockPlanner {
     const double unit_bytes = 1.0 * ScratchBytes(program_, kernel_) / kernel_.units;
     int64_t tile = 1;
     int64_t unit_work = 1;
-    for (const Stage& stage : kernel_.stages) {
-      tile = std::max(tile, LeastGpuTile(stage, kernel_.units));
+    for (const Stage& stage : kernel_.stages)
       unit_work = std::max(unit_work, stage.row_map.scale * MostTerms(stage));
-    }
     while (tile < kernel_.units && 2 * tile * unit_work <= kGpuBlockWork &&
            2.0 * tile * unit_bytes <= kGpuAmpleScratchBytes) {
       tile *= 2;
@@ -127,10 +167,11 @@ class BlockPlanner {
     return is_along;
   }
 
-  void ShareReductions(Stage& stage) {
+  void ShareReductions(Stage& stage, int64_t segments) {
     Teams& teams = stage.teams;
     teams.adjacent = ReducesAlongMemory(stage);
-    const int64_t terms = MostTerms(stage);
+    // A scatter's points share its updates among them.
+    const int64_t terms = MostTerms(stage) / (HasOwnLimit(stage) ? segments : 1);
     const int64_t points = is_alone_ ? stage.rows() : RowsPerBlock(stage);
     const int64_t wanted_threads = is_alone_ ? kGpuAmpleThreads : kGpuBlockThreads;
     // Apart, a team must leave its neighbours enough points in a row to fill a memory sector.
@@ -154,11 +195,23 @@ class BlockPlanner {
     }
   }
 
+  // Where a scan runs along memory, a team takes its terms side by side.
+  static void ShareScan(Stage& stage) {
+    const Expr& scan = stage.exprs[stage.running()];
+    const VarId step = stage.inner_loops[0];
+    if (FirstStep(stage.stores[0].address, step) != 1 ||
+        IsScannedInOrder(scan.dtype, scan.combiner))
+      return;
+    stage.teams.size = static_cast<int>(
+        std::bit_floor<uint64_t>(std::min<int64_t>(stage.extent(step), kGpuWarpThreads)));
+  }
+
   int MostLanes(const Stage& stage) const {
     return std::min(NativeLanes(stage, options_.target), kGpuMostLanes);
   }
 
   void ArrangeMap(Stage& stage) {
+    const int64_t outermost = stage.loops.empty() ? 1 : stage.extent(stage.loops[0]);
     std::vector<VarId> independent = stage.loops;
     for (VarId var : std::exchange(stage.inner_loops, {})) {
       (stage.vars[var].ordered ? stage.inner_loops : independent).push_back(var);
@@ -167,7 +220,8 @@ class BlockPlanner {
     for (Expr& expr : stage.exprs) {
       if (expr.kind == Kind::kReduce) expr.vars = {stage.Flatten(expr.vars)};
     }
-    if (stage.inner_loops.empty()) ShareReductions(stage);
+    if (stage.inner_loops.empty()) ShareReductions(stage, outermost);
+    if (stage.running() != kNone) ShareScan(stage);
     const int64_t points = is_alone_ ? stage.rows() : RowsPerBlock(stage);
     if (stage.teams.size == 1 && stage.inner_loops.empty() && points >= kGpuLeastVectorPoints) {
       stage.vector_var = stage.loops[0];
@@ -214,7 +268,7 @@ class BlockPlanner {
 
   void ArrangeSort(Stage& stage) {
     const int64_t keys = stage.extent(stage.inner_loops[0]);
-    const bool by_block = keys > kGpuWarpThreads && keys <= kGpuMostBlockSortedKeys;
+    const bool by_block = keys > kGpuWarpThreads;
     stage.teams.size = by_block ? kGpuBlockThreads : 1;
     if (by_block) {
       const int key_bytes = SizeOf(stage.exprs[stage.stores[0].value].dtype);
@@ -223,34 +277,53 @@ class BlockPlanner {
     Divide(stage.rows(), kGpuBlockThreads / stage.teams.size);
   }
 
-  BlockTile::Fetch ChooseFetch(const Stage& stage, ExprId load, VarId outer, int outer_tile) const {
-    const Contraction& c = stage.contraction;
+  BlockTile::Fetch ChooseFetch(const Stage& stage, const Contraction& c, ExprId load, VarId outer,
+                               int outer_tile, bool may_turn = true) const {
     const Expr& operand = stage.exprs[load];
-    BlockTile::Fetch fetch{.along_depth = FirstStep(operand.index, outer) != 1};
-    // In a fused kernel, a block's rows may begin anywhere.
-    if (!fetch.along_depth && outer == c.row && !is_alone_) return fetch;
-    fetch.lanes = std::min({options_.target.Lanes(operand.dtype), kGpuMostLanes,
-                            outer_tile * c.block.depth / kGpuBlockThreads});
+    BlockTile::Fetch fetch{.along_depth = !may_turn || FirstStep(operand.index, outer) != 1};
+    const VarId var = fetch.along_depth ? c.depth[0] : outer;
+    fetch.lanes = std::min(options_.target.Lanes(operand.dtype),
+                           outer_tile * c.block.depth / kGpuBlockThreads);
     while (fetch.lanes > 1 &&
-           LaneStride(stage, operand.index, fetch.along_depth ? c.depth[0] : outer, fetch.lanes) !=
-               1) {
+           (SpreadOf(stage, operand.index, var, fetch.lanes) != Spread::kAligned ||
+            !IsWhole(stage, operand.index, GuardOf(operand), var, fetch.lanes)))
       fetch.lanes /= 2;
-    }
     return fetch;
+  }
+
+  void FetchRight(const Stage& stage, Contraction& c) const {
+    BlockTile& tile = c.block;
+    tile.right = ChooseFetch(stage, c, c.right, c.column, tile.columns);
+    if (tile.on_tensor_cores()) {
+      tile.run = 2;
+    } else if (!tile.right.along_depth) {
+      tile.run = std::min(tile.columns / BlockTile::kThreadGrid,
+                          options_.target.Lanes(stage.exprs[c.right].dtype));
+    }
   }
 
   void ArrangeProduct(Stage& stage) {
     Contraction& c = stage.contraction;
-    const DType dtype = stage.exprs[c.left].dtype;
+    const DType dtype = stage.exprs[c.right].dtype;
     const bool tensor_cores = dtype == DType::kFloat16 || dtype == DType::kBFloat16 ||
                               (dtype == DType::kFloat32 && options_.jit.tf32);
-    c.block = ChooseBlockTile(stage, is_alone_ ? 0 : RowsPerBlock(stage), tensor_cores);
-    c.block.left = ChooseFetch(stage, c.left, c.row, c.block.rows);
-    c.block.right = ChooseFetch(stage, c.right, c.column, c.block.columns);
-    stage.lanes = std::gcd(stage.extent(c.column), std::min(c.block.run(), MostLanes(stage)));
-    Reserve(2 * (c.block.Elements(c.block.rows, dtype) + c.block.Elements(c.block.columns, dtype)) *
-            SizeOf(dtype));
-    if (!is_alone_) return;
+    c.block = ChooseBlockTile(stage, tensor_cores);
+    if (stage.is_attention()) {
+      // With both left operands along their depths, a thread has the same rows in both products.
+      Contraction& first = stage.scores;
+      first.block = c.block;
+      first.block.columns = kGpuAttentionKeys;
+      first.block.left = ChooseFetch(stage, first, first.left, c.row, c.block.rows, false);
+      FetchRight(stage, first);
+      c.block.left.along_depth = true;
+      Reserve(std::max(PipelineBytes(first.block, dtype), PipelineBytes(c.block, dtype, false)) +
+              int64_t{c.block.rows} * kGpuAttentionKeys * SizeOf(dtype));
+    } else {
+      c.block.left = ChooseFetch(stage, c, c.left, c.row, c.block.rows);
+      Reserve(PipelineBytes(c.block, dtype));
+    }
+    FetchRight(stage, c);
+    stage.lanes = std::gcd(stage.extent(c.column), std::min(c.block.run, MostLanes(stage)));
     Divide(stage.extent(c.batch) * CeilDiv(stage.extent(c.row), c.block.rows), 1);
     kernel_.column_tile = c.block.columns;
     kernel_.column_tasks = CeilDiv(stage.extent(c.column), c.block.columns);
@@ -268,6 +341,23 @@ void ArrangeBlocks(Program& program, const Options& options) {
   for (Kernel& kernel : program.kernels) {
     if (!kernel.stages.empty()) BlockPlanner(program, kernel, options).Run();
   }
+}
+
+absl::Status CheckGpuLaunches(const Program& program) {
+  for (const Kernel& kernel : program.kernels) {
+    if (kernel.stages.empty()) continue;
+    const std::tuple<const char*, int64_t, int64_t> needs[] = {
+        {" buffers", std::ssize(OperandsOf(program, kernel)), kGpuMostOperands},
+        {" blocks", kernel.tasks(), kGpuMostBlocks},
+        {" bytes of shared memory", kernel.scratch_bytes, kGpuMostSharedBytes}};
+    for (const auto& [what, needed, most] : needs) {
+      if (needed <= most) continue;
+      return absl::ResourceExhaustedError(Cat("node '", kernel.stages.back().origins.front(),
+                                              "' needs a kernel with ", needed, what,
+                                              ", and a GPU's limit is ", most));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tracefuse::plan

@@ -7,6 +7,7 @@
 
 #include "codegen/plan/cost_model.h"
 #include "codegen/plan/gpu_model.h"
+#include "codegen/plan/lower/gpu.h"
 
 namespace tracefuse::plan {
 
@@ -348,7 +349,8 @@ void LowerContraction(Fusion& fusion, const Node& node, BufferId result) {
     fusion.AddMap("map", result, node.output().dims(),
                   [&](const Site& site) { return site.stage->Literal(node.output().dtype(), 0); });
   } else if (node.primitive() == Primitive::kDot) {
-    LowerDot(fusion, node, result);
+    if (!fusion.options().target.IsGpu() || !LowerAttention(fusion, node, result))
+      LowerDot(fusion, node, result);
   } else {
     LowerConvolution(fusion, node, result);
   }

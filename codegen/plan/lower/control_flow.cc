@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/plan/lower/fusion.h"
+#include "codegen/plan/lower/gpu.h"
 
 namespace tracefuse::plan {
 namespace {
@@ -64,6 +65,8 @@ void LowerControlFlow(Fusion& fusion, const Node& node, const std::vector<Buffer
     for (size_t i = 0; i < results.size(); ++i) {
       fusion.AddCopy(std::exchange(operands[i], results[i]), results[i]);
     }
+    if (const int64_t trips = fusion.options().target.IsGpu() ? KnownTrips(node) : 0)
+      return AddCountedLoop(fusion, trips, FuseInto(fusion, *graphs[1], operands, results));
     Step loop{.kind = Step::Kind::kLoop, .buffers = {fusion.AddTemporary(DType::kBool, 1)}};
     loop.blocks.push_back(FuseInto(fusion, *graphs[0], operands, loop.buffers));
     loop.blocks.push_back(FuseInto(fusion, *graphs[1], operands, results));

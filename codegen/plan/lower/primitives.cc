@@ -3,6 +3,7 @@
 
 #include "codegen/plan/cost_model.h"
 #include "codegen/plan/lower/fusion.h"
+#include "codegen/plan/lower/gpu.h"
 #include "graph/ops/shape_rules.h"
 #include "graph/primitives/primitive_ops.h"
 
@@ -275,6 +276,7 @@ void LowerScatter(Fusion& fusion, const Node& node, BufferId result) {
     for (const int i : {1, 2})
       fusion.Stored(fusion.Unview(node.input(i), Point(node.input(i).rank())).first);
   }
+  if (fusion.options().target.IsGpu() && LowerSortedScatter(fusion, node, dtype, result)) return;
   const auto own_row = [](const Update& u) { return u.row; };
   if (dtype == table.dtype()) {
     fusion.AddCopy(fusion.Stored(table), result);
@@ -319,9 +321,11 @@ void LowerScan(Fusion& fusion, const Node& node, BufferId result) {
   const int64_t axis = node.attrs().Int("axis");
   const Dims folded = {ElementCount(dims.first(axis)), dims[axis],
                        ElementCount(dims.subspan(axis + 1))};
-  if (folded[1] > 1 && folded[2] == 1 && !fusion.options().target.IsGpu())
-    return LowerRowScan(fusion, node, {folded[0], folded[1]}, result);
   const DType dtype = OrderedSumDType(node, dims[axis]);
+  if (folded[1] > 1 && fusion.options().target.IsGpu())
+    return LowerGpuScan(fusion, node, folded, dtype, result);
+  if (folded[1] > 1 && folded[2] == 1)
+    return LowerRowScan(fusion, node, {folded[0], folded[1]}, result);
   const BufferId totals =
       dtype == x.dtype() ? result : fusion.AddTemporary(dtype, ElementCount(dims));
 

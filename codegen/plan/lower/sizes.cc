@@ -75,8 +75,6 @@ ExprId Fusion::Within(Stage& stage, const Index& index, int64_t size, ExprId gua
 }
 
 void Fusion::Limit(Stage& stage, const Point& point, DimsView sizes) {
-  // A GPU's grid covers the bounds, and all its threads compute.
-  if (options_.target.IsGpu()) return;
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     if (Varies(sizes[axis]))
       stage.limits.push_back({point[axis], Size(stage, Larger(sizes[axis], 0))});

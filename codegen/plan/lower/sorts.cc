@@ -6,6 +6,7 @@
 //   for each d, and each position p in the last order:  order[starts[d, digit d of keys[p]]++] = p
 #include "codegen/plan/cost_model.h"
 #include "codegen/plan/lower/fusion.h"
+#include "codegen/plan/lower/gpu.h"
 
 namespace tracefuse::plan {
 namespace {
@@ -161,7 +162,11 @@ void LowerByRanks(Fusion& fusion, const Value& keys, int64_t count, BufferId res
 void LowerSort(Fusion& fusion, const Node& node, BufferId result) {
   const Value keys = node.input(0);
   const int64_t count = node.output().dim(1);
-  if (!fusion.options().target.IsGpu() && count * kMostRadixKeysPerResult > keys.dim(1)) {
+  if (fusion.options().target.IsGpu()) {
+    return AddGpuSort(fusion, fusion.Stored(keys), {fusion.SizesOf(keys)[0], keys.dim(1)}, count,
+                      result);
+  }
+  if (count * kMostRadixKeysPerResult > keys.dim(1)) {
     if (keys.dim(1) <= kMostRankedKeys) return LowerByRanks(fusion, keys, count, result);
     return RadixSort(fusion, keys).Lower(result, count);
   }

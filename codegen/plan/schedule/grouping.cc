@@ -148,9 +148,11 @@ std::optional<int64_t> LeastUnits(const Program& program, const Kernel& kernel,
   // A slow path as a map would only cost its reader the freedom of a lone stage.
   if (producer.is_slow_path() && !producer.is_contraction()) return std::nullopt;
   if (target.IsGpu()) {
-    std::optional<int64_t> least = LeastGpuUnits(program, producer);
+    if (OperandsOf(program, kernel).size() + BuffersOf(producer).size() > kGpuMostOperands)
+      return std::nullopt;
+    std::optional<int64_t> least = LeastGpuUnits(producer);
     for (const Stage& stage : kernel.stages) {
-      const std::optional<int64_t> own = LeastGpuUnits(program, stage);
+      const std::optional<int64_t> own = LeastGpuUnits(stage);
       least = least && own ? std::max(least, own) : std::nullopt;
     }
     return least;
@@ -175,12 +177,8 @@ std::optional<int64_t> LeastUnits(const Program& program, const Kernel& kernel,
 }
 
 // Whether a block's shared memory would hold the kernel's scratch and `buffer`, with `units`.
-bool FitsBlock(const Program& program, const Kernel& kernel, const Stage& producer,
-               const Buffer& buffer, int64_t units) {
-  int64_t tile = LeastGpuTile(producer, units);
-  for (const Stage& stage : kernel.stages) tile = std::max(tile, LeastGpuTile(stage, units));
-  return 1.0 * (ScratchBytes(program, kernel) + buffer.bytes()) * tile / units <=
-         kGpuMostScratchBytes;
+bool FitsBlock(const Program& program, const Kernel& kernel, const Buffer& buffer, int64_t units) {
+  return 1.0 * (ScratchBytes(program, kernel) + buffer.bytes()) / units <= kGpuMostScratchBytes;
 }
 
 bool Join(Program& program, Kernel& kernel, Stage& producer, const Target& target) {
@@ -193,7 +191,7 @@ bool Join(Program& program, Kernel& kernel, Stage& producer, const Target& targe
     const auto rows = read ? RowsThatFill(producer, *read, buffer.size) : std::nullopt;
     if (!rows) continue;
     if (target.IsGpu() && !(CoversUnitsExactly(*rows, producer, units) &&
-                            FitsBlock(program, kernel, producer, buffer, units))) {
+                            FitsBlock(program, kernel, buffer, units))) {
       return false;
     }
     const int64_t most_bytes =

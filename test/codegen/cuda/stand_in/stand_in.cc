@@ -1,6 +1,8 @@
 #include "test/codegen/cuda/stand_in/stand_in.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -8,18 +10,21 @@
 
 namespace {
 
-enum class Kind { kDevice, kPinned, kModule, kStream, kGraph, kReplay };
+enum class Kind { kDevice, kPinned, kModule, kStream, kEvent, kGraph, kReplay };
 
 struct Handle {
   Kind kind;
   size_t bytes;
+  int device = 0;
 };
 
 constexpr int kDefaultSharedBytes = 48 << 10;
+constexpr int kMostParameters = 4096 / 8;
 
 StandIn controls;
 std::map<const char*, Handle> handles;
 std::map<const void*, int> shared_limits;  // By function.
+std::map<void*, void*> recorded_on;        // By event.
 bool initialized = false;
 bool capturing = false;
 int retained = 0;
@@ -31,8 +36,9 @@ void Require(bool holds, const char* rule) {
 
 // Records a call, and gives its result.
 int Enter(const char* name, bool needs_context = true) {
-  const bool fails =
-      std::ssize(controls.calls) == controls.failing_call || name == controls.failing_name;
+  const bool fails = std::ssize(controls.calls) == controls.failing_call ||
+                     (name == controls.failing_name && controls.failing_times-- != 0);
+  if (name == controls.failing_name && !fails) controls.failing_name.clear();
   controls.calls.emplace_back(name);
   Require(initialized, "cuInit comes first");
   Require(!needs_context || pushed > 0, "a context must be current");
@@ -46,11 +52,16 @@ bool IsIn(Kind kind, const void* pointer, size_t bytes = 1) {
          start + bytes <= found->first + found->second.bytes;
 }
 
+void* Make(Kind kind, size_t bytes, int device) {
+  auto* made = static_cast<char*>(std::calloc(bytes, 1));
+  handles[made] = {kind, bytes, device};
+  return made;
+}
+
 int Create(const char* name, Kind kind, void** result, size_t bytes = 1) {
   if (const int error = Enter(name)) return error;
   Require(bytes > 0, "the size must not be zero");
-  *result = std::calloc(bytes, 1);
-  handles[static_cast<char*>(*result)] = {kind, bytes};
+  *result = Make(kind, bytes, controls.device);
   return 0;
 }
 
@@ -64,7 +75,8 @@ int Destroy(const char* name, Kind kind, void* handle) {
 
 int OnStream(const char* name, void* stream) {
   const int error = Enter(name);
-  Require(IsIn(Kind::kStream, stream), "the stream must be live");
+  Require(IsIn(Kind::kStream, stream) || reinterpret_cast<uintptr_t>(stream) == 1,
+          "the stream must be live, or the legacy one");
   return error;
 }
 
@@ -75,6 +87,15 @@ extern "C" {
 StandIn* StandInControls() { return &controls; }
 int StandInLeaks() {
   return static_cast<int>(handles.size()) + retained + pushed + (capturing ? 1 : 0);
+}
+
+char* StandInAllocate(size_t bytes, int device) {
+  return static_cast<char*>(Make(Kind::kDevice, bytes, device));
+}
+void* StandInStream() { return Make(Kind::kStream, 1, 0); }
+void StandInRelease(void* handle) {
+  handles.erase(static_cast<char*>(handle));
+  std::free(handle);
 }
 
 int cuInit(unsigned flags) {
@@ -91,7 +112,8 @@ int cuGetErrorName(int /*error*/, const char** name) {
 
 int cuDeviceGet(int* device, int ordinal) {
   *device = ordinal;
-  return Enter(__func__, false);
+  const int error = Enter(__func__, false);
+  return ordinal < controls.device_count ? error : 101;
 }
 
 int cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
@@ -99,8 +121,9 @@ int cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
   return Enter(__func__, false);
 }
 
-int cuDevicePrimaryCtxRetain(void** context, int /*device*/) {
+int cuDevicePrimaryCtxRetain(void** context, int device) {
   if (const int error = Enter(__func__, false)) return error;
+  controls.device = device;
   *context = &++retained;
   return 0;
 }
@@ -124,9 +147,18 @@ int cuCtxPopCurrent_v2(void** /*context*/) {
   return error;
 }
 
-int cuModuleLoadData(void** module, const char* image) {
+int cuCtxSynchronize() { return Enter(__func__); }
+
+int cuModuleLoadDataEx(void** module, const char* image, unsigned count, const int* options,
+                       void** values) {
   const size_t bytes = std::strlen(image) + 1;
-  if (const int error = Create(__func__, Kind::kModule, module, bytes)) return error;
+  const int error = Create(__func__, Kind::kModule, module, bytes);
+  Require(count == 2 && options[0] == 5 && options[1] == 6, "only the error log is known here");
+  if (error != 0) {
+    std::snprintf(static_cast<char*>(values[0]), reinterpret_cast<uintptr_t>(values[1]), "%s",
+                  controls.jit_log.c_str());
+    return error;
+  }
   controls.modules.emplace_back(static_cast<char*>(std::memcpy(*module, image, bytes)));
   return 0;
 }
@@ -149,8 +181,12 @@ int cuFuncSetAttribute(void* function, int attribute, int value) {
 int cuPointerGetAttributes(unsigned count, const int* attributes, void** values,
                            const void* pointer) {
   const int error = Enter(__func__);
-  Require(count == 1 && attributes[0] == 2, "only the memory type is known here");
-  *static_cast<unsigned*>(values[0]) = IsIn(Kind::kDevice, pointer) ? 2 : 0;
+  Require(count == 3 && attributes[0] == 2 && attributes[1] == 8 && attributes[2] == 9,
+          "only the memory type, whether it is managed, and the device are known here");
+  if (!IsIn(Kind::kDevice, pointer)) return error;
+  *static_cast<unsigned*>(values[0]) = 2;
+  *static_cast<int*>(values[2]) =
+      std::prev(handles.upper_bound(static_cast<const char*>(pointer)))->second.device;
   return error;
 }
 
@@ -158,14 +194,17 @@ int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream)
   const int error = OnStream(__func__, stream);
   Require(IsIn(Kind::kDevice, to, bytes) && !IsIn(Kind::kDevice, from),
           "it goes from the host to the device");
+  controls.uploads.push_back(bytes);
+  std::memcpy(to, from, bytes);
   return error;
 }
 
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void* stream) {
   const int error = OnStream(__func__, stream);
   Require(IsIn(Kind::kDevice, from, bytes), "it comes from the device");
-  Require(IsIn(Kind::kPinned, to, bytes), "only a copy into pinned memory is asynchronous");
-  std::memset(to, 1, bytes);
+  Require(IsIn(Kind::kPinned, to, bytes) || !capturing, "a graph copies only into pinned memory");
+  // No kernel has run, so what the runtime reads says that every check has passed.
+  IsIn(Kind::kPinned, to) ? std::memset(to, 1, bytes) : std::memcpy(to, from, bytes);
   return error;
 }
 
@@ -186,7 +225,9 @@ int cuLaunchKernel(const char* function, unsigned grid_x, unsigned grid_y, unsig
   Require(head.find(".maxntid " + std::to_string(block_x * block_y * block_z)) != head.npos,
           "the block must suit the kernel");
   Require(shared_bytes <= shared_limits[function], "more shared memory must be asked for first");
-  for (int i = 0; i <= std::ranges::count(head.substr(0, head.find(')')), ','); ++i) {
+  const auto count = std::ranges::count(head.substr(0, head.find(')')), ',') + 1;
+  Require(count <= kMostParameters, "a kernel's parameters take at most 4 KiB");
+  for (int i = 0; i < count; ++i) {
     Require(parameters[i] != nullptr && IsIn(Kind::kDevice, *static_cast<void**>(parameters[i]), 0),
             "each parameter is device memory");
   }
@@ -196,6 +237,26 @@ int cuLaunchKernel(const char* function, unsigned grid_x, unsigned grid_y, unsig
 int cuStreamSynchronize(void* stream) {
   const int error = OnStream(__func__, stream);
   Require(!capturing, "a stream that is being captured cannot be waited for");
+  return error;
+}
+
+int cuEventRecord(void* event, void* stream) {
+  const int error = OnStream(__func__, stream);
+  Require(IsIn(Kind::kEvent, event), "the event must be live");
+  recorded_on[event] = stream;
+  return error;
+}
+
+int cuStreamWaitEvent(void* stream, void* event, unsigned flags) {
+  const int error = OnStream(__func__, stream);
+  Require(IsIn(Kind::kEvent, event) && flags == 0, "the event must be live");
+  controls.orders.emplace_back(recorded_on[event], stream);
+  return error;
+}
+
+int cuEventSynchronize(void* event) {
+  const int error = Enter(__func__);
+  Require(IsIn(Kind::kEvent, event), "the event must be live");
   return error;
 }
 
@@ -234,6 +295,16 @@ int cuMemAllocHost_v2(void** memory, size_t bytes) {
 int cuStreamCreate(void** stream, unsigned /*flags*/) {
   return Create(__func__, Kind::kStream, stream);
 }
+int cuEventCreate(void** event, unsigned /*flags*/) {
+  return Create(__func__, Kind::kEvent, event);
+}
+int cuMemAllocAsync(void** memory, size_t bytes, void* /*stream*/) {
+  return Create(__func__, Kind::kDevice, memory, bytes);
+}
+int cuMemFreeAsync(void* memory, void* /*stream*/) {
+  return Destroy(__func__, Kind::kDevice, memory);
+}
+int cuEventDestroy_v2(void* event) { return Destroy(__func__, Kind::kEvent, event); }
 int cuMemFree_v2(void* memory) { return Destroy(__func__, Kind::kDevice, memory); }
 int cuMemFreeHost(void* memory) { return Destroy(__func__, Kind::kPinned, memory); }
 int cuModuleUnload(void* module) { return Destroy(__func__, Kind::kModule, module); }
