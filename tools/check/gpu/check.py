@@ -17,7 +17,7 @@ from cases import array_mismatch, result_mismatch
 from kernels import KERNELS, sample, seeded
 
 HERE = Path(__file__).resolve().parent
-TIMED_CALLS = 30
+TIMED_ROUNDS, CALLS_PER_ROUND = 5, 6
 
 
 class Model:
@@ -32,6 +32,7 @@ class Model:
         self.library, self.context = ctypes.CDLL(str(folder / "libmodel.so")), c_void_p()
         self.library.model_error.restype = ctypes.c_char_p
         self.check(self.library.model_create(1, ctypes.byref(self.context)))
+        self.library.model_set_stream(self.context, None)
 
     def check(self, status: int) -> None:
         if status:
@@ -48,13 +49,26 @@ class Model:
 
 
 def milliseconds(device: cuda.Device, call: cuda.Call) -> float:
+    """Calls follow each other with no wait, so that neither side pays for the host's latency."""
     times = []
-    for _ in range(3 + TIMED_CALLS):
+    for _ in range(1 + TIMED_ROUNDS):
         start = time.perf_counter()
-        call()
+        for _ in range(CALLS_PER_ROUND):
+            call()
         device.wait()
         times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times[3:])
+    return 1e3 * statistics.median(times[1:]) / CALLS_PER_ROUND
+
+
+def fastest(device: cuda.Device, calls: list[cuda.Call]) -> float:
+    """Of those that work."""
+    times = []
+    for call in calls:
+        with contextlib.suppress(RuntimeError):
+            times.append(milliseconds(device, call))
+    if not times:
+        raise RuntimeError("none of its algorithms runs")
+    return min(times)
 
 
 def check_case(device: cuda.Device, folder: Path) -> str | None:
@@ -79,12 +93,12 @@ def check_kernel(device: cuda.Device, folder: Path) -> str | None:
     shapes = list(kernel.inputs.values())
     try:
         if kernel.peer == "cublas":
-            peer = cuda.cublas(buffers, shapes[0][0], kernel.dtype, kernel.tf32)
+            peers = cuda.cublas(device, buffers, shapes[0][0], kernel.dtype, kernel.tf32)
         elif kernel.peer == "cudnn":
-            peer = cuda.cudnn(device, buffers, shapes[0], shapes[1][0])
+            peers = cuda.cudnn(device, buffers, shapes[0], shapes[1][0], kernel.tf32)
         else:
-            peer = device.copy(sum(array.nbytes for array in model.arrays))
-        share = f"{milliseconds(device, peer) / ours:.0%} of the speed of {kernel.peer}"
+            peers = [device.copy(sum(array.nbytes for array in model.arrays))]
+        share = f"{fastest(device, peers) / ours:.0%} of the speed of {kernel.peer}"
     except (OSError, RuntimeError) as error:
         share = f"no {kernel.peer}: {error}"
     print(f"{folder.name:16} {ours:8.3f} ms, {share}")

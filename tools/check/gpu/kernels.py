@@ -55,6 +55,7 @@ def flag(name: str) -> str:
 
 WIDE = {"x": (16384, 2048)}
 SQUARES = {"a": (4096, 4096), "b": (4096, 4096)}
+IMAGES = {"x": (32, 56, 56, 128), "w": (3, 3, 128, 128)}
 HEADS = (96, 256, 64)
 SAME = (
     "attr { key: 'strides' value { list { i: [1, 1, 1, 1] } } }"
@@ -77,12 +78,12 @@ KERNELS: dict[str, Kernel] = {
         ],
     ),
     "transpose": Kernel({**WIDE}, ["out Transpose x swap"]),
+    "scan": Kernel({**WIDE}, ["out Cumsum x minus_one"]),
     "product": Kernel({**SQUARES}, ["out MatMul a b"], peer="cublas"),
     "product_tf32": Kernel({**SQUARES}, ["out MatMul a b"], peer="cublas", tf32=True),
     "product_float16": Kernel({**SQUARES}, ["out MatMul a b"], "float16", peer="cublas"),
-    "convolution": Kernel(
-        {"x": (32, 56, 56, 128), "w": (3, 3, 128, 128)}, [f"out Conv2D x w ; {SAME}"], peer="cudnn"
-    ),
+    "convolution": Kernel({**IMAGES}, [f"out Conv2D x w ; {SAME}"], peer="cudnn"),
+    "convolution_tf32": Kernel({**IMAGES}, [f"out Conv2D x w ; {SAME}"], peer="cudnn", tf32=True),
     "attention": Kernel(
         {"q": HEADS, "k": HEADS, "v": HEADS},
         [f"s BatchMatMulV2 q k ; {flag('adj_y')}", "p Softmax s", "out BatchMatMulV2 p v"],
