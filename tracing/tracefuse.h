@@ -10,6 +10,7 @@
 #include "tracing/eager/variable.h"             // IWYU pragma: export
 #include "tracing/extension.h"                  // IWYU pragma: export
 #include "tracing/functions/function.h"         // IWYU pragma: export
+#include "tracing/functions/gpu_tensor.h"       // IWYU pragma: export
 #include "tracing/functions/introspection.h"    // IWYU pragma: export
 #include "tracing/functions/traced_function.h"  // IWYU pragma: export
 #include "tracing/functions/tracing_context.h"  // IWYU pragma: export

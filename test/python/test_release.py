@@ -25,7 +25,7 @@ LIBRARY = pathlib.Path(_command.PROGRAM).resolve().parents[1] / "tracing/libtrac
 MODULES = [tracefuse, nn, parallel, tnp, tnp.fft, tnp.linalg]
 MODULES += [tracefuse.debug, tracefuse.lax, tracefuse.random, tracefuse.tree, tracefuse.tree_util]
 MODULES += [tracefuse.scipy.linalg, tracefuse.scipy.special, tracefuse.scipy.stats]
-MODULES += [tracefuse.initializers, tracefuse.ops]
+MODULES += [tracefuse.cuda, tracefuse.initializers, tracefuse.ops]
 
 W = np.float32([[0.5, -1, 2], [1.5, 0.25, -0.75], [-2, 1, 0.125]])  # As in test/release/write.py.
 X = np.float32([[1, 2, 3], [-1, -2, 0.5], [0.5, 0, 0.25], [2, -1, 0]])

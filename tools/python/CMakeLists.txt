@@ -6,9 +6,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind REQUIRED CONFIG)
 
 nanobind_add_module(tracefuse_python NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP
-  arrays.cc derivatives.cc dispatcher.cc functions.cc interpreter.cc parallel.cc)
+  arrays.cc derivatives.cc dispatcher.cc functions.cc gpu_arrays.cc interpreter.cc parallel.cc)
 tracefuse_target_options(tracefuse_python)
-set_source_files_properties(derivatives.cc functions.cc parallel.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(derivatives.cc functions.cc gpu_arrays.cc parallel.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(interpreter.cc PROPERTIES
   COMPILE_DEFINITIONS TRACEFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tracefuse_python PRIVATE tracefuse_tracing)

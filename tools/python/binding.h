@@ -106,6 +106,9 @@ void BindFunctions(nb::module_& module);
 // derivatives.cc
 void BindDerivatives(nb::module_& module);
 
+// gpu_arrays.cc
+void BindGpuArrays(nb::module_& module);
+
 // parallel.cc
 void BindParallel(nb::module_& module);
 

@@ -245,18 +245,20 @@ nb::list OutputTypes(const TracedFunction& function) {
   return types;
 }
 
-// Converts the arrays as the command line does: floats may be rounded, and nothing else lost.
+// Converts an array as the command line does: floats may be rounded, and nothing else lost.
+Value Converted(const TracedFunction& function, size_t position, const Value& argument) {
+  const Type& type = function.input_types().at(position);
+  if (argument.handle() == nullptr || argument.dtype() == type.dtype) return argument;
+  const Endpoint input{.name = function.input_names()[position], .type = type};
+  const Tensor converted = Checked(ConvertInput(input, Checked(Read(argument))));
+  return internal::CarriesGradient(argument)
+             ? Unlocked([&] { return Cast(argument, converted.dtype()); })
+             : ToValue(converted);
+}
+
 nb::list CallConverting(const TracedFunction& function, nb::handle arrays) {
   Values arguments = ToOperands(arrays);
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const Type& type = function.input_types().at(i);
-    if (arguments[i].handle() == nullptr || arguments[i].dtype() == type.dtype) continue;
-    const Endpoint input{.name = function.input_names()[i], .type = type};
-    const Tensor converted = Checked(ConvertInput(input, Checked(Read(arguments[i]))));
-    arguments[i] = internal::CarriesGradient(arguments[i])
-                       ? Unlocked([&] { return Cast(arguments[i], converted.dtype()); })
-                       : ToValue(converted);
-  }
+  for (size_t i = 0; i < arguments.size(); ++i) arguments[i] = Converted(function, i, arguments[i]);
   return Run([&] { return function.Call(arguments); });
 }
 
@@ -334,6 +336,9 @@ void BindTraces(nb::module_& module) {
         Check(Unlocked([&] { return self.Compile(options); }));
       });
 
+  module.def("converted", [](Self self, size_t position, nb::handle array) {
+    return Wrap({Converted(self, position, ToOwned(array).value)});
+  });
   module.def("trace", TraceBody);
   module.def("load", [](const std::string& path, const std::string& signature, const Names& inputs,
                         const Names& outputs, const JitOptions& options) {

@@ -146,5 +146,6 @@ NB_MODULE(_core, module) {
   BindFunctions(module);
   BindDerivatives(module);
   BindDispatcher(module);
+  BindGpuArrays(module);
   BindParallel(module);
 }

@@ -75,25 +75,35 @@ Callable::CompiledOr Callable::ForShapes(absl::Span<const Tensor> inputs_and_sta
   });
 }
 
+absl::StatusOr<std::shared_ptr<AnySizeProgram>> Callable::CompileWhole(
+    absl::Span<const Argument> arguments) {
+  // Sizes that depend on data are left to the host, which needs no bounds for them.
+  TRACEFUSE_ASSIGN_OR_RETURN(Module module, CompileTo(Stage::kOptimized, For(arguments), options_));
+  module.input_names.resize(arguments.size());
+  module.output_names.resize(module.graph->results.size());
+  TRACEFUSE_ASSIGN_OR_RETURN(WholeGraph whole, LowerWhole(std::move(module), options_));
+  TRACEFUSE_ASSIGN_OR_RETURN(std::shared_ptr<Executable> executable,
+                             compiler_->Compile(whole.graph));
+  return std::make_shared<AnySizeProgram>(std::move(whole), std::move(executable),
+                                          options_.jit.device != "cpu");
+}
+
+absl::StatusOr<std::shared_ptr<const AnySizeProgram>> Callable::PrepareWhole(
+    absl::Span<const Argument> inputs) {
+  return wholes_.GetOrMake(inputs, [&]() -> absl::StatusOr<std::shared_ptr<const AnySizeProgram>> {
+    TRACEFUSE_ASSIGN_OR_RETURN(std::shared_ptr<const AnySizeProgram> program, CompileWhole(inputs));
+    if (program->whole().output_sizes.empty()) return program;
+    return InvalidArgument("the shape of a result depends on data, so it needs the host");
+  });
+}
+
 std::shared_ptr<const Callable::Compiled> Callable::ForRanges(
     absl::Span<const Tensor> inputs_and_state) {
   const auto arguments = WithRanges(module_.inputs, inputs_and_state);
   const auto varies = [](const Argument& each) { return Varies(each.type.shape.dims()); };
   if (!arguments || std::ranges::none_of(*arguments, varies)) return nullptr;
-  const auto compile = [&]() -> absl::StatusOr<std::shared_ptr<AnySizeProgram>> {
-    // Sizes that depend on data are left to the host, which needs no bounds for them.
-    TRACEFUSE_ASSIGN_OR_RETURN(Module module,
-                               CompileTo(Stage::kOptimized, For(*arguments), options_));
-    module.input_names.resize(arguments->size());
-    module.output_names.resize(module.graph->results.size());
-    TRACEFUSE_ASSIGN_OR_RETURN(WholeGraph whole, LowerWhole(std::move(module), options_));
-    TRACEFUSE_ASSIGN_OR_RETURN(std::shared_ptr<Executable> executable,
-                               compiler_->Compile(whole.graph));
-    return std::make_shared<AnySizeProgram>(std::move(whole), std::move(executable),
-                                            options_.jit.device != "cpu");
-  };
   const CompiledOr compiled = by_ranges_.GetOrMake(*arguments, [&]() -> CompiledOr {
-    absl::StatusOr<std::shared_ptr<AnySizeProgram>> program = compile();
+    absl::StatusOr<std::shared_ptr<AnySizeProgram>> program = CompileWhole(*arguments);
     if (absl::IsCancelled(program.status())) return program.status();
     return std::make_shared<const Compiled>(nullptr, std::move(program).value_or(nullptr));
   });

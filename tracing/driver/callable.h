@@ -38,6 +38,11 @@ class Callable {
   // Compiles ahead of a call.
   absl::StatusOr<std::shared_ptr<const Compiled>> Prepare(absl::Span<const Tensor> inputs);
 
+  // One program for inputs of exactly these types, whose outputs have known shapes too. It names
+  // any node that would need the host.
+  absl::StatusOr<std::shared_ptr<const AnySizeProgram>> PrepareWhole(
+      absl::Span<const Argument> inputs);
+
   const std::vector<StateValue>& state() const { return module_.state; }
   bool has_state() const { return !state().empty(); }
 
@@ -50,6 +55,8 @@ class Callable {
   std::shared_ptr<const Compiled> ForRanges(absl::Span<const Tensor> inputs_and_state);
   CompiledOr ForShapes(absl::Span<const Tensor> inputs_and_state,
                        SpecializationCache<const Compiled>& cache);
+  absl::StatusOr<std::shared_ptr<AnySizeProgram>> CompileWhole(
+      absl::Span<const Argument> arguments);
   // The module for these arguments, in which the state is just more of them.
   Module For(absl::Span<const Argument> arguments) const;
 
@@ -61,6 +68,7 @@ class Callable {
   SpecializationCache<const Compiled> by_ranges_;
   // For calls that the code for a range has refused. Other calls of those shapes never use it.
   SpecializationCache<const Compiled> after_refusals_;
+  SpecializationCache<const AnySizeProgram> wholes_;
   std::mutex state_mutex_;
   std::vector<Tensor> state_;
 };

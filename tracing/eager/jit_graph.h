@@ -18,10 +18,9 @@ class JitGraph {
   explicit JitGraph(GraphPtr graph) : graph_(std::move(graph)), custom_passes_(false) {}
 
   TensorsOr Run(const Site& site, absl::Span<const Tensor> inputs);
-
- private:
   absl::StatusOr<Callable*> ForDevice(absl::string_view device);
 
+ private:
   GraphPtr graph_;
   JitOptions options_;
   bool custom_passes_ = true;

@@ -4,6 +4,7 @@
 
 #include "passes/optimize/densify_lists.h"
 #include "passes/optimize/specialize.h"
+#include "runtime/core/cuda_driver.h"
 #include "tracing/eager/eager_op.h"
 #include "tracing/eager/handles.h"
 #include "tracing/eager/jit_graph.h"
@@ -32,6 +33,22 @@ Values WithDefaults(const TracedParts& function, const Values& given) {
     arguments.push_back(found != function.defaults.end() ? Constant(found->second) : *next++);
   }
   return arguments;
+}
+
+absl::Status CheckArgument(const TracedParts& function, size_t position, const Type& found) {
+  const Type& expected = function.input_types[position];
+  if (found.dtype == expected.dtype &&
+      (found.shape == expected.shape || Refine(found.shape, expected.shape)))
+    return absl::OkStatus();
+  return InvalidArgument("input '", function.input_names[position], "' must be ", expected,
+                         ", but is ", found);
+}
+
+absl::Status CheckArgumentCount(const TracedParts& function, size_t count) {
+  TRACEFUSE_RETURN_IF_ERROR(function.status);
+  if (count == function.input_types.size()) return absl::OkStatus();
+  return InvalidArgument("the function takes ", function.input_types.size(),
+                         " arguments, but gets ", count);
 }
 
 std::vector<Variable> WrittenBy(const TracedParts& function) {
@@ -137,6 +154,47 @@ Values TracedFunction::Call(const Values& arguments) const {
   return *std::move(results);
 }
 
+absl::StatusOr<std::vector<GpuTensor>> TracedFunction::CallOnGpu(
+    const std::vector<GpuTensor>& arguments) const {
+  const TracedParts& function = *parts_;
+  TRACEFUSE_RETURN_IF_ERROR(CheckArgumentCount(function, arguments.size()));
+  if (arguments.empty()) return InvalidArgument("a call on a GPU needs an argument that is there");
+  const std::string device = arguments[0].device();
+  std::vector<Argument> types;
+  std::vector<const void*> inputs;
+  for (const GpuTensor& argument : arguments) {
+    types.push_back({{argument.dtype(), argument.dims()}});
+    TRACEFUSE_RETURN_IF_ERROR(CheckArgument(function, inputs.size(), types.back().type));
+    if (argument.device() != device)
+      return InvalidArgument("the arguments are on both ", device, " and ", argument.device());
+    inputs.push_back(argument.data());
+  }
+  std::vector<Tensor> on_host;
+  for (const Value& value :
+       internal::Both(internal::StoredValues(function.variables), function.captures)) {
+    TRACEFUSE_ASSIGN_OR_RETURN(on_host.emplace_back(), Read(value));
+    types.push_back(Argument::ShapeOf(on_host.back()));
+    inputs.push_back(on_host.back().data());
+  }
+  TRACEFUSE_ASSIGN_OR_RETURN(Callable* const callable, compiled().jit->ForDevice(device));
+  if (!function.written.empty() || callable->has_state()) {
+    return InvalidArgument(
+        "a function that writes variables or draws random numbers without a key ",
+        "takes only arguments in the host's memory");
+  }
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto program, callable->PrepareWhole(types));
+  std::vector<GpuTensor> results;
+  std::vector<void*> outputs;
+  for (const Value& result : program->whole().graph->results) {
+    TRACEFUSE_ASSIGN_OR_RETURN(GpuTensor made,
+                               GpuTensor::Allocate(result.dtype(), result.dims(), device));
+    outputs.push_back(results.emplace_back(std::move(made)).data());
+  }
+  TRACEFUSE_RETURN_IF_ERROR(
+      program->executable()->RunOnStream(inputs, outputs, TRACEFUSE_CUDA_LEGACY_STREAM));
+  return results;
+}
+
 namespace internal {
 
 GraphOr CheckedGraph(const TracedParts& function, const Values& operands) {
@@ -154,20 +212,9 @@ TracedFunctionPtr FailedFunction(absl::Status error) {
 
 absl::Status CheckArguments(const TracedParts& function, const Values& arguments) {
   TRACEFUSE_RETURN_IF_ERROR(FirstFailure(arguments));
-  TRACEFUSE_RETURN_IF_ERROR(function.status);
-  if (arguments.size() != function.input_types.size()) {
-    return InvalidArgument("the function takes ", function.input_types.size(),
-                           " arguments, but gets ", arguments.size());
-  }
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const Type& expected = function.input_types[i];
-    const Type& found = arguments[i].type();
-    if (found.dtype == expected.dtype &&
-        (found.shape == expected.shape || Refine(found.shape, expected.shape)))
-      continue;
-    return InvalidArgument("input '", function.input_names[i], "' must be ", expected, ", but is ",
-                           found);
-  }
+  TRACEFUSE_RETURN_IF_ERROR(CheckArgumentCount(function, arguments.size()));
+  for (size_t i = 0; i < arguments.size(); ++i)
+    TRACEFUSE_RETURN_IF_ERROR(CheckArgument(function, i, arguments[i].type()));
   return absl::OkStatus();
 }
 

@@ -7,6 +7,7 @@
 
 #include "graph/base/options.h"
 #include "tracing/eager/variable.h"
+#include "tracing/functions/gpu_tensor.h"
 
 namespace tracefuse {
 
@@ -40,6 +41,11 @@ class TracedFunction {
   // there is at least one result, to carry the error. Calls that write the same variable take
   // turns. The inputs for which a model's signature has defaults may all be left out.
   Values Call(const Values& arguments) const;
+
+  // Runs it on the arguments' GPU, whatever its options name, and leaves the results there. It
+  // returns once it can no longer fail, which is often before they are computed. The whole function
+  // must compile for these shapes, and may not write variables or keep the state of random ops.
+  absl::StatusOr<std::vector<GpuTensor>> CallOnGpu(const std::vector<GpuTensor>& arguments) const;
 
   // Writes a GraphDef, as text if the path ends in ".pbtxt". Variables become constants, so it
   // refuses a function that writes one.

@@ -9,6 +9,7 @@ tracefuse.load("saved_model")({"image": image})
 """
 
 from tracefuse import (
+    cuda,
     debug,
     initializers,
     lax,
@@ -69,6 +70,7 @@ __all__ = [
     "block_until_ready",
     "checkpoint",
     "cond",
+    "cuda",
     "custom_jvp",
     "custom_vjp",
     "debug",

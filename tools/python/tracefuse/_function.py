@@ -12,13 +12,15 @@ from typing import Any, overload
 
 import numpy as np
 
-from tracefuse import _core, _tree
+from tracefuse import _core, _gpu, _tree
 from tracefuse._arguments import TracedValueError
 from tracefuse._array import Array
 from tracefuse._model import Model, Type, make_options
 from tracefuse._ops import narrowed
+from tracefuse._structure import tree_flatten
 
 _TRACES_BEFORE_WARNING = 5
+_MOST_GPU_TRACES = 32
 _tree.LEAF_CLASSES.add(Type)
 
 
@@ -47,7 +49,11 @@ class _Placeholder:
 
     def __init__(self, path: _tree.Path, leaf: Any) -> None:
         self.path = path
-        self.example: Any = leaf if isinstance(leaf, Type) else _core.to_array(leaf)
+        self.example: Any = leaf
+        if _gpu.is_on_gpu(leaf):
+            self.example = _gpu.from_dlpack(leaf)
+        elif not isinstance(leaf, Type):
+            self.example = _core.to_array(leaf)
         self.type = Type(self.example.shape, self.example.dtype)
         self.is_weak = getattr(self.example, "_weak", False)
 
@@ -65,6 +71,16 @@ class _Whole:
 
     def __repr__(self) -> str:
         return repr(self.value)
+
+
+def _kind_of(leaf: Any) -> Hashable:
+    """What a trace depends on, of one leaf of the analysed arguments."""
+    if isinstance(leaf, _Placeholder):
+        return leaf.type, leaf.is_weak
+    value = leaf.value if isinstance(leaf, _Whole) else leaf
+    if not isinstance(value, Hashable):
+        raise TypeError(f"a call on a GPU cannot tell {type(value).__name__}s apart: hash them")
+    return type(value), repr(value) if isinstance(value, float) else value  # 0.0 is not -0.0.
 
 
 def _node_names(paths: Iterable[_tree.Path], taken: Iterable[str] = ()) -> list[str]:
@@ -98,6 +114,7 @@ class Function(_core.Dispatcher):
             )
         make_options(options)
         self._derived: dict[Hashable, Function] = {}
+        self._gpu_traces: dict[Hashable, tuple[_core.Trace, _tree.Tree]] = {}
         self._trace_count = 0
         self._last_traced: dict[str, str] = {}
 
@@ -193,6 +210,9 @@ class Function(_core.Dispatcher):
     def _call_slowly(self, /, *args: Any, **kwargs: Any) -> Any:
         """The base class calls this if it has no trace for the arguments."""
         arguments = self._analyse(args, kwargs)
+        examples = [x.example for x in _tree.leaves(arguments) if isinstance(x, _Placeholder)]
+        if any(isinstance(x, _gpu.GpuArray) for x in examples):
+            return self._call_on_gpu(arguments, examples)
         args, kwargs = _substitute(arguments, lambda x: _core.to_array(x.example))
         if not _core.is_eager():  # An enclosing trace wants the ops.
             return self._body(*args, **kwargs)
@@ -214,6 +234,20 @@ class Function(_core.Dispatcher):
         return _tree.tree_map(
             lambda x: next(outputs)._with_weak(x._weak) if isinstance(x, Array) else x, results
         )
+
+    def _call_on_gpu(self, arguments: _tree.Tree, examples: list[Any]) -> Any:
+        if not _core.is_eager() or _core.is_taping():
+            raise TypeError("an array on a GPU is only for the outermost function: wrap all in one")
+        leaves, structure = tree_flatten(arguments)
+        key = (structure, *map(_kind_of, leaves))
+        if key not in self._gpu_traces:
+            if len(self._gpu_traces) >= _MOST_GPU_TRACES:
+                del self._gpu_traces[next(iter(self._gpu_traces))]
+            self._gpu_traces[key] = self._trace(arguments)
+            self._count_trace(arguments)
+        trace, results = self._gpu_traces[key]
+        outputs = iter(_gpu.call(trace, examples))
+        return _tree.tree_map(lambda x: next(outputs) if isinstance(x, Array) else x, results)
 
     def _count_trace(self, arguments: _tree.Tree) -> None:
         now: dict[str, str] = {}

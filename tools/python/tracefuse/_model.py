@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tracefuse import _command, _core
+from tracefuse import _command, _core, _gpu
 from tracefuse._arguments import ArrayLike, DTypeLike, numpy_dtype
-from tracefuse._array import Array
 
 Path = str | os.PathLike[str]
 
@@ -89,8 +88,11 @@ class Model:
 
     def __call__(
         self, inputs: Mapping[str, ArrayLike] | None = None, /, **more: ArrayLike
-    ) -> dict[str, Array]:
-        """Runs it. An input is converted to its dtype if that at most rounds a float."""
+    ) -> dict[str, Any]:
+        """Runs it. An input is converted to its dtype if that at most rounds a float.
+
+        The results are `Array`s or, if any input is on a GPU, `cuda.GpuArray`s.
+        """
         if inputs is not None and not isinstance(inputs, Mapping):
             raise TypeError(f"a model takes a dict of arrays, with the keys {self._input_names}")
         arrays = self._in_order({**(inputs or {}), **more})
@@ -99,7 +101,9 @@ class Model:
                 arrays[i] = self._trace.defaults.get(name)
             if arrays[i] is None:
                 raise _core.Error(f"the input {name!r} ({self.inputs[name]}) needs a value")
-        return dict(zip(self._output_names, self._trace.call(arrays), strict=True))
+        on_gpu = any(map(_gpu.is_on_gpu, arrays))
+        results = _gpu.call(self._trace, arrays) if on_gpu else self._trace.call(arrays)
+        return dict(zip(self._output_names, results, strict=True))
 
     def save(self, path: Path) -> None:
         """Writes a GraphDef, as text if the name ends in ".pbtxt". Variables become constants."""
