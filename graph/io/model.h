@@ -36,6 +36,8 @@ struct FileNode {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   AttrMap attrs;
+  // Its place among the author's layers, such as "encoder/dense/MatMul". Empty if `name` is that.
+  std::string path;
 };
 
 struct Model {

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "graph/base/limits.h"
 #include "graph/io/foreign/import_builder.h"
 #include "graph/io/onnx/translator.h"
@@ -12,6 +14,21 @@
 namespace tracefuse {
 namespace onnx {
 namespace {
+
+// PyTorch's exporter lists the modules round a node, each by its full name, and then the op:
+//
+//   ['', 'body', 'body.layers.0', 'linear']    =>    body/layers.0/NAME
+std::string ModulePath(const schema::Node& node) {
+  const auto entry = std::ranges::find(node.metadata_props(), "pkg.torch.onnx.name_scopes",
+                                       [](const auto& each) { return each.key(); });
+  if (entry == node.metadata_props().end()) return "";
+  const std::vector<std::string> modules =
+      absl::StrSplit(entry->value(), absl::ByAnyChar("[]', "), absl::SkipEmpty());
+  std::string path;
+  for (size_t i = 0; i + 1 < modules.size(); ++i)
+    path += Cat(absl::StripPrefix(modules[i], i > 0 ? modules[i - 1] + "." : ""), "/");
+  return path + NameOf(node);
+}
 
 // From this version of the format on, an initializer that is also an input is its default value.
 constexpr int64_t kFirstVersionWithDefaults = 4;
@@ -48,7 +65,8 @@ class MainGraph {
                                   OpOf(*node),
                                   NamesRead(*node),
                                   {node->output().begin(), node->output().end()},
-                                  PlainAttrs(*node)});
+                                  PlainAttrs(*node),
+                                  ModulePath(*node)});
     }
     for (const auto& [name, operand] : scope_.names) {
       if (operand.value) model.tensors.emplace(name, operand.value);

@@ -204,8 +204,9 @@ class TopLevel {
       const absl::Status status = instance.Translate(node);
       if (job_.is_exhausted()) return status;
       if (!status.ok()) StandIn(instance, node, status);
-      model.file_nodes.push_back(
-          {node.name, node.op, names(node.inputs), names(node.outputs), node.attrs});
+      // The converter joins the names of the ops that it has fused, with the last one's first.
+      model.file_nodes.push_back({node.name, node.op, names(node.inputs), names(node.outputs),
+                                  node.attrs, node.name.substr(0, node.name.find(';'))});
     }
     for (const int output : instance.graph().outputs) {
       const std::vector<Node*>& effects = builder_.graph().effects;
