@@ -4,12 +4,20 @@
 #include "codegen/aot/platforms/platform.h"
 #include "codegen/assemble.h"
 #include "codegen/gpu_compiler.h"
+#include "codegen/launch_log.h"
 #include "codegen/plan/planner.h"
 #include "codegen/plan/print.h"
 #include "graph/base/status.h"
 #include "runtime/reference_compiler.h"
 
 namespace tracefuse {
+namespace {
+
+absl::StatusOr<plan::Target> TargetOf(const JitOptions& options, const std::string& triple) {
+  return IsGpu(options.device) ? plan::GpuTarget() : aot::FindTarget(triple, options.cpu);
+}
+
+}  // namespace
 
 std::vector<std::string> DeviceNames() { return {"cpu", "reference", "cuda", "cuda-sim"}; }
 
@@ -24,11 +32,17 @@ absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(const JitOptions& options
                          absl::StrJoin(DeviceNames(), ", "));
 }
 
+absl::StatusOr<PlanSummary> SummarizePlan(const Graph& primitives, const JitOptions& options) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target target, TargetOf(options, ""));
+  TRACEFUSE_ASSIGN_OR_RETURN(const plan::Program program,
+                             plan::MakePlan(primitives, {target, options}));
+  const LaunchLog log(program, Assembler("kernel").Add(program, target).launched);
+  return PlanSummary{{log.kernels().begin(), log.kernels().end()}, program.arena_bytes};
+}
+
 absl::StatusOr<std::string> DumpCode(GraphPtr primitives, const JitOptions& options,
                                      CodeFormat format, const std::string& triple) {
-  TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target target, IsGpu(options.device)
-                                                            ? plan::GpuTarget()
-                                                            : aot::FindTarget(triple, options.cpu));
+  TRACEFUSE_ASSIGN_OR_RETURN(const plan::Target target, TargetOf(options, triple));
   TRACEFUSE_ASSIGN_OR_RETURN(const plan::Program program,
                              plan::MakePlan(*primitives, {target, options}));
   if (format == CodeFormat::kPlan) return ToString(program);

@@ -18,6 +18,14 @@ bool IsGpu(const std::string& device);
 // An unknown name lists the known ones. A device that this machine lacks says what is missing.
 absl::StatusOr<std::unique_ptr<Compiler>> MakeCompiler(const JitOptions& options);
 
+struct PlanSummary {
+  std::vector<KernelInfo> kernels;
+  int64_t arena_bytes = 0;
+};
+
+// What compiling would give, for the cost of planning only. It needs no such device.
+absl::StatusOr<PlanSummary> SummarizePlan(const Graph& primitives, const JitOptions& options);
+
 enum class CodeFormat { kPlan, kMlir, kLlvm, kAssembly };
 
 // One stage of what a graph of primitives compiles to, as text. A GPU's assembly is PTX, in one or

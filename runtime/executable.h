@@ -35,11 +35,13 @@ struct GpuCounts {
 struct KernelInfo {
   std::string name;                  // As in the plan's text.
   std::string kind;                  // Such as "convolution+map".
-  std::vector<std::string> origins;  // The user's nodes that it computes.
+  std::vector<std::string> origins;  // The user's nodes that it computes, the busiest first.
   std::string boundary;              // Why its result is stored, and not fused into its readers.
   int64_t flops = 0;                 // Per launch.
   int64_t bytes = 0;                 // Read and written per launch.
   std::optional<GpuCounts> counts;   // On the simulator, after a call that records launches.
+  std::vector<double> shares;  // Of its work, by origin, if that is known. They are estimates.
+  std::string plan;
 };
 
 // When one launch ran, in nanoseconds from the start of its call.

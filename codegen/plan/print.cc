@@ -221,6 +221,12 @@ std::string Label(const Kernel& kernel) {
                        [](std::string* text, const Stage& stage) { *text += stage.label; });
 }
 
+std::string ToString(const Program& program, const Kernel& kernel) {
+  std::ostringstream out;
+  PrintKernel(out, kernel, [&](BufferId id) { return BufferName(program, id); });
+  return std::move(out).str();
+}
+
 std::string ToString(const Program& program) {
   std::ostringstream out;
   out << "arena: " << program.arena_bytes << " bytes\nscratch: " << program.scratch_bytes
@@ -232,8 +238,7 @@ std::string ToString(const Program& program) {
     const Kernel& kernel = program.kernels[step.kernel];
     out << "\nkernel k" << launches++ << ": " << Label(kernel) << "\n  nodes:";
     for (const std::string& origin : OriginsOf(kernel)) out << ' ' << absl::CEscape(origin);
-    out << '\n';
-    PrintKernel(out, kernel, [&](BufferId id) { return BufferName(program, id); });
+    out << '\n' << ToString(program, kernel);
   });
   launches = 0;
   PrintBlock(out << "\nsteps\n", program, program.steps, "  ", launches);

@@ -9,6 +9,7 @@ namespace tracefuse::plan {
 
 // For people and for tests.
 std::string ToString(const Program& program);
+std::string ToString(const Program& program, const Kernel& kernel);
 
 // "pad | convolution+map".
 std::string Label(const Kernel& kernel);

@@ -172,8 +172,9 @@ std::vector<VarId> Stage::AddVars(DimsView extents) {
   return list;
 }
 
-void Stage::AddOrigin(const std::string& origin) {
+void Stage::AddOrigin(const std::string& origin, double operations) {
   if (std::ranges::count(origins, origin) == 0) origins.push_back(origin);
+  if (operations > 0) work[origin] += operations;
 }
 
 ExprId Stage::Add(Expr expr) {

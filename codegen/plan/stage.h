@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -212,6 +213,8 @@ struct Stage {
   std::string label = "map";         // What it does, for people.
   std::vector<std::string> origins;  // The user's nodes.
   std::string boundary;              // Why its result is stored.
+  // By origin: about how many operations it has here, besides those of a contraction's sums.
+  std::map<std::string, double> work;
 
   bool is_contraction() const { return kind == Kind::kProduct || kind == Kind::kDepthwise; }
   bool is_attention() const { return scores.left != kNone; }
@@ -234,7 +237,7 @@ struct Stage {
   std::vector<VarId> AddVars(DimsView extents);
   // A variable that stands for the integer `source`, clamped into [0, extent).
   Index Clamped(ExprId source, int64_t extent);
-  void AddOrigin(const std::string& origin);
+  void AddOrigin(const std::string& origin, double operations = 0);
 
   ExprId Add(Expr expr);
   ExprId Literal(DType dtype, double value);

@@ -223,7 +223,8 @@ void Fusion::Visit(const Node& node) {
   boundary_ = ReasonToStore(node);
 
   for (const auto& [site, expr] : std::exchange(state.requests, {})) {
-    if (boundary_ == nullptr) site.stage->AddOrigin(node.origin());
+    if (boundary_ == nullptr)
+      site.stage->AddOrigin(node.origin(), IsView(primitive) ? 0 : site.count);
     const ExprId value = boundary_ ? Load(node.output(), site) : Expand(*this, node, site);
     site.stage->exprs[expr].operands = {value};
   }
@@ -321,7 +322,8 @@ Stage& Fusion::AddStage(std::string label) {
   Stage& stage = program_.kernels.emplace_back().stages.emplace_back();
   stage.label = std::move(label);
   stage.boundary = boundary_;
-  stage.AddOrigin(node_->origin());
+  stage.AddOrigin(node_->origin(),
+                  node_->output_count() > 0 ? static_cast<double>(SizeOf(node_->output())) : 0);
   return stage;
 }
 

@@ -87,6 +87,7 @@ void Merge(const Program& program, Stage& producer, const Stage& reader) {
   producer.label += "+" + reader.label;
   producer.boundary = reader.boundary;
   for (const std::string& origin : reader.origins) producer.AddOrigin(origin);
+  for (const auto& [origin, operations] : reader.work) producer.work[origin] += operations;
 }
 
 }  // namespace
