@@ -9,6 +9,7 @@
 #include "codegen/emit/lower.h"
 #include "codegen/gpu/emit.h"
 #include "codegen/gpu/simulated_block.h"
+#include "graph/primitives/narrow_forms.h"
 #include "test/codegen/harness.h"
 
 namespace tracefuse::testing {
@@ -185,6 +186,32 @@ TEST(Gpu, ADeepProductWithFewResultsIsCutIntoParts) {
                 return SameConvolution(in.Floats({1, 5, 5, 136}), in.Weights({3, 3, 68, 24}), 1, 2);
               }),
               HasSubstr("sum of parts"));
+}
+
+TEST(Gpu, FourBitWeightsLieTwoToAByteAndWidenInRegistersForFewRows) {
+  const auto product = [](int64_t rows) {
+    return Checked([&](Inputs& in) {
+      const Value numbers = Constant(in.Whole(DType::kUInt8, {192, 19}, 0, 15));
+      const Value zeros = Constant(in.Whole(DType::kUInt8, {3, 19}, 0, 15));
+      const Value weights = prim::InBlocks({numbers, in.Weights({3, 19}), zeros, 64}, 1);
+      return prim::Dot(in.Floats({rows, 192}), weights);
+    });
+  };
+  EXPECT_THAT(product(3), AllOf(HasSubstr("uint8[1824]"), HasSubstr("arena: 0")));
+  EXPECT_THAT(product(40), AllOf(HasSubstr("uint8[1824]"), HasSubstr("k0: widen")));
+}
+
+TEST(Gpu, BytesAndHalvesWidenAsTheyAreMultiplied) {
+  for (const DType dtype : {DType::kInt8, DType::kFloat16, DType::kBFloat16}) {
+    const auto product = [&](int64_t rows) {
+      return Checked([&](Inputs& in) {
+        const Value weights = Constant(in.Uniform(dtype, {70, 37}, -100, 100));
+        return prim::Dot(in.Floats({rows, 70}), prim::Convert(weights, DType::kFloat32));
+      });
+    };
+    EXPECT_THAT(product(1), HasSubstr("arena: 0"));
+    EXPECT_THAT(product(11), HasSubstr("k0: widen"));
+  }
 }
 
 TEST(Gpu, LongRowsAreSortedInChunksThatMerge) {

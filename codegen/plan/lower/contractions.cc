@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "codegen/plan/cost_model.h"
-#include "codegen/plan/gpu_model.h"
 #include "codegen/plan/lower/gpu.h"
 
 namespace tracefuse::plan {
@@ -177,25 +176,6 @@ void LowerCpuProduct(Fusion& fusion, Product p, const char* label, BufferId resu
   if (!Varies(p.depth_size)) stage.SplitAtDivisions(c.depth);
 
   AddSum(fusion, stage, p, c, inner_products, result);
-}
-
-// A block fetches its operands from wherever they are, so nothing is packed, padded or converted.
-void LowerGpuProduct(Fusion& fusion, const Product& p, const char* label, BufferId result) {
-  Stage& stage = fusion.AddStage(label);
-  Contraction c = AddLoops(fusion, stage, p);
-  const Index level = stage.At(c.depth[0]);
-  const auto [left, left_address] = p.left(stage.At(c.batch), stage.At(c.row), level);
-  const auto [right, right_point] =
-      fusion.Unview(p.right, p.right_point(stage.At(c.batch), level, stage.At(c.column)));
-  const ExprId counts = fusion.Below(stage, level, p.depth_size);
-  c.left = stage.Load(right.dtype(), left, left_address,
-                      p.left_guard ? p.left_guard(stage, stage.At(c.row), level) : counts);
-  c.right =
-      stage.Load(right.dtype(), fusion.Stored(right), Linearize(right_point, right.dims()), counts);
-  // Threads multiply only what they hold whole words of.
-  const bool is_narrow = IsInteger(right.dtype()) && SizeOf(right.dtype()) < 4;
-  AddSum(fusion, stage, p, c, is_narrow || std::min(p.rows, p.columns) < kGpuLeastProductSide,
-         result);
 }
 
 }  // namespace

@@ -77,6 +77,11 @@ void LowerProduct(Fusion& fusion, const Product& p, const char* label, BufferId 
 // left one's levels lie in runs of `run`.
 void ChooseNarrowKernel(Fusion& fusion, const Node& node, Product& p, int64_t run);
 void LowerNarrowProduct(Fusion& fusion, const Product& p, const char* label, BufferId result);
+// Whether they are uint8 numbers below 16.
+bool HoldsNibbles(const Tensor& numbers);
+
+// In gpu_products.cc.
+void LowerGpuProduct(Fusion& fusion, const Product& p, const char* label, BufferId result);
 
 // In convolutions.cc.
 void LowerConvolution(Fusion& fusion, const Node& node, BufferId result);

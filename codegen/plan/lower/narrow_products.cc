@@ -18,16 +18,6 @@ using Method = MicroKernel::Method;
 
 constexpr int64_t kPanelColumns = kCacheLineBytes / 4;
 
-bool HoldsNibbles(const Tensor& numbers) {
-  if (numbers.dtype() != kUInt8) return false;
-  uint64_t all = 0;
-  int64_t i = 0;
-  for (uint64_t eight = 0; i + 8 <= numbers.size(); i += 8, all |= eight)
-    std::memcpy(&eight, numbers.data() + i, 8);
-  for (; i < numbers.size(); ++i) all |= numbers.IntAt(i);
-  return (all & 0xF0F0F0F0F0F0F0F0) == 0;
-}
-
 // `x` as the kernel's left operand, if that can hold it.
 std::optional<Operand> AsLeft(const Value& x, DType dtype, bool may_shift, const JitOptions& jit) {
   Operand left(x);
@@ -186,6 +176,16 @@ class BlockTerm {
 };
 
 }  // namespace
+
+bool HoldsNibbles(const Tensor& numbers) {
+  if (numbers.dtype() != kUInt8) return false;
+  uint64_t all = 0;
+  int64_t i = 0;
+  for (uint64_t eight = 0; i + 8 <= numbers.size(); i += 8, all |= eight)
+    std::memcpy(&eight, numbers.data() + i, 8);
+  for (; i < numbers.size(); ++i) all |= numbers.IntAt(i);
+  return (all & 0xF0F0F0F0F0F0F0F0) == 0;
+}
 
 void ChooseNarrowKernel(Fusion& fusion, const Node& node, Product& p, int64_t run) {
   const Options& options = fusion.options();
