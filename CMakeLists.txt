@@ -15,6 +15,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 include(cmake/library.cmake)
+include(cmake/portable.cmake)
 include(cmake/public_headers.cmake)
 include(cmake/tracefuse_add_model.cmake)
 

@@ -24,6 +24,18 @@ install(DIRECTORY docs/ DESTINATION share/doc/tracefuse/manual)
 tracefuse_install_notices(share/doc/tracefuse/third-party main)
 
 set(CPACK_GENERATOR DEB TGZ)
+if(TRACEFUSE_PORTABLE)
+  set(CPACK_GENERATOR TGZ)
+  tracefuse_link_portably(tracefuse_shared)
+  tracefuse_link_portably(tracefuse_cli)
+  target_link_options(tracefuse_shared PRIVATE LINKER:-z,defs)  # Shows what newer_glibc.c lacks.
+  # What the package brings lies apart, where a user's own program does not come upon it.
+  set_target_properties(tracefuse_shared PROPERTIES
+    INSTALL_RPATH $ORIGIN/tracefuse INSTALL_RPATH_USE_LINK_PATH OFF)
+  set_property(TARGET tracefuse_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/../lib/tracefuse)
+  install(PROGRAMS ${TRACEFUSE_PORTABLE}/libstdc++.so.6 DESTINATION lib/tracefuse)
+  tracefuse_bundle_libraries(tracefuse_shared lib/tracefuse share/doc/tracefuse/third-party main)
+endif()
 set(CPACK_PACKAGE_CONTACT "The tracefuse maintainers")
 set(CPACK_DEBIAN_MAIN_DESCRIPTION "It traces C++ and C functions, or loads TensorFlow models, and \
 turns them into fused\nnative code: to call at once, or as a small C library.")

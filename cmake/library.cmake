@@ -38,9 +38,32 @@ endfunction()
 
 # Installs the licences of the code that our binaries hold, as Debian's packages state them.
 function(tracefuse_install_notices destination component)
+  if(TRACEFUSE_PORTABLE)
+    set(linked_in libzip-dev libleveldb-dev libsnappy-dev libzstd-dev zlib1g-dev libstdc++6)
+  endif()
   foreach(package liblld-22-dev llvm-22-dev libmlir-22-dev libabsl-dev libprotobuf-dev libcli11-dev
-                  nlohmann-json3-dev libflatbuffers-dev)
+                  nlohmann-json3-dev libflatbuffers-dev ${linked_in})
     install(FILES /usr/share/doc/${package}/copyright RENAME ${package}
       DESTINATION ${destination} COMPONENT ${component} OPTIONAL)
   endforeach()
+endfunction()
+
+# Installs the shared libraries that a target needs and that not every Linux has, with their licences.
+function(tracefuse_bundle_libraries target destination notices component)
+  string(CONFIGURE [[
+    file(GET_RUNTIME_DEPENDENCIES RESOLVED_DEPENDENCIES_VAR libraries MODULES "$<TARGET_FILE:@target@>"
+      PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|z)\\.so")
+    foreach(library ${libraries})
+      # A wheel holds no links, so each is copied under the name that is asked for.
+      cmake_path(GET library FILENAME name)
+      file(REAL_PATH ${library} file)
+      file(INSTALL ${file} TYPE FILE RENAME ${name} DESTINATION ${CMAKE_INSTALL_PREFIX}/@destination@)
+      execute_process(COMMAND dpkg-query --search */${name} OUTPUT_VARIABLE owner ERROR_QUIET)
+      if(owner MATCHES "^([^:]+):")
+        file(INSTALL /usr/share/doc/${CMAKE_MATCH_1}/copyright TYPE FILE RENAME ${CMAKE_MATCH_1}
+          DESTINATION ${CMAKE_INSTALL_PREFIX}/@notices@)
+      endif()
+    endforeach()
+  ]] code @ONLY)
+  install(CODE "${code}" COMPONENT ${component})
 endfunction()

@@ -20,6 +20,12 @@ if(TRACEFUSE_STATIC_LLVM)
       endforeach()
     endif()
   endforeach()
+  # Nor do we ask it to merge Windows manifests, which would take libxml2.
+  list(FILTER llvm_libraries EXCLUDE REGEX WindowsManifest)
+  foreach(part 11isAvailableEv 21WindowsManifestMerger17getMergedManifestEv 21WindowsManifestMergerC1Ev
+               21WindowsManifestMergerD1Ev 21WindowsManifestMerger5mergeENS_15MemoryBufferRefE)
+    string(APPEND stand_ins ,--defsym=_ZN4llvm16windows_manifest${part}=0)
+  endforeach()
   list(APPEND llvm_libraries z zstd ${stand_ins})
 endif()
 

@@ -113,7 +113,7 @@ std::optional<Array> Borrow(nb::handle object) {
 
 std::optional<Tensor> NumberOf(nb::handle object) {
   PyObject* number = object.ptr();
-  if (PyFloat_CheckExact(number)) return Tensor::Scalar(PyFloat_AS_DOUBLE(number));
+  if (PyFloat_CheckExact(number)) return Tensor::Scalar(PyFloat_AsDouble(number));
   if (PyBool_Check(number)) return Tensor::Scalar(number == Py_True);
   if (PyComplex_CheckExact(number))
     return Tensor::Scalar(
@@ -322,14 +322,17 @@ nb::object FromDType(DType dtype) {
 
 std::string UserLocation() {
   nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
-  while (frame) {
+  static const nb::handle co_filename = PyUnicode_InternFromString("co_filename");
+  static const nb::handle f_back = PyUnicode_InternFromString("f_back");
+  while (frame && !frame.is_none()) {
     auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
     const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(raw)));
-    const char* file = PyUnicode_AsUTF8(reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename);
+    const nb::object name = code.attr(co_filename);
+    const char* file = PyUnicode_AsUTF8AndSize(name.ptr(), nullptr);
     if (file == nullptr) break;
     if (!absl::StartsWith(file, hooks.folder))
       return file + (":" + std::to_string(PyFrame_GetLineNumber(raw)));
-    frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
+    frame = frame.attr(f_back);
   }
   PyErr_Clear();
   return "";

@@ -61,8 +61,8 @@ class Pattern {
       case Kind::kSequence:
         if (!given.type().is(object_) || Py_SIZE(given.ptr()) != children_.size()) return false;
         for (size_t i = 0; i < children_.size(); ++i) {
-          if (!children_[i].Match(PySequence_Fast_GET_ITEM(given.ptr(), i), arrays, read))
-            return false;
+          const auto item = PyTuple_Check(given.ptr()) ? PyTuple_GetItem : PyList_GetItem;
+          if (!children_[i].Match(item(given.ptr(), i), arrays, read)) return false;
         }
         return true;
       case Kind::kRegistered:
@@ -100,11 +100,13 @@ class Pattern {
   // object.
   static bool IsSame(nb::handle a, nb::handle b) {
     if (PyFloat_Check(a.ptr()) && a.type().is(b.type())) {
-      return std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(a.ptr())) ==
-             std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(b.ptr()));
+      return std::bit_cast<uint64_t>(PyFloat_AsDouble(a.ptr())) ==
+             std::bit_cast<uint64_t>(PyFloat_AsDouble(b.ptr()));
     }
     return a.is(b) || (a.type().is(b.type()) && !nb::isinstance<Variable>(a) &&
-                       Py_TYPE(a.ptr())->tp_hash != PyObject_HashNotImplemented && a.equal(b));
+                       PyType_GetSlot(Py_TYPE(a.ptr()), Py_tp_hash) !=
+                           reinterpret_cast<void*>(PyObject_HashNotImplemented) &&
+                       a.equal(b));
   }
 
   bool MatchArray(nb::handle given, Values& arrays, Reader read) const {
@@ -137,8 +139,7 @@ class Pattern {
   // Null stands for a call without keywords.
   bool MatchDict(nb::handle given, Values& arrays, Reader read) const {
     if (!given) return keys_.empty();
-    if (!PyDict_CheckExact(given.ptr()) || PyDict_GET_SIZE(given.ptr()) != keys_.size())
-      return false;
+    if (!PyDict_CheckExact(given.ptr()) || PyDict_Size(given.ptr()) != keys_.size()) return false;
     size_t i = 0;
     for (const auto [key, value] : nb::borrow<nb::dict>(given)) {
       if (i == keys_.size() || !IsSame(key, keys_[i]) || !children_[i++].Match(value, arrays, read))

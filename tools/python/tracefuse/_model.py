@@ -152,7 +152,7 @@ class Model:
         with tempfile.TemporaryDirectory() as folder:
             path = os.path.join(folder, "model")
             (self.save_model if self._trace.writes_variables else self.save)(path)
-            command = [_command.PROGRAM, "dump", path, "--format", "svg"]
+            command = [*_command.COMMAND, "dump", path, "--format", "svg"]
             drawn = subprocess.run(command, capture_output=True, encoding="utf-8")
         if drawn.returncode != 0:
             raise _core.Error(drawn.stderr.strip())
