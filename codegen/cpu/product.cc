@@ -59,10 +59,39 @@ class DepthLoops {
     if (narrow_ && c_.block_term == plan::kNone)
       return narrow_->Finish(EmitLoop(body, 0, narrow_->Zeros()));
     const ir::Value zero = Broadcast(ir::Constant(TotalDType(), 0), stage_.lanes);
-    return EmitLoop(body, 0, ir::Values(int64_t{rows_.count()} * columns_.vectors, zero));
+    const ir::Values zeros(int64_t{rows_.count()} * columns_.vectors, zero);
+    if (c_.uses_sum == plan::kNone) return EmitLoop(body, 0, zeros);
+    return Either(~UsesAnySum(body), zeros, [&](bool is_hidden, const ir::Values&) {
+      return is_hidden ? zeros : EmitLoop(body, 0, zeros);
+    });
   }
 
  private:
+  ir::Value UsesAnySum(const Body& body) const {
+    ir::Value any = ir::Constant(DType::kBool, 0);
+    for (int i = 0; i < rows_.count() * columns_.vectors; ++i) {
+      any = any | columns_.At(rows_.At(body, i / columns_.vectors), i % columns_.vectors)
+                      .Evaluate(c_.uses_sum);
+    }
+    return AnyLane(any);
+  }
+
+  // The trips of the innermost loop that any of the rows needs.
+  Range NeededTrips(const Body& body, int64_t all) const {
+    const ir::Needed levels(body, loops_.back());
+    const ir::Value end = levels.is_all() ? all : levels.End();
+    if (c_.first_level == plan::kNone) return {0, end};
+    ir::Value first = rows_.At(body, 0).Evaluate(c_.first_level);
+    ir::Value last = rows_.At(body, 0).Evaluate(c_.last_level);
+    for (int row = 1; row < rows_.count(); ++row) {
+      first = Min(first, rows_.At(body, row).Evaluate(c_.first_level));
+      last = Max(last, rows_.At(body, row).Evaluate(c_.last_level));
+    }
+    // Rows that only make up a tile may have any numbers.
+    const ir::Value begin = Clamp(Cast(first, ir::kIndex) / unroll_, 0, end);
+    return {begin, Clamp(Cast(last, ir::kIndex) / unroll_ + 1, begin, end)};
+  }
+
   DType TotalDType() const {
     if (c_.block_term != plan::kNone) return DType::kFloat32;
     return narrow_ ? c_.narrow->sum() : stage_.exprs[c_.left].dtype;
@@ -91,11 +120,14 @@ class DepthLoops {
   ir::Values EmitSteps(const Body& body, const ir::Values& initial) const {
     const plan::VarId var = loops_.back();
     const int64_t trips = stage_.extent(var) / unroll_;
-    const ir::Needed levels(body, var);
-    return ir::ForSum(levels.is_all() ? trips : levels.End(), trips, blocks_.back(), initial,
-                      [&](ir::Value trip, ir::Values sums) {
+    const Range needed = NeededTrips(body, trips);
+    const bool starts_late = needed.begin.is_emitted();
+    return ir::ForSum(starts_late ? needed.end - needed.begin : needed.end, trips, blocks_.back(),
+                      initial, [&](ir::Value trip, ir::Values sums) {
                         Body inner = body;
-                        const Index first = inner.Counter(trip, trips) * unroll_;
+                        const Index first =
+                            inner.Counter(starts_late ? trip + needed.begin : trip, trips) *
+                            unroll_;
                         if (c_.prefetch_bytes > 0) PrefetchNext(inner.With(var, first));
                         if (narrow_) AddNarrowSteps(inner, first, sums);
                         for (int i = 0; i < unroll_ && !narrow_; ++i)

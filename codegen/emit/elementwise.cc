@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "codegen/emit/gpu.h"
 #include "codegen/emit/math.h"
 #include "runtime/core/cpu_features.h"
 
@@ -11,15 +10,18 @@ namespace {
 
 constexpr DType kBits = DType::kUInt32;
 
+bool ConvertsHalves() {
+  const plan::Target& target = CurrentTarget();
+  return (target.features & TRACEFUSE_CPU_V3) != 0 || target.IsAArch64() || target.IsGpu();
+}
+
 // Where the hardware does not, the 16-bit floats are converted with integer instructions. LLVM
 // would call helpers that older C runtimes lack.
 Value Widen(Value x) {
   if (x.dtype() == ComputeDType(x.dtype())) return x;
   const Value bits = Cast(Bitcast(x, DType::kUInt16), kBits);
   if (x.dtype() == DType::kBFloat16) return Bitcast(bits << 16, DType::kFloat32);
-  if ((CurrentTarget().features & TRACEFUSE_CPU_V3) != 0 || CurrentTarget().IsAArch64() ||
-      CurrentTarget().IsGpu())
-    return WidenHalf(x);
+  if (ConvertsHalves()) return WidenHalf(x);
   const Value magnitude = bits & 0x7FFF;
   const Value normal = (magnitude << 13) + ((127 - 15) << 23);
   const Value denormal = Cast(Bitcast(magnitude, DType::kInt32), DType::kFloat32) * 0x1p-24;
@@ -35,7 +37,7 @@ Value ShiftRounding(Value bits, int count) {
 
 Value Narrow(Value x, DType dtype) {
   if (dtype == ComputeDType(dtype)) return x;
-  if (dtype == DType::kFloat16 && CurrentTarget().IsGpu()) return NarrowToHalf(x);
+  if (dtype == DType::kFloat16 && ConvertsHalves()) return NarrowHalf(x);
   Value bits = Bitcast(x, kBits);
   if (dtype == DType::kBFloat16) {
     bits = Select(IsNan(x), 0x7FC0, ShiftRounding(bits, 16));

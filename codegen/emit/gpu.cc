@@ -168,12 +168,4 @@ void EndCopyGroup() { Intrinsic("cp.async.commit.group", {}); }
 
 void WaitForCopies(int groups) { Intrinsic("cp.async.wait.group", Raw(groups)); }
 
-Value NarrowToHalf(Value x) {
-  mlir::OpBuilder& builder = CurrentModule().builder();
-  return EachLane(x, DType::kFloat16, [&](mlir::Value wide) -> mlir::Value {
-    return Create<LLVM::BitcastOp>(builder.getI16Type(),
-                                   Create<LLVM::FPTruncOp>(builder.getF16Type(), wide).getResult());
-  });
-}
-
 }  // namespace tracefuse::ir

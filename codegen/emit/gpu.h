@@ -39,7 +39,4 @@ void EndCopyGroup();
 // Waits for all but this thread's latest `groups`. Other threads need a barrier after that.
 void WaitForCopies(int groups);
 
-// From float32 to float16, in one instruction.
-Value NarrowToHalf(Value x);
-
 }  // namespace tracefuse::ir

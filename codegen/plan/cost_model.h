@@ -38,6 +38,9 @@ inline constexpr double kMostSaturatingShare = 0.25;
 
 // The longest stride that is loaded as whole vectors and shuffled, rather than gathered.
 inline constexpr int kMostShuffledStride = 4;
+// Attention of at least this many keys and queries gains by finding what its mask hides.
+inline constexpr int64_t kLeastMaskedLength = 512;
+inline constexpr int64_t kLeastMaskedRows = 64;
 // Fewer points than this are not worth arranging for vectors.
 inline constexpr int64_t kLeastVectorisedPoints = 64;
 

@@ -82,6 +82,8 @@ void PrintContraction(std::ostream& out, const Stage& stage, const Contraction& 
   out << "    accumulate %" << c.left << " * %" << c.right << (c.right_is_packed ? " packed" : "")
       << (c.streams_right ? " streamed" : "")
       << (c.narrow != nullptr ? Cat(" as ", c.narrow->name) : "")
+      << (c.uses_sum != kNone ? Cat(", where %", c.uses_sum, ",") : "")
+      << (c.first_level != kNone ? Cat(", from %", c.first_level, " to %", c.last_level, ",") : "")
       << (c.saturates != kNone ? Cat(", in halves if %", c.saturates) : "")
       << (c.block_term != kNone ? Cat(", adding %", c.block_term, " for each block,") : "")
       << " over " << Loops(stage, c.depth, kNone, 0) << " for "

@@ -277,7 +277,9 @@ void Stage::Compact() {
   condition = compactor.Copy(condition);
   contraction.left = compactor.Copy(contraction.left);
   contraction.right = compactor.Copy(contraction.right);
-  contraction.saturates = compactor.Copy(contraction.saturates);
+  for (ExprId* id : {&contraction.saturates, &contraction.first_level, &contraction.last_level,
+                     &contraction.uses_sum})
+    *id = compactor.Copy(*id);
   contraction.block_term = compactor.Copy(contraction.block_term);
   scores.left = compactor.Copy(scores.left);
   scores.right = compactor.Copy(scores.right);

@@ -123,6 +123,11 @@ struct Contraction {
   ExprId block_term = kNone;
   // For kGuardedQuads: whether the column's line of weights at this step might saturate.
   ExprId saturates = kNone;
+  // If set, the levels outside these add nothing to the row's sums. The depth is then one loop.
+  ExprId first_level = kNone;
+  ExprId last_level = kNone;
+  // If set, the epilogue has no use for the sum where this does not hold.
+  ExprId uses_sum = kNone;
   bool right_is_packed = false;  // In panels, whose padding may be read.
   bool has_wide_panels = false;  // Each is read whole before the next, by one register tile.
   // The micro-kernel holds this many rows of this many vectors in registers.

@@ -157,6 +157,32 @@ TEST(Fusion, LongAttentionNeverStoresItsMask) {
   EXPECT_LT(std::stoll(PlanOf(example).substr(std::strlen("arena: "))), 16 << 20);
 }
 
+TEST(Fusion, LongAttentionPassesOverWhatItsMaskHidesUnlessThatSpreadsANan) {
+  for (const bool is_finite : {true, false}) {
+    const Example example = MakeExample([&](Inputs& in) {
+      const DType dtype = DType::kFloat32;
+      const auto positions = [](int axis) { return prim::Iota(DType::kInt32, {70, 515}, axis); };
+      const Value gap =
+          Op(Primitive::kSub,
+             {Op(Primitive::kMul, {positions(0), Scalar(DType::kInt32, 7)}), positions(1)});
+      // The first rows see no key, and so all of them.
+      const Value is_near =
+          Op(Primitive::kLess,
+             {Op(Primitive::kAbs, {Op(Primitive::kSub, {gap, Scalar(DType::kInt32, 60)})}),
+              Scalar(DType::kInt32, 45)});
+      const Value scores = prim::Dot(in.Floats({2, 70, 8}), in.Floats({2, 8, 515}));
+      Tensor values = in.Uniform(dtype, {2, 515, 20}, -1, 1);
+      if (!is_finite) values.mutable_elements<float>().back() = INFINITY;
+      return Values{
+          prim::Dot(RowSoftmax(Op(Primitive::kSelect, {is_near, scores, Scalar(dtype, -1e9)})),
+                    in.Feed(values))};
+    });
+    EXPECT_THAT(PlanOf(example), HasSubstr(", where %"));
+    EXPECT_THAT(PlanOf(example), HasSubstr(", from %"));
+    ExpectMatchesEvaluator(example, kRounding);
+  }
+}
+
 TEST(Products, TilesOfTwoHeightsCoverFewRowsExactly) {
   const Example example = MakeExample([](Inputs& in) {
     return Values{BiasRelu(in, prim::Dot(in.Floats({17, 300}), in.Weights({300, 520})))};

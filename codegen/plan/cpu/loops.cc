@@ -34,6 +34,8 @@ constexpr int kMostBlock = 8;
 constexpr double kHorizontalCycles = 8;
 // A scalar loop's own instructions, and its branches where a vector would select.
 constexpr double kScalarPenalty = 1.5;
+// The longest chain of ops by which a mask is made.
+constexpr int kMostMaskDepth = 10;
 // A table of bytes is read with shuffles.
 constexpr double kLookupCycles = 4;
 // A body works on up to four registers at once, whose chains of instructions then hide each other's
@@ -289,6 +291,28 @@ void ArrangeMap(Stage& stage, bool is_alone, const Target& target) {
   stage.Compact();
 }
 
+// Finds the mask of attention's scores, if that puts a fixed number in the place of those it hides.
+void FindMask(Stage& stage) {
+  Contraction& c = stage.contraction;
+  const Expr result = stage.exprs[stage.stores[0].value];
+  if (result.op != Primitive::kSelect || c.narrow != nullptr ||
+      stage.extent(c.column) < kLeastMaskedLength)
+    return;
+  const auto needs_sum = [&](const auto& self, ExprId id, int depth) -> bool {
+    const Expr& expr = stage.exprs[id];
+    bool needs = expr.kind == Kind::kAccumulator || depth == 0;
+    expr.index.ForEachVar([&](VarId var) { needs |= stage.vars[var].source != kNone; });
+    return needs ||
+           std::ranges::any_of(expr.operands, [&](ExprId e) { return self(self, e, depth - 1); });
+  };
+  const auto is_fixed = [&](int operand) {
+    return !needs_sum(needs_sum, result.operands[operand], kMostMaskDepth);
+  };
+  if (!is_fixed(0)) return;
+  if (is_fixed(2)) c.uses_sum = result.operands[0];
+  if (is_fixed(1)) c.uses_sum = stage.Op(Primitive::kNot, DType::kBool, {result.operands[0]});
+}
+
 // Grouping leaves units as small as they can be, which may be finer than the loops that need no
 // division. Larger ones free such a loop to be the vector loop.
 void CoarsenUnits(Kernel& kernel, const Target& target) {
@@ -314,6 +338,7 @@ void ArrangeLoops(Kernel& kernel, const Target& target) {
   if (!is_alone) CoarsenUnits(kernel, target);
   for (Stage& stage : kernel.stages) {
     if (stage.kind == Stage::Kind::kMap) ArrangeMap(stage, is_alone, target);
+    if (stage.kind == Stage::Kind::kProduct) FindMask(stage);
     if (stage.is_contraction()) stage.lanes = NativeLanes(stage, target);
     if (is_alone) kernel.units = stage.rows();
   }

@@ -154,6 +154,8 @@ void LowerCpuProduct(Fusion& fusion, Product p, const char* label, BufferId resu
   const int64_t panel = (is_wide ? kWidePanelBytes : kCacheLineBytes) / SizeOf(dtype);
   const auto [right, layout] = packs ? PackRight(fusion, p, view, inner_products ? 1 : panel)
                                      : std::pair(fusion.Stored(view.value), *view.strides);
+  std::optional<WeightBounds> bounds;
+  if (p.is_masked && !inner_products) bounds.emplace(fusion, p);
   if (!inner_products) PackLeft(fusion, p);
 
   Stage& stage = fusion.AddStage(label);
@@ -174,6 +176,7 @@ void LowerCpuProduct(Fusion& fusion, Product p, const char* label, BufferId resu
                              : batch_offset + level * layout.depth_stride +
                                    column * layout.column_stride + layout.offset);
   if (!Varies(p.depth_size)) stage.SplitAtDivisions(c.depth);
+  if (bounds && c.depth.size() == 1) bounds->Apply(stage, c);
 
   AddSum(fusion, stage, p, c, inner_products, result);
 }
@@ -317,6 +320,7 @@ void LowerDot(Fusion& fusion, const Node& node, BufferId result) {
   p.row_sizes = {sizes.end()[-2]};
   p.depth_size = fusion.SizesOf(a).back();
   p.column_size = sizes.back();
+  p.is_masked = HasMaskedWeights(node, p);
   ChooseNarrowKernel(fusion, node, p, p.depth);
   ReadLeft(fusion, p, a, point_of);
   LowerProduct(fusion, p, "product", result);

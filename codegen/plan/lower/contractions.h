@@ -45,6 +45,7 @@ struct Product {
   Dims row_sizes;
   int64_t depth_size = 0;
   int64_t column_size = 0;
+  bool is_masked = false;  // As HasMaskedWeights finds.
 };
 
 // Where the right operand's elements are, as a function of three variables.
@@ -82,6 +83,21 @@ bool HoldsNibbles(const Tensor& numbers);
 
 // In gpu_products.cc.
 void LowerGpuProduct(Fusion& fusion, const Product& p, const char* label, BufferId result);
+
+// In masked_attention.cc. Whether the left operand is long attention's weights, after a mask.
+bool HasMaskedWeights(const Node& dot, const Product& p);
+
+// Adds the stages that find which levels each row needs. `Apply` has the product keep to those.
+class WeightBounds {
+ public:
+  WeightBounds(Fusion& fusion, const Product& p);
+  void Apply(Stage& stage, Contraction& c) const;
+
+ private:
+  BufferId taint_;
+  BufferId firsts_;
+  BufferId lasts_;
+};
 
 // In convolutions.cc.
 void LowerConvolution(Fusion& fusion, const Node& node, BufferId result);
