@@ -93,7 +93,7 @@ def call(trace: _core.Trace, arguments: Sequence[Any]) -> list[GpuArray]:
     """Any of the arguments that are in the host's memory are first copied to the others' GPU."""
     shared = [from_dlpack(x) if is_on_gpu(x) else x for x in arguments]
     device = next(x.device for x in shared if isinstance(x, GpuArray))
-    tensors = []
+    tensors: list[_core.GpuTensor] = []
     for x in shared:
         if not isinstance(x, GpuArray):
             x = asarray(_core.converted(trace, len(tensors), x), device=device)
