@@ -55,7 +55,9 @@ absl::StatusOr<Peaks> MeasurePeaks(const JitOptions& options) {
                              ir::LoadObjects({object}, {"arithmetic", "memory"}));
 
   // Untouched pages would all be one page of zeros.
-  Tensor data = Tensor::Full(DType::kFloat32, {kTasks * kTaskBytes / 4}, 1);
+  TRACEFUSE_ASSIGN_OR_RETURN(Tensor data,
+                             Tensor::Allocate(DType::kFloat32, {kTasks * kTaskBytes / 4}));
+  std::ranges::fill(data.mutable_elements<float>(), 1);
   void* const operand = data.mutable_data();
   const std::unique_ptr<tracefuse_pool, void (*)(tracefuse_pool*)> pool(
       tracefuse_pool_create(options.threads > 0 ? options.threads : tracefuse_usable_cores()),

@@ -33,11 +33,11 @@ tracefuse_test(passes tracefuse_driver)
 tracefuse_test(runtime tracefuse_driver)
 
 find_package(nlohmann_json REQUIRED)
-tracefuse_test(cli tracefuse_io nlohmann_json::nlohmann_json)
+tracefuse_test(cli tracefuse_driver tracefuse_proto nlohmann_json::nlohmann_json)
 add_dependencies(cli_test tracefuse_cli)
 target_compile_definitions(cli_test PRIVATE
   TRACEFUSE_PROGRAM_FOLDER="$<TARGET_FILE_DIR:tracefuse_cli>"
-  TRACEFUSE_DOCS_FOLDER="${PROJECT_SOURCE_DIR}/docs")
+  TRACEFUSE_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 
 tracefuse_test(layers)
 tracefuse_test(codegen/aot tracefuse_codegen tracefuse_io)

@@ -192,7 +192,8 @@ TEST_F(Cli, CompletesFlags) {
 }
 
 TEST_F(Cli, TheManualListsTheRegistrysOps) {
-  EXPECT_TRUE(Output("tracefuse ops --markdown") == ReadText(TRACEFUSE_DOCS_FOLDER "/ops.md"))
+  EXPECT_TRUE(Output("tracefuse ops --markdown") ==
+              ReadText(TRACEFUSE_SOURCE_FOLDER "/docs/ops.md"))
       << "run: build/bin/tracefuse ops --markdown > docs/ops.md";
 }
 

@@ -66,6 +66,8 @@ const std::vector<std::set<std::string>> kRooms = {
     {"tracing/eager", "tracing/functions", "tracing/transforms"},
     {"tracing/parallel", "tracing/parallel/mpi"},
     {"tracing", "tracing/c"},
+
+    {"tools/cli", "tools/cli/layers", "tools/cli/viewer"},
 };
 
 // The few files that call into a later room of their folder.

@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 add_executable(tracefuse_cli ${sources})
 set_target_properties(tracefuse_cli PROPERTIES OUTPUT_NAME tracefuse)
 tracefuse_target_options(tracefuse_cli)

@@ -26,21 +26,19 @@ absl::StatusOr<Coloring> ColorByCluster(const OpenModel& model, const ModelFlags
 
 absl::StatusOr<Coloring> ColorByKernel(const OpenModel& model, const ModelFlags& flags) {
   TRACEFUSE_ASSIGN_OR_RETURN(const WholeGraph whole, model.Whole({flags.jit}));
-  TRACEFUSE_ASSIGN_OR_RETURN(const auto compiler, MakeCompiler(flags.jit));
-  TRACEFUSE_ASSIGN_OR_RETURN(const auto executable, compiler->Compile(whole.graph));
+  TRACEFUSE_ASSIGN_OR_RETURN(const PlanSummary plan, SummarizePlan(*whole.graph, flags.jit));
   Coloring coloring;
-  for (const KernelInfo& kernel : executable->kernels()) PaintKernel(kernel, 0, coloring);
+  for (const KernelInfo& kernel : plan.kernels) {
+    const std::string end = kernel.boundary.empty() ? "" : "; fusion ends: " + kernel.boundary;
+    for (const std::string& origin : kernel.origins)
+      coloring[origin] = {kernel.name, kernel.kind + end};
+  }
   return coloring;
 }
 
-void PaintKernel(const KernelInfo& kernel, double share, Coloring& coloring) {
-  for (const std::string& origin : kernel.origins) {
-    Paint& paint = coloring[origin];
-    paint.group = kernel.name;
-    paint.note = kernel.boundary.empty() ? kernel.kind
-                                         : Cat(kernel.kind, "; fusion ends: ", kernel.boundary);
-    paint.heat += share / static_cast<double>(kernel.origins.size());
-  }
+double ShareOfOrigin(const KernelInfo& kernel, size_t origin) {
+  return kernel.shares.empty() ? 1.0 / static_cast<double>(kernel.origins.size())
+                               : kernel.shares[origin];
 }
 
 }  // namespace tracefuse::cli

@@ -6,10 +6,10 @@
 #include <map>
 #include <set>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "passes/normalize/infer_types.h"
-#include "passes/normalize/prune.h"
 #include "tools/cli/json.h"
+#include "tools/cli/layers/errors.h"
 #include "tools/cli/narrowing.h"
 #include "tools/cli/stages.h"
 #include "tools/cli/subcommands.h"
@@ -21,8 +21,8 @@ namespace {
 struct DiffFlags {
   std::string other_path;
   std::string other_device;
-  double rtol = 1e-4;
-  double atol = 1e-5;
+  Tolerance tolerance;
+  bool layers = false;
   bool json = false;
 };
 
@@ -154,91 +154,147 @@ class Comparer {
   std::set<std::pair<const Graph*, const Graph*>> compared_;
 };
 
-// A model with its calls inlined, so that any value outside its loops and branches can be fetched.
-class Probe {
- public:
-  static absl::StatusOr<Probe> Create(const OpenModel& model, const ModelFlags& flags) {
-    Probe probe;
-    probe.flags_ = flags;
-    TRACEFUSE_ASSIGN_OR_RETURN(const Module loaded, model.ToModule({}));
-    TRACEFUSE_ASSIGN_OR_RETURN(const Module pure,
-                               CompileTo(Stage::kNormalized, loaded, {flags.jit}));
-    TRACEFUSE_ASSIGN_OR_RETURN(probe.inputs_, model.InputValues(/*make_up=*/true));
-    for (const StateValue& state : pure.state) probe.inputs_.push_back(state.initial);
-    probe.graph_ = InferTypes(*pure.graph);
-    return probe;
+struct Side {
+  OpenModel model;
+  ModelFlags flags;
+
+  std::vector<std::string> OutputNames() const {
+    std::vector<std::string> names;
+    for (const Endpoint& output : model.binding().outputs) names.push_back(output.name);
+    return names;
   }
-
-  const Graph& graph() const { return *graph_; }
-
-  TensorsOr Fetch(const Values& values) const {
-    std::vector<Feed> feeds;
-    for (const Value& each : graph_->parameters) feeds.push_back({each, each.type(), each.name()});
-    TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr cut, Prune(*graph_, feeds, values));
-    TRACEFUSE_ASSIGN_OR_RETURN(auto compiler, MakeCompiler(flags_.jit));
-    TRACEFUSE_ASSIGN_OR_RETURN(const auto callable,
-                               Callable::Create({.graph = cut}, std::move(compiler), {flags_.jit}));
-    return callable->Call(inputs_);
-  }
-
- private:
-  ModelFlags flags_;
-  GraphPtr graph_;
-  std::vector<Tensor> inputs_;
 };
 
-// The values that both graphs have under one name, in the first's order. A node's later outputs are
-// left out unless they are read, as some are scratch space.
-std::pair<Values, Values> CommonValues(const Graph& a, const Graph& b) {
-  std::map<std::string, Value> others;
-  for (const Node* node : b.nodes()) {
-    for (const Value& output : node->outputs()) others.emplace(output.name(), output);
-  }
-  std::pair<Values, Values> common;
-  for (const Node* node : a.nodes()) {
-    for (const Value& output : node->inputs().empty() ? Values() : node->outputs()) {
-      const auto is_read = [&](const Use& use) { return use.user->input(use.operand) == output; };
-      const auto other = others.find(output.name());
-      if (other == others.end() || !IsNumeric(output.dtype()) ||
-          !IsNumeric(other->second.dtype()) ||
-          (output.index() > 0 && std::ranges::none_of(node->uses(), is_read))) {
-        continue;
-      }
-      common.first.push_back(output);
-      common.second.push_back(other->second);
-    }
-  }
-  return common;
+struct Findings {
+  std::vector<Difference> differences;
+  std::vector<LayerError> layers;
+};
+
+// The flags name the first model's inputs. Another format may have its own names and layouts.
+absl::StatusOr<OpenModel> OpenSecond(ModelFlags flags) {
+  const absl::StatusOr<OpenModel> model = OpenForViewing(flags);
+  if (model.ok()) return model;
+  flags.inputs_file.clear();
+  flags.inputs.clear();
+  flags.library = {};
+  return OpenForViewing(flags);
 }
 
-// The outputs are compared first and alone, because fetching more changes what is fused.
-absl::Status CompareRuns(const OpenModel& a, const ModelFlags& a_flags, const OpenModel& b,
-                         const ModelFlags& b_flags, const DiffFlags& flags,
-                         std::vector<Difference>& differences) {
-  const std::vector<Endpoint>& outputs = a.binding().outputs;
-  if (outputs.size() != b.binding().outputs.size())
-    return InvalidArgument("the models' outputs differ; name them with --output");
-  TRACEFUSE_ASSIGN_OR_RETURN(const Probe first, Probe::Create(a, a_flags));
-  TRACEFUSE_ASSIGN_OR_RETURN(const Probe second, Probe::Create(b, b_flags));
-  TRACEFUSE_ASSIGN_OR_RETURN(auto xs, first.Fetch(first.graph().results));
-  TRACEFUSE_ASSIGN_OR_RETURN(auto ys, second.Fetch(second.graph().results));
-  const size_t before = differences.size();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const std::string detail = Mismatch(xs[i], ys[i], flags.rtol, flags.atol);
-    if (!detail.empty()) differences.push_back({outputs[i].name, "output", detail});
-  }
-  if (differences.size() == before) return absl::OkStatus();
+// Whether matching their nodes by name would say anything.
+bool AreOfOneKind(const Model& a, const Model& b) {
+  if (a.format == b.format) return true;
+  if (!a.file_nodes.empty() || !b.file_nodes.empty()) return false;
+  std::set<std::string> names;
+  for (const Node* node : a.graph->nodes()) names.insert(node->name());
+  const auto shared = std::ranges::count_if(
+      b.graph->nodes(), [&](const Node* node) { return names.contains(node->name()); });
+  return 2 * shared >= std::min(a.graph->nodes().size(), b.graph->nodes().size());
+}
 
-  const auto [in_first, in_second] = CommonValues(first.graph(), second.graph());
-  TRACEFUSE_ASSIGN_OR_RETURN(xs, first.Fetch(in_first));
-  TRACEFUSE_ASSIGN_OR_RETURN(ys, second.Fetch(in_second));
-  for (size_t i = 0; i < xs.size(); ++i) {
-    const std::string detail = Mismatch(xs[i], ys[i], flags.rtol, flags.atol);
-    if (detail.empty()) continue;
-    differences.push_back({in_first[i].name(), "first to disagree", detail});
-    break;
+std::string Number(double x) { return absl::StrFormat("%.2g", x); }
+
+std::optional<Difference> FirstToDisagree(const LayerErrors& errors, bool outputs_differ) {
+  constexpr const char* kWhat = "first to disagree";
+  if (!errors.first) {
+    if (!outputs_differ || errors.suspect.empty()) return std::nullopt;
+    return Difference{errors.suspect, kWhat, "B has no values like these"};
   }
-  return absl::OkStatus();
+  const LayerError& first = errors.layers[*errors.first];
+  const std::string gap = Cat(first.b != first.a ? Cat("from B's '", first.b, "' ") : "",
+                              "by up to ", Number(first.largest));
+  if (errors.suspect.empty()) return Difference{first.a, kWhat, gap};
+  return Difference{errors.suspect, kWhat,
+                    Cat("here or up to '", first.a, "', which differs ", gap)};
+}
+
+// The outputs are compared first and alone, because fetching more changes what is fused. Without
+// `all_layers`, the layers are compared only if that finds a difference.
+absl::StatusOr<Findings> CompareRuns(const Side& a, const Side& b, Tolerance tolerance,
+                                     bool all_layers) {
+  const std::vector<std::string> names = a.OutputNames();
+  if (names.size() != b.OutputNames().size())
+    return InvalidArgument("the models' outputs differ; name them with --output");
+  TRACEFUSE_ASSIGN_OR_RETURN(const Probe first, Probe::Create(a.model, a.flags));
+  TRACEFUSE_ASSIGN_OR_RETURN(const Probe second, Probe::Create(b.model, b.flags, &first));
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto xs, first.Fetch(first.results()));
+  TRACEFUSE_ASSIGN_OR_RETURN(const auto ys, second.Fetch(second.results()));
+  const bool is_one_format = a.model.model().format == b.model.model().format;
+  const std::vector<size_t> places = Counterparts(names, b.OutputNames());
+  Findings found;
+  for (size_t i = 0; i < names.size(); ++i) {
+    Tensor x = xs[i];
+    Tensor y = is_one_format ? ys[places[i]] : InLayout(ys[places[i]], x.dims());
+    if (x.dtype() != y.dtype()) {
+      x = Dequantized(x, first.results()[i]);
+      y = Dequantized(y, second.results()[places[i]]);
+    }
+    const std::string detail = Mismatch(x, y, tolerance.relative, tolerance.absolute);
+    if (!detail.empty()) found.differences.push_back({names[i], "output", detail});
+  }
+  if (found.differences.empty() && !all_layers) return found;
+  TRACEFUSE_ASSIGN_OR_RETURN(LayerErrors errors,
+                             CompareLayers(first, second, is_one_format, tolerance));
+  if (const auto where = FirstToDisagree(errors, !found.differences.empty()))
+    found.differences.push_back(*where);
+  if (all_layers) found.layers = std::move(errors.layers);
+  return found;
+}
+
+absl::StatusOr<Findings> Compare(const Side& a, const Side& b, const DiffFlags& flags) {
+  if (flags.layers || flags.other_path.empty())
+    return CompareRuns(a, b, flags.tolerance, flags.layers);
+  const bool must_run =
+      !flags.other_device.empty() || !a.flags.inputs_file.empty() || !a.flags.inputs.empty();
+  if (!AreOfOneKind(a.model.model(), b.model.model())) {
+    absl::StatusOr<Findings> found = CompareRuns(a, b, flags.tolerance, /*all_layers=*/true);
+    if (found.ok() || must_run) return found;
+    PrintNote(Cat("comparing the nodes by name, since the models do not run on one input: ",
+                  found.status().message()));
+  }
+  Comparer comparer(a.model.model(), b.model.model());
+  comparer.Graphs(*ShownGraph(a.model), *ShownGraph(b.model), "");
+  Findings found;
+  if (must_run) {
+    TRACEFUSE_ASSIGN_OR_RETURN(found, CompareRuns(a, b, flags.tolerance, /*all_layers=*/false));
+  }
+  found.differences.insert(found.differences.begin(), comparer.differences.begin(),
+                           comparer.differences.end());
+  return found;
+}
+
+void PrintJson(const Findings& found, const std::vector<OutputError>& errors) {
+  Json differences = Json::Array();
+  for (const auto& [node, what, detail] : found.differences)
+    differences.Push(Json::Object({{"node", node}, {"what", what}, {"detail", detail}}));
+  Json layers = Json::Array();
+  for (const auto& [a, b, relative, largest, differs] : found.layers)
+    layers.Push(Json::Object(
+        {{"a", a}, {"b", b}, {"relative", relative}, {"largest", largest}, {"differs", differs}}));
+  Json::Object({{"same", found.differences.empty()},
+                {"differences", differences},
+                {"layers", layers},
+                {"errors", ToJson(errors)}})
+      .Print();
+}
+
+void PrintText(const Findings& found, const std::vector<OutputError>& errors) {
+  Table layers({">relative error", ">largest", "", "A", "B"});
+  for (const auto& [a, b, relative, largest, differs] : found.layers)
+    layers.Add({Number(relative), Number(largest), differs ? "differs" : "", a, b == a ? "" : b});
+  if (!found.layers.empty()) {
+    layers.Print();
+    std::cout << '\n';
+  }
+  Table table({"node", "difference", "A vs B"});
+  for (const auto& [node, what, detail] : found.differences) table.Add({node, what, detail});
+  if (found.differences.empty()) {
+    std::cout << "no differences\n";
+  } else {
+    table.Print();
+  }
+  if (errors.empty()) return;
+  std::cout << '\n';
+  PrintErrors(errors);
 }
 
 absl::Status Diff(Command& command, const ModelFlags& given, const DiffFlags& flags) {
@@ -253,39 +309,14 @@ absl::Status Diff(Command& command, const ModelFlags& given, const DiffFlags& fl
   if (!flags.other_path.empty()) b_flags.path = flags.other_path;
   if (!flags.other_device.empty()) b_flags.jit.device = flags.other_device;
   TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel a, OpenForViewing(a_flags));
-  TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel b,
-                             flags.other_path.empty() ? a : OpenForViewing(b_flags));
-  Comparer comparer(a.model(), b.model());
-  if (!flags.other_path.empty()) comparer.Graphs(*ShownGraph(a), *ShownGraph(b), "");
-  const bool runs = flags.other_path.empty() || !flags.other_device.empty() ||
-                    !a_flags.inputs_file.empty() || !a_flags.inputs.empty();
-  if (runs)
-    TRACEFUSE_RETURN_IF_ERROR(CompareRuns(a, a_flags, b, b_flags, flags, comparer.differences));
-
+  TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel b, flags.other_path.empty() ? a : OpenSecond(b_flags));
+  TRACEFUSE_ASSIGN_OR_RETURN(const Findings found, Compare({a, a_flags}, {b, b_flags}, flags));
   std::vector<OutputError> errors;
   if (is_alone) {
     TRACEFUSE_ASSIGN_OR_RETURN(errors, ErrorsAgainstFloat32(given, a.shared_model()));
   }
-
-  Table table({"node", "difference", "A vs B"});
-  Json list = Json::Array();
-  for (const auto& [node, what, detail] : comparer.differences) {
-    table.Add({node, what, detail});
-    list.Push(Json::Object({{"node", node}, {"what", what}, {"detail", detail}}));
-  }
-  const bool same = comparer.differences.empty();
-  if (!same) command.set_exit_status(kExitDifferent);
-  if (flags.json) {
-    Json::Object({{"same", same}, {"differences", list}, {"errors", ToJson(errors)}}).Print();
-  } else if (same) {
-    std::cout << "no differences\n";
-  } else {
-    table.Print();
-  }
-  if (is_alone && !flags.json) {
-    std::cout << '\n';
-    PrintErrors(errors);
-  }
+  if (!found.differences.empty()) command.set_exit_status(kExitDifferent);
+  (flags.json ? PrintJson : PrintText)(found, errors);
   return absl::OkStatus();
 }
 
@@ -298,11 +329,16 @@ void AddDiff(CommandLine& cli) {
   auto& flags = command.Keep<DiffFlags>();
   command.Option("OTHER", flags.other_path, "", "The second model")
       .Choice("--other-device", flags.other_device, DeviceNames(),
-              "Run the second model, or the only one again, on this device")
-      .Option("--rtol", flags.rtol, "X", "Relative tolerance for results. Default: 1e-4")
-      .Option("--atol", flags.atol, "X", "Absolute tolerance for results. Default: 1e-5")
+              "Run the second model, or the only one again, on this device", IsGpu)
+      .Option("--rtol", flags.tolerance.relative, "X",
+              "Relative tolerance for results. Default: 1e-4")
+      .Option("--atol", flags.tolerance.absolute, "X",
+              "Absolute tolerance for results. Default: 1e-5")
+      .Flag("--layers", flags.layers, "Give each layer's error, instead of comparing the nodes")
       .Flag("--json", flags.json, "Print JSON")
       .Examples({"diff old.pb new.pb", "diff old.pb new.pb --inputs batch.npz",
+                 "diff saved_model model.onnx",
+                 "diff float.tflite int8.tflite --layers --inputs batch.npz",
                  "diff model.pb --other-device reference",
                  "diff model.onnx --weights int4 --inputs batch.npz"})
       .Run([&] { return Diff(command, model, flags); });

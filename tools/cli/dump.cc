@@ -4,11 +4,11 @@
 
 #include "graph/io/tensorflow/export.h"
 #include "tools/cli/graph_dot.h"
-#include "tools/cli/graph_html.h"
 #include "tools/cli/graph_text.h"
 #include "tools/cli/stages.h"
 #include "tools/cli/subcommands.h"
 #include "tools/cli/terminal.h"
+#include "tools/cli/viewer/page.h"
 
 namespace tracefuse::cli {
 namespace {
@@ -52,6 +52,17 @@ absl::StatusOr<std::vector<bool>> Select(const Graph& graph, const DumpFlags& fl
 
 absl::StatusOr<std::string> Draw(const OpenModel& model, const ModelFlags& model_flags,
                                  const DumpFlags& flags) {
+  Coloring coloring;
+  if (!flags.color.empty() && flags.format != "text") {
+    TRACEFUSE_ASSIGN_OR_RETURN(coloring, flags.color == "cluster"
+                                             ? ColorByCluster(model, model_flags)
+                                             : ColorByKernel(model, model_flags));
+  }
+  if (flags.format == "html" && flags.after.empty() && flags.node.empty() && flags.scope.empty()) {
+    Page page = ModelPage(model, model_flags);
+    page.coloring = std::move(coloring);
+    return ToHtml(page);
+  }
   TRACEFUSE_ASSIGN_OR_RETURN(const GraphPtr whole, GraphAfter(model, model_flags, flags.after));
   const Node* centre = nullptr;
   if (!flags.node.empty()) {
@@ -60,13 +71,10 @@ absl::StatusOr<std::string> Draw(const OpenModel& model, const ModelFlags& model
   const Graph& graph = centre != nullptr ? centre->graph() : *whole;
   TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<bool> shown, Select(graph, flags, centre));
   if (flags.format == "text") return GraphText(graph, shown);
-  Coloring coloring;
-  if (!flags.color.empty()) {
-    TRACEFUSE_ASSIGN_OR_RETURN(coloring, flags.color == "cluster"
-                                             ? ColorByCluster(model, model_flags)
-                                             : ColorByKernel(model, model_flags));
+  if (flags.format == "html") {
+    const View view{.outline = OutlineAsStored(GraphPtr(whole, &graph), shown)};
+    return ToHtml({.title = model_flags.path, .views = {view}, .coloring = coloring});
   }
-  if (flags.format == "html") return GraphHtml(graph, shown, coloring, model_flags.path);
   return flags.format == "dot" ? GraphDot(graph, shown, coloring)
                                : GraphSvg(graph, shown, coloring);
 }

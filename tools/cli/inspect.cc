@@ -11,6 +11,7 @@
 #include "tools/cli/json.h"
 #include "tools/cli/stages.h"
 #include "tools/cli/subcommands.h"
+#include "tools/cli/suggestions.h"
 #include "tools/cli/terminal.h"
 
 namespace tracefuse::cli {
@@ -24,6 +25,11 @@ struct InspectFlags {
 using Described = std::vector<std::pair<std::string, Type>>;
 using OpCounts = std::map<std::string, int64_t>;
 
+struct Amount {
+  int64_t count = 0;
+  int64_t bytes = 0;
+};
+
 struct Report {
   Described inputs;
   Described outputs;
@@ -31,29 +37,25 @@ struct Report {
   OpCounts ops;
   OpCounts function_ops;
   // Of what the outputs need:
-  int64_t parameters = 0;
-  int64_t parameter_bytes = 0;
+  Amount parameters;
+  std::map<DType, Amount> weights;
   std::vector<UnsupportedOp> unsupported;
   std::optional<double> flops;
   absl::Status ahead_of_time;
+  // Of the library that this command writes, with any dims at their largest:
+  std::string compile_command;
+  std::optional<int64_t> arena_bytes;
 };
 
-bool IsWeightType(DType dtype) {
-  return IsFloat(dtype) || (IsInteger(dtype) && SizeOf(dtype) == 1);
-}
-
-// Parameters are variables, and constants of floats or of quantised bytes other than scalars.
 void CountParameters(const Graph& graph, Report& report) {
   ForEachNestedNode(graph, [&](const Node& node) {
-    Type type;
-    if (IsVariable(node))
-      type = {node.attrs().Get<DType>("dtype"), node.attrs().Get<Shape>("shape")};
-    if (node.op() == "Const" && node.output().rank() > 0 && IsWeightType(node.output().dtype()))
-      type = node.output().type();
+    const Type type = IsWeight(node) ? WeightType(node) : Type();
     if (!type.shape.is_static()) return;
     const int64_t count = std::min(ElementCount(type.shape.dims()), kMaxTensorBytes);
-    report.parameters += count;
-    report.parameter_bytes += count * SizeOf(type.dtype);
+    for (Amount* amount : {&report.parameters, &report.weights[type.dtype]}) {
+      amount->count += count;
+      amount->bytes += count * SizeOf(type.dtype);
+    }
   });
 }
 
@@ -97,6 +99,69 @@ absl::Status TryCompiling(const OpenModel& model, const ModelFlags& flags, Repor
   return absl::OkStatus();
 }
 
+std::string CommandStart(const char* subcommand, const OpenModel& model, const ModelFlags& flags) {
+  const Signature* signature = model.binding().signature;
+  std::string command = Cat("tracefuse ", subcommand, " ", ShellQuoted(flags.path));
+  if (signature != nullptr && model.model().signatures.size() > 1)
+    command += " --signature " + ShellQuoted(signature->key);
+  return command;
+}
+
+absl::StatusOr<WholeGraph> Lowered(const OpenModel& given, const ModelFlags& flags) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel model, OpenModel::Open(flags, given.shared_model()));
+  // The first dims that nothing fixes are 1.
+  std::vector<Type> types = model.KnownInputTypes();
+  for (Type& type : types) {
+    Dims dims = type.shape.dims();
+    if (!dims.empty() && dims[0] == kUnknownDim) dims[0] = 1;
+    if (!type.shape.has_rank() || !IsNumeric(type.dtype)) return model.InputTypes().status();
+    type.shape = dims;
+  }
+  TRACEFUSE_ASSIGN_OR_RETURN(const Module module, model.ToModule(types));
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<Feedback> loops,
+                             FindFeedback(module, flags.library));
+  return LowerWhole(module, {flags.jit}, flags.library, loops);
+}
+
+// It suggests only flags with which the model has got through the passes. Its best guess has state,
+// and ranges for the dims that are unknown.
+void SuggestCompiling(const OpenModel& model, const ModelFlags& given, Report& report) {
+  // Planning a larger graph would take most of the time.
+  constexpr size_t kMostPlannedNodes = 50000;
+  std::vector<Type> outputs;
+  for (const auto& [name, type] : report.outputs) outputs.push_back(type);
+  const std::vector<std::string> state = SuggestState(model.binding(), outputs);
+  std::set<std::string> tried;
+  for (const auto& [has_state, varies] : {std::pair(true, true), {false, true}, {false, false}}) {
+    ModelFlags flags = given;
+    if (model.binding().signature != nullptr) flags.signatures = {model.binding().signature->key};
+    if (has_state) flags.library.state = state;
+    SuggestSizes(model.binding(), model.KnownInputTypes(), outputs, varies, flags.library);
+    std::string command = CommandStart("compile", model, flags) + " --name net -o out";
+    const auto add = [&](const char* flag, const std::vector<std::string>& values) {
+      for (const std::string& value : values) command += Cat(" ", flag, " ", ShellQuoted(value));
+    };
+    if (!flags.inputs_file.empty()) add("--inputs", {flags.inputs_file});
+    add("--input", flags.inputs);
+    add("--output", flags.outputs);
+    add("--shape", flags.library.shapes);
+    add("--dim", flags.library.dims);
+    add("--state", flags.library.state);
+    if (!tried.insert(command).second) continue;
+    const absl::StatusOr<WholeGraph> whole = Lowered(model, flags);
+    if (!whole.ok()) continue;
+    report.compile_command = command;
+    if (whole->graph->nodes().size() > kMostPlannedNodes) return;
+    const absl::StatusOr<PlanSummary> plan = SummarizePlan(*whole->graph, flags.jit);
+    if (!plan.ok()) return;
+    report.arena_bytes = plan->arena_bytes;
+    double flops = 0;
+    for (const KernelInfo& kernel : plan->kernels) flops += static_cast<double>(kernel.flops);
+    report.flops = report.flops.value_or(flops);
+    return;
+  }
+}
+
 Report MakeReport(const OpenModel& model, const ModelFlags& flags) {
   Report report;
   const Binding& binding = model.binding();
@@ -115,15 +180,13 @@ Report MakeReport(const OpenModel& model, const ModelFlags& flags) {
   CountParameters(*needed, report);
   report.unsupported = UnsupportedOps(*needed);
   report.ahead_of_time = TryCompiling(model, flags, report);
+  if (report.unsupported.empty()) SuggestCompiling(model, flags, report);
   return report;
 }
 
 std::string RunCommand(const OpenModel& model, const ModelFlags& flags) {
   const Binding& binding = model.binding();
-  std::string command = "tracefuse run " + ShellQuoted(flags.path);
-  if (binding.signature != nullptr && model.model().signatures.size() > 1) {
-    command += " --signature " + ShellQuoted(binding.signature->key);
-  }
+  std::string command = CommandStart("run", model, flags);
   std::set<std::string> files;
   for (const Endpoint& input : binding.inputs) {
     std::string stem = input.name;
@@ -136,9 +199,20 @@ std::string RunCommand(const OpenModel& model, const ModelFlags& flags) {
   return command;
 }
 
-Json ToJson(const Described& values) {
+// The file's names for the dims of an input or output, if it gives any.
+std::vector<std::string> DimNames(const std::vector<Endpoint>& endpoints, size_t i) {
+  const bool has_any =
+      i < endpoints.size() && !std::ranges::all_of(endpoints[i].dim_names, &std::string::empty);
+  return has_any ? endpoints[i].dim_names : std::vector<std::string>();
+}
+
+Json ToJson(const Described& values, const std::vector<Endpoint>& endpoints = {}) {
   Json list = Json::Array();
-  for (const auto& [name, type] : values) list.Push(Json::Described(name, type));
+  for (size_t i = 0; i < values.size(); ++i) {
+    Json value = Json::Described(values[i].first, values[i].second);
+    if (const auto names = DimNames(endpoints, i); !names.empty()) value.Set("dim_names", names);
+    list.Push(value);
+  }
   return list;
 }
 
@@ -158,24 +232,31 @@ void PrintJson(const OpenModel& model, const ModelFlags& flags, const Report& re
   std::vector<std::string> unsupported;
   for (const UnsupportedOp& each : report.unsupported) unsupported.push_back(each.op);
   const Signature* signature = model.binding().signature;
+  Json weights = Json::Array();
+  for (const auto& [dtype, amount] : report.weights)
+    weights.Push(
+        Json::Object({{"dtype", Cat(dtype)}, {"count", amount.count}, {"bytes", amount.bytes}}));
   Json::Object(
       {{"format", model.model().format},
        {"producer", model.model().version},
        {"signatures", SignatureKeys(model.model())},
        {"signature", signature != nullptr ? Json(signature->key) : Json()},
-       {"inputs", ToJson(report.inputs)},
-       {"outputs", ToJson(report.outputs)},
+       {"inputs", ToJson(report.inputs, model.binding().inputs)},
+       {"outputs", ToJson(report.outputs, model.binding().outputs)},
        {"nodes", report.nodes},
        {"ops", ToJson(report.ops)},
        {"function_ops", ToJson(report.function_ops)},
-       {"parameters", report.parameters},
-       {"parameter_bytes", report.parameter_bytes},
+       {"parameters", report.parameters.count},
+       {"parameter_bytes", report.parameters.bytes},
+       {"weights", weights},
+       {"arena_bytes", report.arena_bytes ? Json(*report.arena_bytes) : Json()},
        {"flops", report.flops ? Json(*report.flops) : Json()},
        {"unsupported_ops", unsupported},
        {"ahead_of_time", report.ahead_of_time.ok()},
        {"obstacle",
         report.ahead_of_time.ok() ? Json() : Json(std::string(report.ahead_of_time.message()))},
-       {"command", RunCommand(model, flags)}})
+       {"command", RunCommand(model, flags)},
+       {"compile_command", report.compile_command.empty() ? Json() : Json(report.compile_command)}})
       .Print();
 }
 
@@ -188,9 +269,11 @@ void PrintSection(const char* heading,
   table.Print("  ");
 }
 
-void PrintSection(const char* heading, const Described& values) {
+void PrintSection(const char* heading, const Described& values,
+                  const std::vector<Endpoint>& endpoints = {}) {
   std::vector<std::pair<std::string, std::string>> rows;
-  for (const auto& [name, type] : values) rows.emplace_back(name, Cat(type));
+  for (const auto& [name, type] : values)
+    rows.emplace_back(name, WithDimNames(type, DimNames(endpoints, rows.size())));
   PrintSection(heading, rows);
 }
 
@@ -222,13 +305,18 @@ void PrintText(const OpenModel& open, const ModelFlags& flags, const Report& rep
     table.Add({"signatures", absl::StrJoin(SignatureKeys(model), ", ")});
   table.Add({"nodes", Cat(report.nodes,
                           in_functions > 0 ? Cat(", and ", in_functions, " in functions") : "")});
-  table.Add({"parameters", Cat(report.parameters, " (",
-                               Scaled(static_cast<double>(report.parameter_bytes), "B"), ")")});
+  const auto size = [](int64_t bytes) { return Scaled(static_cast<double>(bytes), "B"); };
+  const auto add = [&](const std::string& what, Amount amount) {
+    table.Add({what, Cat(amount.count, " (", size(amount.bytes), ")")});
+  };
+  add("parameters", report.parameters);
+  for (const auto& [dtype, amount] : report.weights) add(Cat("  ", dtype), amount);
   if (report.flops) table.Add({"FLOPs", Scaled(*report.flops)});
+  if (report.arena_bytes) table.Add({"temporaries", size(*report.arena_bytes)});
   table.Print();
 
-  PrintSection("Inputs", report.inputs);
-  PrintSection("Outputs", report.outputs);
+  PrintSection("Inputs", report.inputs, open.binding().inputs);
+  PrintSection("Outputs", report.outputs, open.binding().outputs);
   PrintOps(report);
   std::vector<std::pair<std::string, std::string>> unsupported;
   for (const auto& [op, node] : report.unsupported)
@@ -237,6 +325,13 @@ void PrintText(const OpenModel& open, const ModelFlags& flags, const Report& rep
   std::string verdict = report.ahead_of_time.ok() ? "yes" : "no, because of the unsupported ops";
   if (!report.ahead_of_time.ok() && unsupported.empty())
     verdict = Cat("no: ", report.ahead_of_time.message());
+  if (!report.compile_command.empty()) {
+    verdict =
+        Cat(report.ahead_of_time.ok()
+                ? "yes"
+                : "yes, given sizes. These are guesses, and the figures above are for the largest",
+            ":\n", report.compile_command);
+  }
   std::cout << '\n' << Heading("Compiles ahead of time") << '\n';
   std::istringstream lines(verdict);
   for (std::string line; std::getline(lines, line);) std::cout << "  " << Printable(line) << '\n';

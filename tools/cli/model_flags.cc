@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "graph/io/numpy/npy.h"
+#include "tools/cli/suggestions.h"
 #include "tools/cli/terminal.h"
 #include "tracing/driver/option_text.h"
 #include "tracing/driver/set_up.h"
@@ -176,8 +177,7 @@ absl::StatusOr<std::vector<Type>> OpenModel::InputTypes() const {
     if (types[i].shape.is_static() && !is_batched) continue;
     Dims dims = types[i].shape.dims();
     if (dims.empty() || std::count(dims.begin() + 1, dims.end(), kUnknownDim) > 0) {
-      std::ranges::replace(dims, kUnknownDim, 1);
-      dims = Bounds(dims);
+      dims = UsualDims(types[i].shape);
       const std::string name =
           !dims.empty() && input.dim_names.size() == dims.size()
               ? input.dim_names[std::find(types[i].shape.dims().begin() + 1,

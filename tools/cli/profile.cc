@@ -6,12 +6,13 @@
 #include "absl/strings/str_format.h"
 #include "codegen/peaks.h"
 #include "graph/io/staged_files.h"
-#include "tools/cli/graph_html.h"
 #include "tools/cli/json.h"
+#include "tools/cli/layers/boxes.h"
 #include "tools/cli/stages.h"
 #include "tools/cli/subcommands.h"
 #include "tools/cli/terminal.h"
 #include "tools/cli/timing.h"
+#include "tools/cli/viewer/page.h"
 
 namespace tracefuse::cli {
 namespace {
@@ -19,6 +20,8 @@ namespace {
 struct ProfileFlags {
   std::string trace;
   std::string html;
+  std::string by = "kernel";
+  int depth = 0;
   int top = 0;
   bool peaks = false;
 };
@@ -33,6 +36,24 @@ struct KernelTime {
   }
 };
 
+struct LayerTime {
+  std::string name;
+  double seconds = 0;
+  std::map<std::string, double> seconds_by_op;
+
+  std::string MainOp() const {
+    return std::ranges::max_element(seconds_by_op, {}, [](const auto& each) { return each.second; })
+        ->first;
+  }
+};
+
+// How the user knows an origin.
+struct Named {
+  std::string name;
+  std::string op;
+  std::string layer;
+};
+
 struct Profile {
   std::vector<KernelTime> kernels;  // The slowest first.
   double kernel_seconds = 0;
@@ -40,6 +61,14 @@ struct Profile {
   size_t runs = 0;
   Timeline last_call;
   std::optional<Peaks> peaks;
+  std::map<std::string, Named> names;
+
+  Named NameOf(const std::string& origin) const {
+    return names.contains(origin) ? names.at(origin) : Named{origin, "", origin};
+  }
+  Named MainNode(const KernelInfo& kernel) const {
+    return NameOf(kernel.origins.empty() ? kernel.name : kernel.origins[0]);
+  }
 };
 
 // A kernel's time is its median over the calls, as bench's is.
@@ -76,38 +105,95 @@ absl::StatusOr<Profile> Measure(TimedModel& model, const TimingFlags& flags, boo
   return profile;
 }
 
-double Share(const Profile& profile, const KernelTime& time) {
-  return profile.kernel_seconds > 0 ? time.seconds / profile.kernel_seconds : 0;
+double Share(const Profile& profile, double seconds) {
+  return profile.kernel_seconds > 0 ? seconds / profile.kernel_seconds : 0;
 }
 
-void PrintTable(const Profile& profile, size_t count) {
-  Table table({"kernel", "kind", ">time", ">share", ">launches", ">GFLOP/s", ">GB/s", "nodes",
-               "fusion ends because"});
-  const auto rate = [](double value) { return value > 0 ? absl::StrFormat("%.1f", value) : ""; };
+std::string Percent(double share) { return absl::StrFormat("%.1f%%", 100 * share); }
+
+// A kernel's time is divided among its nodes by their work. The slowest layer comes first.
+std::vector<LayerTime> ByLayer(const Profile& profile) {
+  std::map<std::string, LayerTime> by_name;
+  for (const KernelTime& time : profile.kernels) {
+    const auto add = [&](const Named& node, double share) {
+      by_name[node.layer].seconds += share * time.seconds;
+      by_name[node.layer].seconds_by_op[node.op] += share * time.seconds;
+    };
+    const std::vector<std::string>& origins = time.kernel->origins;
+    if (origins.empty()) add(profile.MainNode(*time.kernel), 1);
+    for (size_t i = 0; i < origins.size(); ++i)
+      add(profile.NameOf(origins[i]), ShareOfOrigin(*time.kernel, i));
+  }
+  std::vector<LayerTime> layers;
+  for (const auto& [name, layer] : by_name) layers.emplace_back(layer).name = name;
+  std::ranges::sort(layers, {},
+                    [](const LayerTime& layer) { return std::pair(-layer.seconds, layer.name); });
+  return layers;
+}
+
+struct Limit {
+  std::string name;
+  double reached = 0;  // The kernel's rate, over that limit.
+};
+
+// Its name is empty where nothing is known of the machine, or of the kernel's work.
+Limit NearestLimit(const Profile& profile, const KernelTime& time) {
+  // A launch that takes about as long as waking the workers, or a rate that explains little.
+  constexpr double kBriefSeconds = 2e-6;
+  constexpr double kLeastNear = 0.2;
+  if (!profile.peaks || time.kernel->bytes == 0) return {};
+  const double compute = 1e9 * time.PerSecond(time.kernel->flops) / profile.peaks->flops;
+  const double memory = 1e9 * time.PerSecond(time.kernel->bytes) / profile.peaks->memory_bytes;
+  if (std::max(compute, memory) < kLeastNear)
+    return {time.seconds < kBriefSeconds * time.launches ? "launch" : "neither"};
+  // What moves faster than memory can has come from a cache.
+  if (memory > 1 && compute < 0.5) return {"cache"};
+  return compute >= memory || memory > 1 ? Limit{"compute", compute} : Limit{"memory", memory};
+}
+
+std::string Rate(double value) { return value > 0 ? absl::StrFormat("%.1f", value) : ""; }
+
+void PrintKernels(const Profile& profile, size_t count) {
+  Table table({"kernel", "mostly", "op", ">time", ">share", ">launches", ">GFLOP/s", ">GB/s",
+               "limit", "kind", "fusion ends because"});
   for (const KernelTime& time : absl::MakeSpan(profile.kernels).subspan(0, count)) {
     const KernelInfo& kernel = *time.kernel;
-    std::string nodes = kernel.origins.empty() ? "" : kernel.origins[0];
-    if (kernel.origins.size() > 1) nodes += Cat(" +", kernel.origins.size() - 1);
-    table.Add({kernel.name, kernel.kind, Duration(time.seconds),
-               absl::StrFormat("%.1f%%", 100 * Share(profile, time)), Cat(time.launches),
-               rate(time.PerSecond(kernel.flops)), rate(time.PerSecond(kernel.bytes)), nodes,
-               kernel.boundary});
+    const Named main = profile.MainNode(kernel);
+    const auto [limit, reached] = NearestLimit(profile, time);
+    table.Add({kernel.name, main.name,
+               kernel.origins.size() > 1 ? Cat(main.op, " +", kernel.origins.size() - 1) : main.op,
+               Duration(time.seconds), Percent(Share(profile, time.seconds)), Cat(time.launches),
+               Rate(time.PerSecond(kernel.flops)), Rate(time.PerSecond(kernel.bytes)),
+               reached > 0 ? absl::StrFormat("%s %.0f%%", limit, 100 * reached) : limit,
+               kernel.kind, kernel.boundary});
   }
   table.Print();
+}
+
+void PrintLayers(const Profile& profile, size_t count) {
+  Table table({"layer", "mostly", ">time", ">share"});
+  std::vector<LayerTime> layers = ByLayer(profile);
+  for (const LayerTime& layer : absl::MakeSpan(layers).subspan(0, count))
+    table.Add({layer.name, layer.MainOp(), Duration(layer.seconds),
+               Percent(Share(profile, layer.seconds))});
+  table.Print();
+}
+
+void PrintTotals(const Profile& profile, bool with_peaks) {
   std::cout << '\n'
             << profile.kernels.size() << " kernels take " << Duration(profile.kernel_seconds)
             << " of a call's " << Duration(profile.call_seconds) << " (medians of " << profile.runs
             << " calls).\n";
-  if (!profile.peaks) return;
-  std::cout << "This machine's peaks are " << rate(profile.peaks->flops / 1e9)
-            << " GFLOP/s and, from memory, " << rate(profile.peaks->memory_bytes / 1e9)
+  if (!with_peaks || !profile.peaks) return;
+  std::cout << "This machine's peaks are " << Rate(profile.peaks->flops / 1e9)
+            << " GFLOP/s and, from memory, " << Rate(profile.peaks->memory_bytes / 1e9)
             << " GB/s.\n";
 }
 
 // On the simulator, where times mean nothing.
 void PrintCounts(const Profile& profile, size_t count) {
   Table table({"kernel", "kind", ">shared requests", ">bank conflicts", ">sectors/load", ">least",
-               ">sectors/store", ">least", ">registers", ">spilt", ">occupancy", "nodes"});
+               ">sectors/store", ">least", ">registers", ">spilt", ">occupancy", "mostly"});
   const auto ratio = [](int64_t sectors, int64_t requests) {
     return requests > 0 ? absl::StrFormat("%.1f", 1.0 * sectors / requests) : "";
   };
@@ -120,7 +206,7 @@ void PrintCounts(const Profile& profile, size_t count) {
                ratio(stores.sectors, stores.requests), ratio(stores.least_sectors, stores.requests),
                registers > 0 ? Cat(registers) : "", registers > 0 ? Cat(spilled) : "",
                registers > 0 ? absl::StrFormat("%.0f%%", 100 * occupancy) : "",
-               time.kernel->origins[0]});
+               profile.MainNode(*time.kernel).name});
   }
   table.Print();
 }
@@ -148,19 +234,30 @@ void PrintJson(const Profile& profile, size_t count) {
     Json entry = Json::Object({{"name", kernel.name},
                                {"kind", kernel.kind},
                                {"us", time.seconds * 1e6},
-                               {"share", Share(profile, time)},
+                               {"share", Share(profile, time.seconds)},
                                {"launches", static_cast<int64_t>(time.launches)},
                                {"gflops", time.PerSecond(kernel.flops)},
                                {"gb_per_s", time.PerSecond(kernel.bytes)},
                                {"nodes", kernel.origins},
                                {"boundary", kernel.boundary}});
+    if (const std::string limit = NearestLimit(profile, time).name; !limit.empty())
+      entry.Set("limit", limit);
     if (kernel.counts) entry.Set("counts", ToJson(*kernel.counts));
     kernels.Push(entry);
+  }
+  Json layers = Json::Array();
+  std::vector<LayerTime> times = ByLayer(profile);
+  for (const LayerTime& layer : absl::MakeSpan(times).subspan(0, count)) {
+    layers.Push(Json::Object({{"name", layer.name},
+                              {"op", layer.MainOp()},
+                              {"us", layer.seconds * 1e6},
+                              {"share", Share(profile, layer.seconds)}}));
   }
   Json report = Json::Object({{"call_us", profile.call_seconds * 1e6},
                               {"kernels_us", profile.kernel_seconds * 1e6},
                               {"runs", profile.runs},
-                              {"kernels", kernels}});
+                              {"kernels", kernels},
+                              {"layers", layers}});
   if (profile.peaks) {
     report.Set("peak_gflops", profile.peaks->flops / 1e9);
     report.Set("peak_gb_per_s", profile.peaks->memory_bytes / 1e9);
@@ -188,16 +285,13 @@ std::string TraceJson(const Timeline& timeline) {
 
 absl::Status WriteHeatMap(const Profile& profile, const OpenModel& model, const ModelFlags& flags,
                           const std::string& path) {
-  Coloring coloring;
+  Page page = ModelPage(model, flags);
+  page.note.clear();
+  page.kernels.clear();
   for (const KernelTime& time : profile.kernels)
-    PaintKernel(*time.kernel, Share(profile, time), coloring);
-  TRACEFUSE_ASSIGN_OR_RETURN(
-      const GraphPtr graph,
-      GraphAfter(model, flags, model.model().file_nodes.empty() ? "specialize" : ""));
-  TRACEFUSE_ASSIGN_OR_RETURN(
-      const std::string page,
-      GraphHtml(*graph, std::vector<bool>(graph->nodes().size(), true), coloring, flags.path));
-  return WriteFile(path, page);
+    page.kernels.push_back({*time.kernel, Share(profile, time.seconds)});
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::string html, ToHtml(page));
+  return WriteFile(path, html);
 }
 
 absl::Status RunProfile(const ModelFlags& model_flags, const TimingFlags& timing,
@@ -205,16 +299,30 @@ absl::Status RunProfile(const ModelFlags& model_flags, const TimingFlags& timing
   TRACEFUSE_ASSIGN_OR_RETURN(TimedModel model, TimedModel::Create(model_flags));
   const bool is_simulated = model_flags.jit.device == "cuda-sim";
   TRACEFUSE_ASSIGN_OR_RETURN(Profile profile, Measure(model, timing, is_simulated));
-  if (flags.peaks) {
-    TRACEFUSE_ASSIGN_OR_RETURN(profile.peaks, MeasurePeaks(model_flags.jit));
+  TRACEFUSE_ASSIGN_OR_RETURN(const Outline outline, Layers(model.model(), model_flags));
+  const std::vector<std::string> layers = LayerNames(outline, flags.depth);
+  for (size_t i = 0; i < layers.size(); ++i)
+    profile.names.emplace(outline.ops[i].origin,
+                          Named{outline.ops[i].Title(), outline.ops[i].type, layers[i]});
+  if (flags.peaks || (model_flags.jit.device == "cpu" && flags.by == "kernel")) {
+    // Unless they are asked for, a machine with no memory to spare goes without them.
+    const absl::StatusOr<Peaks> peaks = MeasurePeaks(model_flags.jit);
+    if (peaks.ok()) profile.peaks = *peaks;
+    if (flags.peaks) TRACEFUSE_RETURN_IF_ERROR(peaks.status());
   }
   if (!flags.trace.empty())
     TRACEFUSE_RETURN_IF_ERROR(WriteFile(flags.trace, TraceJson(profile.last_call)));
   if (!flags.html.empty())
     TRACEFUSE_RETURN_IF_ERROR(WriteHeatMap(profile, model.model(), model_flags, flags.html));
-  (timing.json    ? PrintJson
-   : is_simulated ? PrintCounts
-                  : PrintTable)(profile, flags.top > 0 ? flags.top : profile.kernels.size());
+  const size_t count = flags.top > 0 ? flags.top : SIZE_MAX;
+  if (timing.json) {
+    PrintJson(profile, count);
+  } else if (is_simulated) {
+    PrintCounts(profile, count);
+  } else {
+    (flags.by == "layer" ? PrintLayers : PrintKernels)(profile, count);
+    PrintTotals(profile, flags.peaks);
+  }
   return absl::OkStatus();
 }
 
@@ -225,12 +333,15 @@ void AddProfile(CommandLine& cli) {
   const ModelFlags& model = AddModelFlags(command);
   const TimingFlags& timing = AddTimingFlags(command);
   auto& flags = command.Keep<ProfileFlags>();
-  command.Option("--top", flags.top, "N", "Show only the slowest kernels")
-      .Flag("--peaks", flags.peaks, "Also measure this machine's GFLOP/s and GB/s")
+  command
+      .Choice("--by", flags.by, {"kernel", "layer"}, "What a row is: kernel (the default) or layer")
+      .Option("--depth", flags.depth, "N", "Join the layers that are more than N scopes deep")
+      .Option("--top", flags.top, "N", "Show only the slowest rows")
+      .Flag("--peaks", flags.peaks, "Also show this machine's GFLOP/s and GB/s")
       .Option("--trace", flags.trace, "FILE.json", "Write one call as a trace for Perfetto")
       .Option("--html", flags.html, "FILE.html", "Write the viewer, coloured by time")
-      .Examples(
-          {"profile model.pb --top 10", "profile saved_model --trace call.json --html heat.html"})
+      .Examples({"profile model.pb --top 10", "profile model.onnx --by layer --depth 2",
+                 "profile saved_model --trace call.json --html heat.html"})
       .Run([&] { return RunProfile(model, timing, flags); });
 }
 

@@ -31,6 +31,18 @@ GraphPtr LoadedGraph(const OpenModel& model) {
 
 GraphPtr ShownGraph(const OpenModel& model) { return FileGraph(model.model(), LoadedGraph(model)); }
 
+absl::StatusOr<Outline> Layers(const OpenModel& model, const ModelFlags& flags) {
+  const std::vector<Type> types = model.KnownInputTypes();
+  TRACEFUSE_ASSIGN_OR_RETURN(const Module loaded, model.ToModule(types));
+  GraphPtr last = loaded.graph;
+  PipelineOptions options{flags.jit};
+  options.observer = [&](const PassInfo&, const GraphPtr& graph, double) { last = graph; };
+  CompileTo(Stage::kNormalized, loaded, options).IgnoreError();
+  std::vector<std::pair<Value, Type>> given;
+  for (size_t i = 0; i < types.size(); ++i) given.emplace_back(last->parameters[i], types[i]);
+  return OutlineOfLayers(InferTypes(*last, given), model);
+}
+
 absl::Status ObservePipeline(const OpenModel& model, PipelineOptions options,
                              absl::FunctionRef<bool()> is_done) {
   // The first passes need no shapes, so a lack of them only matters once those have run.

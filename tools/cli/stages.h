@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/cli/model_flags.h"
+#include "tools/cli/layers/outline.h"
 
 namespace tracefuse::cli {
 
@@ -16,6 +16,10 @@ GraphPtr LoadedGraph(const OpenModel& model);
 
 // The same with the file's own nodes and ops, where those are not TensorFlow's.
 GraphPtr ShownGraph(const OpenModel& model);
+
+// The model from its inputs to its outputs, with its calls opened. It needs no shapes, and the
+// model may have ops that are not supported.
+absl::StatusOr<Outline> Layers(const OpenModel& model, const ModelFlags& flags);
 
 // Runs the pipeline for `observer` to watch, until `is_done` or as far as it goes without running
 // the model: a graph that needs the host is not lowered.

@@ -1,30 +1,71 @@
-// Draws the tree of items that graph_html.cc describes. Users' text only ever goes into textContent.
+// Draws the views that page.cc describes. Users' text only ever goes into textContent.
 "use strict";
 
-const { title, items } = JSON.parse(document.getElementById("data").textContent);
-const [canvas, view, panel, search, coloring] =
-    ["canvas", "view", "panel", "search", "coloring"].map((id) => document.getElementById(id));
-const MARGIN = 16;  // Round an unfolded item's children, in pixels.
-const HEADER = 30;
+const parsed = (id) => JSON.parse(document.getElementById(id).textContent);
+const { title, note, views, kernels, paints } = parsed("data");
+const [canvas, view, panel, search, coloring, slider, storedButton] =
+    ["canvas", "view", "panel", "search", "coloring", "slider", "stored"].map((id) => document.getElementById(id));
+const MARGIN = 12;  // Round an unfolded item's children, in pixels.
+const HEADER = 28;
 const LETTER = 7.3;
 const MAX_ROWS = 200;
-const root = items[0];
+const MOST_FIRST_BOXES = 60;
+const LEAST_FIRST_ZOOM = 0.7;
 const camera = { x: 0, y: 0, zoom: 1 };
+let shown = null;  // These three are of the view that is drawn.
+let items = [];
+let root = null;
 let selected = null;
+let wanted = null;  // The item that was last chosen, which may be of another view.
 
-// Sums up each item's subtree.
-function prepare(item) {
-  item.count = item.op === undefined ? 0 : 1;
-  item.total = item.heat ?? 0;
-  const groups = new Set(item.group === undefined ? [] : [item.group]);
-  for (const child of item.inner) {
-    child.parent = item;
-    prepare(child).forEach((group) => groups.add(group));
-    item.count += child.count;
-    item.total += child.total;
+// By origin: the kernels that compute it, its share of the time, and what its colour stands for.
+const facts = new Map();
+function factsOf(origin) {
+  if (!facts.has(origin)) facts.set(origin, { kernels: [], heat: 0, work: -1 });
+  return facts.get(origin);
+}
+for (const kernel of kernels) {
+  for (const [origin, share] of kernel.nodes) {
+    const known = factsOf(origin);
+    known.kernels.push(kernel);
+    known.heat += share * kernel.share;
+    if (share > known.work) Object.assign(known, { work: share, group: kernel.name });
   }
+}
+for (const [origin, group, paint] of paints) Object.assign(factsOf(origin), { group, paint });
+
+// Gives each item the ops and the origins of its subtree.
+function prepare(item) {
+  item.ops = item.op === undefined ? [] : [item];
+  for (const child of item.all) {
+    child.parent = item;
+    item.ops = item.ops.concat(prepare(child));
+  }
+  item.origins = new Set(item.ops.filter((op) => !op.port).map((op) => op.origin));
+  const known = [...item.origins].map((origin) => facts.get(origin)).filter(Boolean);
+  const groups = new Set(known.map((each) => each.group));
+  item.total = known.reduce((sum, each) => sum + each.heat, 0);
   if (groups.size === 1) [item.only] = groups;
-  return groups;
+  return item.ops;
+}
+
+// `inner` is what an item draws inside itself: of a repeated block, only one copy.
+function load(index) {
+  const all = parsed("view" + index);
+  for (const item of all) {
+    item.all = (item.children ?? item.copies ?? []).map((id) => all[id]);
+    Object.assign(item, { inner: item.copies ? [item.all[0]] : item.all, readers: [] });
+    item.origin ??= item.name;
+  }
+  for (const item of all) item.inputs?.forEach(([, , id]) => all[id]?.readers.push(item));
+  prepare(all[0]);
+  return all;
+}
+
+// A repeated block's frame and its copy fold as one.
+function setOpen(item, open) {
+  item.open = open && (item.inner.length > 0 || item === root);
+  if (item.copies) item.inner[0].open = open && item.inner[0].inner.length > 0;
 }
 
 // Layout. Graphviz placed the children folded. An unfolded child stretches the band of the picture
@@ -82,7 +123,7 @@ function hueOf(text) {
   return hash * 137.5 % 360;
 }
 
-const hottest = () => items.reduce((most, item) => Math.max(most, item.heat ?? 0), 0);
+const hottest = () => root.inner.reduce((most, item) => Math.max(most, item.total), 0);
 const percent = (share) => (100 * share).toFixed(1) + "% of the time";
 
 // Hue and saturation, or nothing.
@@ -91,15 +132,24 @@ function tintOf(item, mostHeat) {
     const heat = Math.min(Math.sqrt(item.total / mostHeat), 1);
     return item.total > 0 ? [55 - 55 * heat, 35 + 65 * heat] : null;
   }
-  const key = coloring.value === "op" ? item.op : item.only;
+  // A small layer has the colour of its first op.
+  const first = item.ops.length <= 3 && !item.open && !item.ops[0]?.port ? item.ops[0]?.op : undefined;
+  const key = coloring.value === "op" ? first : item.only;
   return key === undefined ? null : [hueOf(key), 55];
 }
 
+const isPort = (item) => item.ops.length > 0 && item.ops.every((op) => op.port);
+const radiusOf = (item) => isPort(item) && !item.open ? 20 : item.inner.length ? 10 : 4;
+
 function drawBox(item, mostHeat) {
   const [x, y, width, height] = item.place;
-  const box = shape("rect", { x, y, width, height, rx: item.inner.length ? 10 : 4, class: "box" });
+  const count = item.copies ? `${item.all.length} \u00d7 ` : "";
+  if (count) shape("rect", { x: x + 4, y: y + 4, width, height, rx: 10, class: "stack" });
+  const box = shape("rect", { x, y, width, height, rx: radiusOf(item), class: "box" });
   box.item = item;
   box.classList.toggle("open", Boolean(item.open));
+  box.classList.toggle("port", isPort(item));
+  box.classList.toggle("repeat", Boolean(count));
   box.classList.toggle("selected", item === selected);
   const tint = tintOf(item, mostHeat);
   if (tint) {
@@ -108,12 +158,13 @@ function drawBox(item, mostHeat) {
     box.style.setProperty("--depth", tint[1] + "%");
   }
   if (item.open) {
-    shape("text", { x: x + 12, y: y + 19, class: "start" }, "\u2212 " + clipped(item.label, width - 12));
+    const text = count ? count + "in a row" : item.label;
+    shape("text", { x: x + 12, y: y + 18, class: "start" }, "\u2212 " + clipped(text, width - 12));
     return;
   }
-  const detail = (item.inner.length ? "+ " : "") + (item.op ?? item.count + " nodes");
-  shape("text", { x: x + width / 2, y: y + 18 }, clipped(item.label, width));
-  shape("text", { x: x + width / 2, y: y + 33, class: "detail" }, clipped(detail, width));
+  const detail = (item.inner.length ? "+ " : "") + item.detail;
+  shape("text", { x: x + width / 2, y: y + 17 }, count + clipped(item.label, width - count.length * LETTER));
+  shape("text", { x: x + width / 2, y: y + 32, class: "detail" }, clipped(detail, width * 1.15));
 }
 
 // Of several edges that leave one item with one shape, only the first is labelled.
@@ -166,18 +217,21 @@ function move(x, y, zoom = camera.zoom) {
   view.setAttribute("transform", `translate(${x} ${y}) scale(${zoom})`);
 }
 
+const zoomToFit = ([width, height]) => Math.min(canvas.clientWidth / (width + 20), canvas.clientHeight / (height + 20));
+
 // Shows all of an item, or its top if that would take a zoom below `least`.
 function frame(item, least) {
   const [x, y, width, height] = item.place;
   const [across, down] = [canvas.clientWidth, canvas.clientHeight];
-  const zoom = Math.min(Math.max(Math.min(across / (width + 40), down / (height + 40)), least), 1);
+  const zoom = Math.min(Math.max(zoomToFit([width, height]), least), 1);
   move(across / 2 - (x + width / 2) * zoom, Math.max((down - height * zoom) / 2, 10) - y * zoom, zoom);
 }
 
 function toggle(item) {
+  if (item.open && item.parent.copies) item = item.parent;
   const anchor = ([x, y, width]) => [x + width / 2, y];
   const before = anchor(item.place);
-  item.open = !item.open;
+  setOpen(item, !item.open);
   draw();
   const after = anchor(item.place);
   move(camera.x + (before[0] - after[0]) * camera.zoom, camera.y + (before[1] - after[1]) * camera.zoom);
@@ -199,45 +253,133 @@ function section(heading, rows) {
     const row = add(panel, "div");
     row.className = "row";
     const name = add(row, target ? "button" : "div", text);
-    if (target) name.onclick = () => reveal(target);
+    if (target) name.onclick = () => choose(target);
     add(row, "span", detail);
   }
   if (rows.length > MAX_ROWS) add(panel, "p", `and ${rows.length - MAX_ROWS} more`);
 }
 
+function showKernels(item) {
+  const known = [...item.origins].map((origin) => facts.get(origin)).filter(Boolean);
+  section("Runs in", item.op && known[0]?.paint ? [[known[0].group, known[0].paint]] : []);
+  const own = kernels.filter((kernel) => kernel.nodes.some(([origin]) => item.origins.has(origin)));
+  if (own.length === 0 && kernels.length > 0 && item.origins.size > 0) {
+    section("Kernels", [["None of its own", "It was folded into weights or into another op, or it only renames its input."]]);
+  }
+  if (own.length > 0) add(panel, "h3", "Kernels");
+  for (const kernel of own.slice(0, MAX_ROWS)) {
+    const row = add(panel, "details");
+    Object.assign(row, { className: "row", open: own.length === 1 });
+    add(row, "summary", `${kernel.name}: ${kernel.kind}` + (kernel.share > 0 ? `, ${percent(kernel.share)}` : ""));
+    add(row, "span", `It computes ${kernel.nodes.length} of the model's nodes.`);
+    if (kernel.boundary) add(row, "span", "Its fusion ends because " + kernel.boundary + ".");
+    add(row, "pre", kernel.plan);
+  }
+}
+
+function showOverview() {
+  add(panel, "h2", `${root.ops.filter((op) => !op.port).length} ${shown === views[0] && !shown.stored ? "ops" : "nodes"}`);
+  add(panel, "p", "Click a box for its shapes, weights and kernels. One with a + unfolds. Drag to pan, and scroll to zoom.");
+  for (const [heading, port] of [["Inputs", "input"], ["Outputs", "output"]]) {
+    section(heading, root.ops.filter((op) => op.port === port).map((op) => [op.name, op.detail, op]));
+  }
+  const hot = root.ops.filter((op) => op.total > 0 && !op.inner.length).sort((a, b) => b.total - a.total);
+  section("Hottest", hot.slice(0, 12).map((op) => [op.name, percent(op.total), op]));
+  if (note) add(panel, "p", note);
+}
+
 function showPanel() {
   panel.replaceChildren();
-  const item = selected ?? root;
-  add(panel, "h2", item === root ? `${root.count} nodes` : item.name ?? item.label);
-  if (item === root) {
-    add(panel, "p", "Click a node for its attrs, and a rounded box to unfold it. Drag to pan, and scroll to zoom.");
-    const hot = items.filter((each) => each.heat > 0).sort((a, b) => b.heat - a.heat).slice(0, 12);
-    section("Hottest", hot.map((each) => [each.name, percent(each.heat), each]));
-    return;
-  }
-  add(panel, "div", item.op ?? `${item.count} nodes`);
+  if (wanted && !selected) add(panel, "p", `${wanted.name ?? wanted.label} is not in this graph.`);
+  const item = selected;
+  if (!item) return showOverview();
+  add(panel, "h2", item.name ?? item.label);
+  add(panel, "div", item.op ?? item.detail);
   if (item.total > 0) add(panel, "div", percent(item.total));
-  if (item.op === undefined) return;
-  section("Runs in", item.group === undefined ? [] : [[item.group, item.note]]);
-  section("Attrs", item.attrs);
-  section("Inputs", item.inputs.map(([name, what, id]) => [name, what, items[id]]));
-  section("Outputs", item.outputs.map((type, port) => [`:${port}`, type]));
-  section("Read by", item.readers.map((reader) => [reader.name, reader.op, reader]));
+  // Of a box, only what crosses its rim.
+  const inside = new Set(item.op === undefined ? item.ops : [item]);
+  const rows = (key) => [...inside].flatMap((op) => op[key] ?? []);
+  const inputs = rows("inputs").filter(([, , id]) => item.op !== undefined || (id !== null && !inside.has(items[id])));
+  const outsiders = (op) => op.readers.filter((reader) => !inside.has(reader));
+  const leaving = [...inside].filter((op) => op === item || outsiders(op).length > 0);
+  section("Copies", item.copies ? item.all.map((copy) => [copy.label, copy.total > 0 ? percent(copy.total) : "", copy]) : []);
+  section("Attrs", item.attrs ?? []);
+  section("Inputs", [...new Map(inputs.map(([name, what, id]) => [name, [name, what, items[id]]])).values()]);
+  section("Outputs", leaving.flatMap((op) => (op.outputs ?? []).map((type) => [type, ""])));
+  section("Weights", item.copies ? [] : rows("weights"));
+  showKernels(item);
+  section("Read by", [...new Set(leaving.flatMap(outsiders))].map((reader) => [reader.name, reader.op, reader]));
 }
 
 function reveal(item) {
-  for (let outer = item.parent; outer; outer = outer.parent) outer.open = true;
+  for (let inner = item; inner.parent; inner = inner.parent) {
+    inner.parent.open = true;
+    if (inner.parent.copies) inner.parent.inner = [inner];
+  }
   selected = item;
   draw();
   frame(item, 0.8);
   showPanel();
 }
 
+function choose(item) {
+  wanted = item;
+  reveal(item);
+}
+
+// Views.
+
+// Unfolds repeated blocks, and then the largest boxes, for as long as the whole can still be read.
+function unfoldWhatFits() {
+  const drawn = (item) => item.open ? item.inner.flatMap((child) => [child, ...drawn(child)]) : [];
+  for (const item of items) item.open = item === root;
+  const weight = (item) => item.ops.length * (item.copies ? 100 : 1);
+  const tried = new Set();
+  for (;;) {
+    // A box of a few ops is one layer, and says what they are.
+    const closed = drawn(root).filter((item) => item.inner.length && !item.open && !tried.has(item) && !isPort(item) &&
+        item.inner.some((child) => child.ops.length > 1) && item.ops.length > 3 * (item.copies?.length ?? 1));
+    if (closed.length === 0) return;
+    const largest = closed.reduce((best, item) => weight(item) > weight(best) ? item : best);
+    tried.add(largest);
+    setOpen(largest, true);
+    measure(root);
+    const isMostOfIt = !largest.copies && largest.ops.length > 0.8 * root.ops.length;
+    if (drawn(root).length > MOST_FIRST_BOXES || (zoomToFit(root.extent) < LEAST_FIRST_ZOOM && !isMostOfIt)) {
+      setOpen(largest, false);
+    }
+  }
+}
+
+// The smallest item of this view that holds what is left of another view's item.
+function counterpart(other) {
+  if (items.includes(other)) return other;
+  const ops = root.ops.filter((op) => other.port ? op.port === other.port && op.name === other.name : other.origins.has(op.origin));
+  let item = ops[0];
+  while (item && !ops.every((op) => item.ops.includes(op))) item = item.parent;
+  return item === root ? ops[0] : item;
+}
+
+function show(index) {
+  shown = views[index];
+  const isNew = !shown.items;
+  items = shown.items ??= load(index);
+  [root] = items;
+  if (isNew) unfoldWhatFits();
+  document.getElementById("stage").textContent = shown.name;
+  storedButton.setAttribute("aria-pressed", shown.stored);
+  selected = wanted && counterpart(wanted);
+  if (selected) return reveal(selected);
+  draw();
+  frame(root, shown.stored ? 0.6 : 0.01);
+  showPanel();
+}
+
 function matches() {
   const query = search.value.trim().toLowerCase();
   const has = (text) => text.toLowerCase().includes(query);
-  return items.filter((item) => item.op !== undefined &&
-      (has(item.name) || has(item.op) || item.inputs.some(([name, , id]) => id === null && has(name))));
+  return root.ops.filter((item) => has(item.name) || has(item.op) || item.weights?.some(([name]) => has(name)) ||
+      item.inputs?.some(([name, , id]) => id === null && has(name)));
 }
 
 // Events.
@@ -254,7 +396,7 @@ canvas.onclick = (event) => {
   const dragged = drag?.far;
   drag = null;
   if (dragged) return;
-  selected = event.target.item ?? null;
+  wanted = selected = event.target.item ?? null;
   // Only its header folds an unfolded item, so that a slip between its children does not.
   const depth = event.clientY - event.target.getBoundingClientRect().top;
   selected?.inner.length && (!selected.open || depth < HEADER * camera.zoom) ? toggle(selected) : draw();
@@ -276,7 +418,7 @@ search.oninput = () => {
 };
 search.onkeydown = (event) => {
   const found = event.key === "Enter" ? matches() : [];
-  if (found.length) reveal(found[(found.indexOf(selected) + 1) % found.length]);
+  if (found.length) choose(found[(found.indexOf(selected) + 1) % found.length]);
 };
 window.onkeydown = (event) => {
   if (event.key !== "/" || event.target === search) return;
@@ -284,6 +426,8 @@ window.onkeydown = (event) => {
   search.focus();
 };
 coloring.onchange = draw;
+slider.oninput = () => show(Number(slider.value));
+storedButton.onclick = () => show(shown.stored ? Number(slider.value) : views.length - 1);
 document.getElementById("fit").onclick = () => frame(root, 0.01);
 document.getElementById("theme").onclick = () => document.documentElement.classList.toggle("dark");
 document.getElementById("fold").onclick = () => {
@@ -294,18 +438,15 @@ document.getElementById("fold").onclick = () => {
 
 // Start.
 
-for (const item of items) Object.assign(item, { inner: (item.children ?? []).map((id) => items[id]), readers: [] });
-for (const item of items) item.inputs?.forEach(([, , id]) => items[id]?.readers.push(item));
-prepare(root);
-if (root.total > 0) coloring.add(new Option("Colour by time", "time"));
-if (items.some((item) => item.group !== undefined)) coloring.add(new Option("Colour by kernel or cluster", "group"));
+const byGroup = new Option("Colour by kernel or cluster", "group");
+if (kernels.some((kernel) => kernel.share > 0)) coloring.add(new Option("Colour by time", "time"));
+if (paints.length > 0) coloring.add(byGroup);
 coloring.add(new Option("Colour by op", "op"));
+if (facts.size > 0 && paints.length === 0) coloring.add(byGroup);
 document.title = document.getElementById("title").textContent = title;
 document.documentElement.classList.toggle("dark", matchMedia("(prefers-color-scheme: dark)").matches);
-// Unfolds for as long as one item holds most of the graph.
-for (let item = root; item; item = item.inner.find((child) => child.inner.length && child.count > 0.6 * root.count)) {
-  item.open = true;
-}
-draw();
-frame(root, 0.6);
-showPanel();
+// The graph as stored is the last view.
+slider.max = views.length - 2;
+slider.hidden = views.length < 3;
+storedButton.hidden = document.getElementById("stage").hidden = views.length < 2;
+show(0);
