@@ -45,7 +45,7 @@ target_include_directories(tracefuse_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS}
 # These only call into LLVM's libraries, and optimising the headers' templates doubles their time.
 set_source_files_properties(emit/gpu.cc emit/ir.cc emit/jit.cc emit/lower_gpu.cc emit/lower_llvm.cc
   emit/lower_mlir.cc emit/portable.cc aot/runtime_object.cc aot/platforms/coff.cc aot/platforms/elf.cc
-  gpu/occupancy.cc aot/platforms/link.cc aot/platforms/wasm.cc
+  gpu/occupancy.cc aot/platforms/link.cc aot/platforms/wasm.cc emit/wasm_offsets.cc
   PROPERTIES COMPILE_OPTIONS -O1)
 
 # The template of a WebAssembly library's module is compiled in, as a string literal.

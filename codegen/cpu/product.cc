@@ -45,6 +45,8 @@ class DepthLoops {
         kMostUnrolledSteps);
     // LLVM would add the steps' integer products to each other first, and run out of registers.
     if (narrow_ && c_.narrow->instructions > c_.narrow->multiplies) unroll_ = 1;
+    // An engine would load for all the steps first, and run out of them too.
+    if (ir::CurrentTarget().IsWasm()) unroll_ = 1;
     // This one gathers the sums of a trip's steps in 16 bits.
     if (narrow_ && c_.narrow->method == plan::MicroKernel::Method::kNibbles)
       unroll_ = kMostUnrolledSteps;

@@ -53,6 +53,8 @@ absl::StatusOr<std::unique_ptr<llvm::Module>> LoadRuntime(const char* name,
                                                           llvm::LLVMContext& context);
 // Spells out what the target has neither an instruction nor a library for.
 absl::Status MakePortable(llvm::Module& module, const plan::Target& target);
+// Lets loads and stores take their constant offsets with them.
+void UseWasmOffsets(llvm::Module& module);
 
 // Registers LLVM's back ends, once.
 void InitializeLlvm();

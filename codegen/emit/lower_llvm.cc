@@ -95,6 +95,7 @@ absl::StatusOr<std::string> Compile(llvm::Module& module, const plan::Target& ta
   }
 
   TRACEFUSE_RETURN_IF_ERROR(MakePortable(module, target));
+  if (target.IsWasm()) UseWasmOffsets(module);
   for (llvm::Function& function : module) {
     // Windows unwinds every stack by tables, and firmware takes interrupts on the same stack.
     if (triple.isOSWindows()) function.setUWTableKind(llvm::UWTableKind::Default);

@@ -40,7 +40,7 @@ def build(command: list[str], folder: Path, target: str, cpu: str) -> str:
     flags += ["--target", target, *(["--cpu", cpu] if cpu else [])]
     shell(shlex.join([*command, *flags]), Path.cwd())
     toolchain = TOOLCHAINS[target]
-    shell(f"{toolchain.compiler} -O2 model_self_test.c {toolchain.static} -o test", folder)
+    shell(f"{toolchain.compiler} model_self_test.c {toolchain.static} -o test", folder)
     runner = toolchain.runner.replace("node", "node --no-liftoff", 1)
     if cpu == "relaxed-simd" and "relaxed-simd" in shell("node --v8-options", folder):
         runner = runner.replace("node", "node --experimental-wasm-relaxed-simd", 1)
