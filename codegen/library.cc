@@ -289,14 +289,11 @@ class LibraryWriter {
   }
 
   absl::Status CheckPlatformSuffices() const {
-    const std::string lacking = Cat(", but ", platform_.triple, " has no operating system");
-    if (!platform_.has_system && library_.seed_offset >= 0)
-      return InvalidArgument("the model's random ops need a seed", lacking,
-                             "; give each op its own");
     int64_t ports = 0;
     for (const aot::Variant& variant : contents_.variants) {
       if (!platform_.has_system && variant.tables.sizes.print != nullptr)
-        return InvalidArgument("the model prints", lacking, "; export it without its Print ops");
+        return InvalidArgument("the model prints, but ", platform_.triple,
+                               " has no operating system; export it without its Print ops");
       const std::vector<int64_t>& sizes = variant.tables.port_bytes;
       ports = std::max(ports, std::reduce(sizes.begin(), sizes.end()));
     }

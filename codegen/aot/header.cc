@@ -39,6 +39,7 @@ typedef struct @_options {
   const void* weights;      /* Or that file's bytes, aligned to 64, which must outlive the context. */
   size_t weights_bytes;
   struct tracefuse_pool* pool; /* Another context's threads, to use instead of `threads` new ones. */
+  uint64_t seed; /* For random ops that have none. By default, the operating system gives one. */
 } @_options;
 
 int @_create(int threads, @_context** context);
@@ -128,7 +129,7 @@ constexpr const char* kClass = R"(
 class @_model {
  public:
   explicit @_model($BATCH_PARAMETERint threads = 0)
-      : @_model($BATCH_ARGUMENT@_options{threads, 0, nullptr, 0, nullptr, nullptr, 0, nullptr}) {}
+      : @_model($BATCH_ARGUMENT@_options{threads, 0, nullptr, 0, nullptr, nullptr, 0, nullptr, 0}) {}
   explicit @_model($BATCH_PARAMETERconst @_options& options)$BATCH_INITIALIZER {
     @_context* context = nullptr;
     if (@_create_with(&options, &context) == 0) context_.reset(context);

@@ -131,7 +131,8 @@ constexpr const char* kUnseed = R"(  /* The results were recorded with a random 
   @_set_state(context, state);
 )";
 
-constexpr const char* kArena = R"(  options.arena_bytes = @_arena_bytes(1);
+constexpr const char* kArena = R"(  options.seed = 1;
+  options.arena_bytes = @_arena_bytes(1);
   passed = (options.arena = malloc(options.arena_bytes)) != NULL;
 )";
 

@@ -18,6 +18,7 @@ typedef struct {
   const void* weights;
   size_t weights_bytes;
   tracefuse_pool* pool;
+  uint64_t seed;
 } options;
 
 typedef struct {
@@ -28,6 +29,7 @@ typedef struct {
   void* own_workspace;
   const void* mapped_weights;
   size_t mapped_bytes;
+  uint64_t seed;                // The options'.
   char* state;                  // On a GPU, this is only where the first state is put together.
   const tracefuse_entry* last;  // That of the last call that succeeded.
   int64_t* sizes;               // Those that the program gives,
@@ -149,10 +151,12 @@ static const char* start_state(context* self) {
   const size_t bytes = tracefuse_model.initial_bytes;
   memcpy(self->state, tracefuse_model.initial_state, bytes);
   memset(self->state + bytes, 0, tracefuse_model.state_bytes - bytes);
-  return tracefuse_model.seed_offset < 0 ||
-                 system_draw_seed((uint64_t*)(self->state + tracefuse_model.seed_offset))
+  if (tracefuse_model.seed_offset < 0) return NULL;
+  uint64_t* seed = (uint64_t*)(self->state + tracefuse_model.seed_offset);
+  *seed = self->seed;
+  return self->seed != 0 || system_draw_seed(seed)
              ? NULL
-             : "the system gives no seed for the random numbers";
+             : "the system gives no seed for the random ops, so the options must";
 }
 
 static const char* find_memory(context* self, const options* given, int threads) {
@@ -192,6 +196,7 @@ static const char* set_up(context* self, int device, const options* given) {
       given->pool != NULL ? tracefuse_pool_share(given->pool) : threads_for(given->threads);
   if (threads == 0) return "the pool is of a library that another version of tracefuse wrote";
   self->call.pool = given->pool;
+  self->seed = given->seed;
   problem = find_memory(self, given, threads);
   if (problem == NULL) problem = start_state(self);
   if (problem != NULL) return problem;

@@ -1,5 +1,5 @@
-// system.h where there is no operating system: nothing is to be had. The caller gives the memory
-// and any external weights, and the compiler refuses a model that prints or needs a seed.
+// system.h where there is no operating system: nothing is to be had. The caller gives the memory,
+// any seed and any external weights, and the compiler refuses a model that prints.
 #include "runtime/core/cpu_features.h"
 #include "runtime/core/program.h"
 #include "runtime/core/system.h"

@@ -101,12 +101,36 @@ def test_firmware_links_with_no_c_library(compile_model, shell, tmp_path):
     shell(f"{emulator} ./firmware")
 
 
-def test_what_needs_a_system_is_refused_without_one(compile_model):
+def test_without_a_system_the_caller_gives_the_seed(compile_model, shell, tmp_path):
     def noisy(x):
-        return x + raw.RandomUniform(shape=[2], dtype=np.float32)
+        return {"y": x + raw.RandomUniform(shape=[1], dtype=np.float32)}
 
-    with pytest.raises(toolchains.Failure, match="need a seed, but x86_64-none-elf has no"):
-        compile_model(noisy, [(2,)], "--target x86_64-none-elf")
+    compile_model(noisy, [()], "--target x86_64-none-elf")
+    (tmp_path / "main.c").write_text(r"""#include <stdio.h>
+        #include <stdlib.h>
+        #include "model.h"
+        int main(int argc, char** argv) {
+          static char arena[MODEL_ARENA_BYTES];
+          model_options own = {.arena = arena, .arena_bytes = sizeof arena, .seed = atoi(argv[1])};
+          model_context* context;
+          float x = 0, y;
+          if (model_create_with(&own, &context) != 0) return puts(model_error(NULL)) < 0;
+          model_run(context, (const void*[]){&x}, (void*[]){&y});
+          printf("%.9f\n", y);
+        }""")
+    shell("gcc main.c libmodel.a")
+    none, first, again, other = (shell(f"./a.out {seed}") for seed in (0, 1, 1, 2))
+    assert "no seed" in none
+    assert 0 < float(first) == float(again) != float(other)
+
+
+def test_a_model_that_prints_is_refused_without_a_system(compile_model):
+    def loud(x):
+        tracefuse.debug.print("{}", x)
+        return x + 1
+
+    with pytest.raises(toolchains.Failure, match="prints, but x86_64-none-elf has no"):
+        compile_model(loud, [()], "--target x86_64-none-elf")
 
 
 def test_the_default_library_is_small_and_runs_on_an_old_cpu(compile_model, shell, tmp_path):

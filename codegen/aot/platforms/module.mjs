@@ -80,11 +80,11 @@ class Model {
   constructor(exports, weights) {
     this.#exports = exports;
     // The fields of $NAME_options, and then the place for the context.
-    const words = new Uint32Array(9);
+    const words = new Uint32Array(11);
     if (weights) words.set([this.#put(this.#allocate(weights.length), weights), weights.length], 5);
     const options = this.#put(this.#allocate(words.byteLength), words);
-    if (exports.$NAME_create_with(options, options + 32) !== 0) this.#fail();
-    [this.#context] = this.#get(Uint32Array, options + 32, 1);
+    if (exports.$NAME_create_with(options, options + 40) !== 0) this.#fail();
+    [this.#context] = this.#get(Uint32Array, options + 40, 1);
   }
 
   run(inputs, { entry: key, dims: givenDims = {} } = {}) {

@@ -89,6 +89,7 @@ int main(int argc, char** argv) {
   require(requests != NULL && results != NULL, "cannot open the files");
   model_options options = {.threads = 2};
 #ifdef MODEL_ARENA_BYTES
+  options.seed = 1;
   options.arena = malloc(options.arena_bytes = model_arena_bytes(1));
 #endif
   model_context* context = NULL;
