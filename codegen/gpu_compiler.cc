@@ -136,10 +136,9 @@ class SimulatedExecutable : public GpuExecutable {
  private:
   absl::StatusOr<std::vector<const char*>> MakeImages(const Assembler& assembler,
                                                       std::byte* constants) override {
-    TRACEFUSE_ASSIGN_OR_RETURN(std::vector<std::string> objects,
+    TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<std::string> objects,
                                assembler.Build(ir::Output::kSimulation, constants));
-    TRACEFUSE_ASSIGN_OR_RETURN(
-        code_, ir::LoadObjects(std::move(objects), names_, gpu::SimulatorSymbols()));
+    TRACEFUSE_ASSIGN_OR_RETURN(code_, ir::LoadObjects(objects, names_, gpu::SimulatorSymbols()));
     std::vector<const char*> images;
     for (const void* address : code_.addresses) images.push_back(static_cast<const char*>(address));
     return images;
