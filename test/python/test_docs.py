@@ -24,7 +24,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # The blocks that do not run here, by a pattern that they hold.
 NOT_RUN = {
-    r"tools/(portable/)?(build|demo|test|install_packages)\b": "It installs packages, or builds the project",
+    r"tools/(build|demo|test|install_packages)\b": "It installs packages, or builds the project",
+    r"tools/portable/": "It builds the project again, against an older glibc",
     r"--preset asan": "It builds the project again, with sanitizers",
     r"FetchContent_Declare": "It builds the project again, as tools/check/packages does",
     r"import keras": "It needs TensorFlow. The fixture writes a model with the same names",
