@@ -25,6 +25,7 @@ import tracefuse.numpy as tnp
 from tracefuse import nn, raw
 
 Shape = tuple[int, ...]
+OPS: Any = raw  # It has an attribute for each op.
 RANDOM = np.random.default_rng(0)
 MATRICES = [(512, 512), (65536, 4), (4, 65536), (87381, 3), (2621, 100), (262144, 1)]
 DTYPES = ["float32", "float64", "float16", "int32", "int64", "uint8"]
@@ -115,13 +116,13 @@ def windows() -> Iterator[Case]:
         count = 2 * (side // stride) ** 2 * w.size
 
         def convolve(x: Any, w: Any, attrs: Any = attrs) -> Any:
-            return raw.Conv2D(input=x, filter=w, **attrs)
+            return OPS.Conv2D(input=x, filter=w, **attrs)
 
         def depthwise(x: Any, w: Any, attrs: Any = attrs) -> Any:
-            return raw.DepthwiseConv2dNative(input=x, filter=w[..., :1], **attrs)
+            return OPS.DepthwiseConv2dNative(input=x, filter=w[..., :1], **attrs)
 
         def pool(x: Any, attrs: Any = attrs, taps: int = taps) -> Any:
-            return raw.MaxPool(input=x, ksize=[1, taps, taps, 1], **attrs)
+            return OPS.MaxPool(input=x, ksize=[1, taps, taps, 1], **attrs)
 
         for case in [
             Case(f"convolution {taps} by {stride}", convolve, [x, w], count),
