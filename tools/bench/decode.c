@@ -3,6 +3,7 @@
 //   decode THREADS VOCABULARY PROMPT STEPS
 //
 // It prints the seconds for the prompt and for all steps, and then the tokens.
+#define _POSIX_C_SOURCE 200809L  // NOLINT(bugprone-reserved-identifier)
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
