@@ -197,24 +197,42 @@ Value ScanBack(const char* name, Op op, const Value& x) {
   return CallWithAttrs(name, {x, op[1]}, op, {{"reverse", !op.attrs.Bool("reverse")}});
 }
 
+// dx[i] is the product before i, times r[i] = dy[i] + x[i+1] * r[i+1]. Each step doubles how far
+// that recurrence reaches. Nothing is divided, so derivatives of every order are right at zeros.
+Value RunningProductGradient(Op op, Value /*y*/, Value dy) {
+  const Value x = Conj(Cast(op[0], ComputeDType(dy.dtype())));
+  const Value& axis = op[1];
+  const int64_t direction = op.attrs.Bool("reverse") ? 1 : -1;
+  const auto ahead = [&](const Value& v, int64_t step) {
+    return Call("Roll", {v, direction * step, axis});
+  };
+  const Value remaining = Call("Cumsum", {Cast(OnesLike(x), DType::kInt32), axis},
+                               {{"exclusive", true}, {"reverse", !op.attrs.Bool("reverse")}});
+  Value r = Cast(dy, x.dtype());
+  if (op.attrs.Bool("exclusive")) r = Select(remaining > 0, ahead(r, 1), 0);
+  const std::optional<int64_t> known = KnownInt(axis);
+  const int64_t length =
+      known && x.shape().has_rank() ? x.dim(Axis(*known, x.rank())) : kUnknownDim;
+  // Where the length is not known yet, the steps beyond it fold away once it is.
+  const Value size =
+      length == kUnknownDim
+          ? Gather(ShapeOf(x), FloorMod(Cast(axis, DType::kInt32), Call("Rank", {x})))
+          : Value();
+  Value factor = ahead(x, 1);
+  for (int64_t step = 1; step < (size ? INT32_MAX : Most(length)); step *= 2) {
+    const Value further = Select(remaining >= step, r + factor * ahead(r, step), r);
+    r = size ? Select(size > step, further, r) : further;
+    factor = Select(remaining - step >= step, factor * ahead(factor, step), 0);
+  }
+  const Value before = CallWithAttrs("Cumprod", {x, axis}, op, {{"exclusive", true}});
+  return Cast(Call("MulNoNan", {r, before}), dy.dtype());
+}
+
 void DefineScans(OpLibrary& ops) {
   Scan(ops, "Cumsum", "number", Combiner::kAdd).Gradient([](Op op, Value, Value dy) {
     return ScanBack("Cumsum", op, dy);
   });
-  Scan(ops, "Cumprod", "number", Combiner::kMul).Gradient([](Op op, Value y, Value dy) {
-    // The quotient misses the n-th derivatives at a row's n-th zero. Each one mended costs two
-    // scans.
-    const Value is_zero = Equal(op[0], 0);
-    const Value zeros =
-        CallWithAttrs("Cumsum", {Cast(is_zero, DType::kInt32), op[1]}, op, {{"exclusive", false}});
-    Value dx = DivNoNan(ScanBack("Cumsum", op, Conj(y) * dy), Conj(op[0]));
-    for (const int place : {1, 2, 3}) {
-      const Value here = is_zero & Equal(zeros, place);
-      const Value without = CallWithAttrs("Cumprod", {Select(here, 1, op[0]), op[1]}, op);
-      dx = Select(here, ScanBack("Cumsum", op, Conj(without) * dy), dx);
-    }
-    return dx;
-  });
+  Scan(ops, "Cumprod", "number", Combiner::kMul).Gradient(RunningProductGradient);
   Scan(ops, "CumulativeLogsumexp", "floating", Combiner::kLogAddExp)
       .Gradient([](Op op, Value y, Value dy) {
         const auto positive_part = [&](const Value& d) {

@@ -169,6 +169,17 @@ class TestEitherWay:
         curvatures = grad(lambda x: slopes(x)[2])
         assert grad(lambda x: curvatures(x)[0])(np.array([0.0, 0, 0, 2])).tolist() == [0, 2, 0, 0]
 
+    def test_a_running_product_has_fourth_derivatives_at_four_zeros(self, wrap):
+        f = wrap(lambda x: tnp.cumprod(x)[-1])
+        for i in (3, 2, 0):
+            f = (lambda slopes, i: lambda x: slopes(x)[i])(grad(f), i)
+        assert grad(f)(np.array([0.0, 0, 0, 0, 2])).tolist() == [0, 2, 0, 0, 0]
+
+    def test_a_running_products_slope_outlives_an_underflow(self, wrap):
+        x = np.float32([2.0**-100, 2.0**-100, 3])
+        slopes = grad(wrap(lambda x: tnp.cumprod(x)[-1]))(x)
+        assert slopes.tolist() == [3 * 2.0**-100, 3 * 2.0**-100, 0]
+
     def test_a_running_product_is_curved_at_two_zeros(self, wrap):
         # The sum is a + ab + abc, whose slope along c is ab, and along b is a + ac.
         slopes = grad(wrap(tnp.cumprod))
