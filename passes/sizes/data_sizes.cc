@@ -1,11 +1,13 @@
 #include "passes/sizes/data_sizes.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/ir/transform.h"
 #include "graph/ops/rules.h"
 #include "graph/primitives/sizes.h"
 #include "passes/sizes/bounded_ops.h"
+#include "passes/sizes/value_range.h"
 
 namespace tracefuse {
 namespace {
@@ -16,6 +18,9 @@ constexpr int64_t kUnbounded = 1 << 29;
 // Each dim of a reshape that the data decides may be the count of elements. Past this many elements
 // at those bounds, the user is asked for tighter ones.
 constexpr int64_t kMostImpliedElements = 1 << 24;
+
+constexpr absl::string_view kRequest =
+    "nothing bounds a size that depends on data; give its range with --dim '";
 
 bool IsSmall(const Type& type) {
   return IsNumeric(type.dtype) && type.shape.is_static() &&
@@ -36,9 +41,14 @@ Value SizesSetFrom(const Value& x) {
 
 }  // namespace
 
-std::string AskForRange(const std::string& name) {
-  return Cat("nothing bounds a size that depends on data; give its range with --dim '", name,
-             "=0..1000'");
+std::string AskForRange(const std::string& name) { return Cat(kRequest, name, "=0..1000'"); }
+
+std::optional<std::string> RangeAskedFor(const absl::Status& refusal) {
+  const absl::string_view message = refusal.message();
+  const size_t start = message.find(kRequest);
+  if (start == message.npos) return std::nullopt;
+  const absl::string_view rest = message.substr(start + kRequest.size());
+  return std::string(rest.substr(0, rest.rfind('\'')));
 }
 
 std::optional<Values> FoldWithSizes(const NodeSpec& spec) {
@@ -125,6 +135,9 @@ Value DataSizes::AsSizes(const Value& x) {
   if (!IsSigned(x.dtype())) return x;
 
   const Elements known = PartialInts(x).value_or(Elements());
+  const std::optional<ValueRange> implied = RangeOf(x);
+  const int64_t least = implied ? std::llround(implied->least) : -2 * kUnbounded;
+  const int64_t most = implied ? std::llround(implied->most) : 2 * kUnbounded;
   Dims sizes;
   for (const std::optional<int64_t>& element : known) {
     const std::string name =
@@ -133,10 +146,8 @@ Value DataSizes::AsSizes(const Value& x) {
       sizes.push_back(*element);
       continue;
     }
-    const bool is_bounded = ranges_.contains(name);
-    const int64_t variable =
-        is_bounded ? UsersDim(name) : NewDim(name, -2 * kUnbounded, 2 * kUnbounded);
-    if (!is_bounded) unbounded_[variable] = name;
+    const int64_t variable = ranges_.contains(name) ? UsersDim(name) : NewDim(name, least, most);
+    if (!ranges_.contains(name) && !implied) unbounded_[variable] = name;
     prim::SetSize(variable, Index(Reshape(x, {-1}), {std::ssize(sizes)}));
     sizes.push_back(variable);
   }

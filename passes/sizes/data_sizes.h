@@ -23,6 +23,8 @@ Value Narrowed(const Value& x, const Dims& dims);
 
 // The refusal that asks the user for the range of a size.
 std::string AskForRange(const std::string& name);
+// For such a refusal: the value of --dim that it proposes.
+std::optional<std::string> RangeAskedFor(const absl::Status& refusal);
 
 class DataSizes {
  public:

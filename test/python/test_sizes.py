@@ -54,6 +54,14 @@ def length(x):
 
 
 # Each is a function of x[n, 16], and the same in NumPy.
+def running_slopes(x):
+    """Those of the sum of the exclusive running product along the first axis."""
+    slopes = np.zeros_like(x)
+    for i in range(len(x)):
+        slopes[i] = np.cumprod(np.vstack([x[:i], x[:1] * 0 + 1, x[i + 1 :]]), 0)[i:-1].sum(0)
+    return slopes
+
+
 ROWS = {
     "mean": (lambda x: tnp.mean(x, axis=0), lambda x: x.mean(0)),
     "largest": (lambda x: tnp.max(-abs(x), axis=0), lambda x: (-abs(x)).max(0)),
@@ -73,6 +81,18 @@ ROWS = {
     "positions": (
         lambda x: raw.Range(start=np.int32(0), limit=length(x), delta=np.int32(2)),
         lambda x: np.arange(0, len(x), 2, dtype=np.int32),
+    ),
+    "a running product's slopes": (
+        tracefuse.grad(lambda x: raw.Cumprod(x=x / 4, axis=0, exclusive=True, reverse=True)),
+        lambda x: running_slopes(x[::-1] / 4)[::-1] / 4,
+    ),
+    "a fraction of the dim": (
+        lambda x: raw.Range(
+            start=np.int32(0),
+            limit=tnp.astype(tnp.astype(length(x), np.float32) * np.float32(0.7), np.int32),
+            delta=np.int32(1),
+        ),
+        lambda x: np.arange(int(np.float32(len(x)) * np.float32(0.7)), dtype=np.int32),
     ),
     "mask": (lambda x: kept(x, x[:, 0] > 0), lambda x: x[x[:, 0] > 0]),
     "where": (lambda x: raw.Where(input=x > 1), lambda x: np.argwhere(x > 1)),
