@@ -1,7 +1,5 @@
 // `tracefuse diff`: how two models differ, and where two runs first disagree.
 #include <algorithm>
-#include <cmath>
-#include <complex>
 #include <iostream>
 #include <map>
 #include <set>
@@ -21,7 +19,7 @@ namespace {
 struct DiffFlags {
   std::string other_path;
   std::string other_device;
-  Tolerance tolerance;
+  Tolerance tolerance{.relative = 1e-4, .absolute = 1e-5};
   bool layers = false;
   bool json = false;
 };
@@ -32,28 +30,15 @@ struct Difference {
   std::string detail;
 };
 
-// Empty if the tensors agree. The tolerances apply to floats only.
-std::string Mismatch(const Tensor& a, const Tensor& b, double rtol = 0, double atol = 0) {
+// Empty if the tensors agree.
+std::string Mismatch(const Tensor& a, const Tensor& b, Tolerance tolerance = {}) {
   if (a == b) return "";
   if (a.dtype() != b.dtype() || a.dims() != b.dims() || !IsNumeric(a.dtype()))
     return Cat(a, " vs ", b);
-  const bool is_exact = !IsFloat(RealDType(a.dtype()));
-  int64_t count = 0;
-  int64_t worst = 0;
-  double largest = 0;
-  for (int64_t i = 0; i < a.size(); ++i) {
-    const std::complex<double> x = ElementAt(a, i);
-    const std::complex<double> y = ElementAt(b, i);
-    const double gap = std::abs(x - y);
-    const bool both_nan = std::isnan(std::abs(x)) && std::isnan(std::abs(y));
-    const bool is_close =
-        x == y || both_nan || (std::isfinite(gap) && gap <= atol + rtol * std::abs(y));
-    if (is_exact ? a.IntAt(i) == b.IntAt(i) : is_close) continue;
-    if (count++ == 0 || !(gap <= largest)) std::tie(worst, largest) = std::pair(i, gap);
-  }
-  if (count == 0) return "";
-  return Cat(count, " of ", a.size(), " elements differ, most of all element ", worst, ": ",
-             ElementText(a, worst), " vs ", ElementText(b, worst));
+  const Gap gap = GapBetween(a, b, tolerance);
+  if (gap.outside == 0) return "";
+  return Cat(gap.outside, " of ", a.size(), " elements differ, most of all element ", gap.worst,
+             ": ", ElementText(a, gap.worst), " vs ", ElementText(b, gap.worst));
 }
 
 // Compares graphs node by node, by name.
@@ -228,7 +213,7 @@ absl::StatusOr<Findings> CompareRuns(const Side& a, const Side& b, Tolerance tol
       x = Dequantized(x, first.results()[i]);
       y = Dequantized(y, second.results()[places[i]]);
     }
-    const std::string detail = Mismatch(x, y, tolerance.relative, tolerance.absolute);
+    const std::string detail = Mismatch(x, y, tolerance);
     if (!detail.empty()) found.differences.push_back({names[i], "output", detail});
   }
   if (found.differences.empty() && !all_layers) return found;

@@ -1,10 +1,10 @@
 #include "tools/cli/narrowing.h"
 
-#include <algorithm>
 #include <cmath>
 #include <iostream>
 
 #include "absl/strings/str_format.h"
+#include "tools/cli/gap.h"
 #include "tools/cli/terminal.h"
 
 namespace tracefuse::cli {
@@ -17,32 +17,13 @@ TensorsOr RunOnce(const OpenModel& model) {
 }
 
 OutputError ErrorOf(const std::string& output, const Tensor& narrow, const Tensor& wide) {
-  OutputError error{.output = output, .size = wide.size()};
   // Such as a detector that now finds another number of things.
   if (narrow.dims() != wide.dims()) return {output, INFINITY, INFINITY, wide.size(), wide.size()};
-  double gaps = 0;
-  double squares = 0;
-  for (int64_t i = 0; i < wide.size(); ++i) {
-    const std::complex<double> x = ElementAt(narrow, i);
-    const std::complex<double> y = ElementAt(wide, i);
-    if (std::isfinite(std::abs(y))) squares += std::norm(y);
-    if (x == y || (std::isnan(std::abs(x)) && std::isnan(std::abs(y)))) continue;
-    const double gap = std::isnan(std::abs(x - y)) ? INFINITY : std::abs(x - y);
-    gaps += gap * gap;
-    error.largest = std::max(error.largest, gap);
-    ++error.changed;
-  }
-  error.relative = gaps == 0 ? 0 : std::sqrt(gaps / squares);
-  return error;
+  const Gap gap = GapBetween(narrow, wide);
+  return {output, gap.relative, gap.largest, gap.outside, wide.size()};
 }
 
 }  // namespace
-
-std::complex<double> ElementAt(const Tensor& tensor, int64_t index) {
-  if (tensor.dtype() == DType::kComplex64) return tensor.elements<std::complex<float>>()[index];
-  if (tensor.dtype() == DType::kComplex128) return tensor.elements<std::complex<double>>()[index];
-  return tensor.DoubleAt(index);
-}
 
 ModelFlags InFloat32(ModelFlags flags) {
   flags.jit.weights = flags.jit.precision = "";

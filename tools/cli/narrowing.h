@@ -1,7 +1,6 @@
 // What --weights and --precision cost in accuracy.
 #pragma once
 
-#include <complex>
 #include <string>
 #include <vector>
 
@@ -9,9 +8,6 @@
 #include "tools/cli/model_flags.h"
 
 namespace tracefuse::cli {
-
-// An element of any numeric tensor, for comparing.
-std::complex<double> ElementAt(const Tensor& tensor, int64_t index);
 
 inline bool Narrows(const JitOptions& jit) {
   return !jit.weights.empty() || !jit.precision.empty();

@@ -5,8 +5,6 @@
 #include <map>
 #include <random>
 
-#include "tools/cli/narrowing.h"
-
 namespace tracefuse::cli {
 namespace {
 
@@ -115,27 +113,10 @@ void PairByValue(std::vector<Layer>& first, std::vector<Layer>& second) {
 }
 
 LayerError Measure(const Tensor& a, const Tensor& b, Tolerance tolerance) {
-  LayerError error;
-  double squared_gaps = 0;
-  double squares = 0;
-  double peak = 0;
-  for (int64_t i = 0; i < a.size(); ++i) {
-    const std::complex<double> x = ElementAt(a, i);
-    const std::complex<double> y = ElementAt(b, i);
-    const bool is_same = x == y || (std::isnan(std::norm(x)) && std::isnan(std::norm(y)));
-    const double gap = is_same ? 0 : std::norm(x - y);
-    squared_gaps += std::isnan(gap) ? INFINITY : gap;
-    error.largest = std::isnan(gap) ? INFINITY : std::max(error.largest, gap);
-    if (!std::isfinite(std::norm(x))) continue;
-    squares += std::norm(x);
-    peak = std::max(peak, std::norm(x));
-  }
-  error.largest = std::sqrt(error.largest);
-  error.relative = squared_gaps > 0 ? std::sqrt(squared_gaps / squares) : 0;
+  const Gap gap = GapBetween(b, a);
   const bool is_exact = !IsFloat(RealDType(a.dtype()));
-  error.differs =
-      error.largest > (is_exact ? 0 : tolerance.absolute + tolerance.relative * std::sqrt(peak));
-  return error;
+  const double allowed = is_exact ? 0 : tolerance.absolute + tolerance.relative * gap.peak;
+  return {.relative = gap.relative, .largest = gap.largest, .differs = gap.largest > allowed};
 }
 
 // Marks all the ops that the marked ones read, but does not go through those that `stops` has.

@@ -5,14 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "tools/cli/gap.h"
 #include "tools/cli/layers/probe.h"
 
 namespace tracefuse::cli {
-
-struct Tolerance {
-  double relative = 1e-4;
-  double absolute = 1e-5;
-};
 
 struct LayerError {
   std::string a;
