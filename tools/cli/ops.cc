@@ -27,12 +27,13 @@ constexpr char kManualIntroduction[] = R"(# Supported ops
 These are also the public ops, which the other formats' ops are made of.
 
 - **compiled**: it decomposes into primitives, which fuse.
-- **host**: its result's shape depends on data, so it runs between compiled clusters. A tensor list
-  is compiled where its length and its elements' shape are known.
+- **host**: its result's shape depends on data, so it runs between compiled clusters, or in a library
+  [up to a bound](ahead-of-time.md#sizes-that-depend-on-data). A tensor list is compiled where its length
+  and its elements' shape are known.
 - **rewritten**: a pass turns it into other ops first.
 
 The last column names the inputs whose values decide shapes. Where one of them is only known at run
-time, the op needs the host.
+time, the op needs the host or a bound.
 
 | Op | Runs | Shape-deciding inputs |
 |---|---|---|
