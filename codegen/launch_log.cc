@@ -52,7 +52,10 @@ LaunchLog::LaunchLog(const plan::Program& program, const std::vector<const plan:
     info = {Cat("k", count++), Label(kernel), OriginsOf(kernel), kernel.stages.back().boundary};
     info.plan = ToString(program, kernel);
     DivideWork(kernel, info);
-    for (const plan::Stage& stage : kernel.stages) info.flops += StageFlops(stage);
+    for (const plan::Stage& stage : kernel.stages) {
+      info.flops += StageFlops(stage);
+      info.follows_sizes = info.follows_sizes || !stage.limits.empty();
+    }
     if (const plan::Stage& stage = kernel.stages[0]; stage.is_attention()) {
       const plan::Contraction& c = stage.scores;
       info.flops += 2 * ElementCount(stage.Extents({c.batch, c.row, c.column, c.depth[0]}));

@@ -42,6 +42,7 @@ struct KernelInfo {
   std::optional<GpuCounts> counts;   // On the simulator, after a call that records launches.
   std::vector<double> shares;  // Of its work, by origin, if that is known. They are estimates.
   std::string plan;
+  bool follows_sizes = false;  // If so, `flops` and `bytes` are for the bounds of variable dims.
 };
 
 // When one launch ran, in nanoseconds from the start of its call.

@@ -125,6 +125,28 @@ TEST_F(Layers, InspectSuggestsRangesForAnImageOfAnySize) {
   Output(report["compile_command"]);
 }
 
+TEST_F(Layers, InspectSuggestsARangeForASizeThatDependsOnData) {
+  scratch_.Write("m.pbtxt", ToPbtxt(R"(
+    frames = Placeholder() dtype=int32 shape=shape[1]
+    level = Placeholder() dtype=float32 shape=shape[]
+    y = Fill(frames, level) T=float32)"));
+  const json report = Json("tracefuse inspect m.pbtxt");
+  EXPECT_THAT(report["compile_command"], EndsWith("--dim frames=0..1000"));
+  Output(report["compile_command"]);
+}
+
+TEST_F(Layers, AKernelHasRatesOnlyWhereItsWorkIsKnown) {
+  scratch_.Write("m.pbtxt",
+                 ToPbtxt("x = Placeholder() dtype=float32 shape=shape[?]\ny = Erf(x) T=float32"));
+  WriteArray("x.npy", Floats({3}, {1, 2, 3}));
+  const std::string command =
+      "tracefuse profile m.pbtxt --runs 3 --seconds 0 --shape x=n --dim n=1..9000";
+  EXPECT_GT(Json(command)["kernels"][0]["gflops"], 0);
+  const json small = Json(command + " --input x=x.npy")["kernels"][0];
+  EXPECT_EQ(small["gflops"], 0);
+  EXPECT_FALSE(small.contains("limit"));
+}
+
 TEST_F(Layers, InspectShowsTheFilesDimsAndWeightsAndSuggestsState) {
   WriteOnnx("m.onnx", Cat("w = int8[9,9]{", absl::StrJoin(std::vector(81, 1), ","), "}", R"(
     input x float32[batch,tokens,9]

@@ -115,6 +115,21 @@ TEST_F(Viewer, AnEncoderOpensAsOneLayerWithoutItsArithmeticOnShapes) {
                                                "Add", "h0", "mask", "h6"));
 }
 
+TEST_F(Viewer, ABlockShowsItsSkipEdgeWithTheNamesOfDimsAndHasKernels) {
+  scratch_.Write("m.pbtxt", ToPbtxt(R"(
+    x = Placeholder() dtype=float32 shape=shape[1,?,8]
+    block/Erf = Erf(x) T=float32
+    block/Add = AddV2(x, block/Erf) T=float32
+    y = Neg(block/Add) T=float32)"));
+  EXPECT_THAT(Use(Output("tracefuse dump m.pbtxt --format html"), R"(
+    const block = items.find((item) => item.label === "block");
+    reveal(block.inner[0]);
+    const fromOutside = block.routes.filter((route) => route.from >= block.inner.length);
+    report.push(document.querySelector(".entry").textContent, kernels.length > 0,
+                ...fromOutside.map((route) => block.inner[route.to].label + route.label));)"),
+              HasSubstr("<title>x; true; Erf[1,length,8]; Add[1,length,8]; requests 0"));
+}
+
 TEST_F(Viewer, AQuantisedOpIsOneBox) {
   scratch_.Write("model", LiteChain(70, DType::kInt8));
   EXPECT_THAT(FirstBoxes("model"), ElementsAre("70 x t2", "t0", "t140"));

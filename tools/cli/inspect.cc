@@ -107,74 +107,35 @@ std::string CommandStart(const char* subcommand, const OpenModel& model, const M
   return command;
 }
 
-absl::StatusOr<WholeGraph> Lowered(const OpenModel& given, const ModelFlags& flags) {
-  TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel model, OpenModel::Open(flags, given.shared_model()));
-  // The first dims that nothing fixes are 1.
-  std::vector<Type> types = model.KnownInputTypes();
-  for (Type& type : types) {
-    Dims dims = type.shape.dims();
-    if (!dims.empty() && dims[0] == kUnknownDim) dims[0] = 1;
-    if (!type.shape.has_rank() || !IsNumeric(type.dtype)) return model.InputTypes().status();
-    type.shape = dims;
-  }
-  TRACEFUSE_ASSIGN_OR_RETURN(const Module module, model.ToModule(types));
-  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<Feedback> loops,
-                             FindFeedback(module, flags.library));
-  return LowerWhole(module, {flags.jit}, flags.library, loops);
-}
-
-// It suggests only flags with which the model has got through the passes. Its best guess has state,
-// and ranges for the dims that are unknown.
 void SuggestCompiling(const OpenModel& model, const ModelFlags& given, Report& report) {
   // Planning a larger graph would take most of the time.
   constexpr size_t kMostPlannedNodes = 50000;
-  std::vector<Type> outputs;
-  for (const auto& [name, type] : report.outputs) outputs.push_back(type);
-  const std::vector<std::string> state = SuggestState(model.binding(), outputs);
-  std::set<std::string> tried;
-  for (const auto& [has_state, varies] : {std::pair(true, true), {false, true}, {false, false}}) {
-    ModelFlags flags = given;
-    if (model.binding().signature != nullptr) flags.signatures = {model.binding().signature->key};
-    if (has_state) flags.library.state = state;
-    SuggestSizes(model.binding(), model.KnownInputTypes(), outputs, varies, flags.library);
-    std::string command = CommandStart("compile", model, flags) + " --name net -o out";
-    const auto add = [&](const char* flag, const std::vector<std::string>& values) {
-      for (const std::string& value : values) command += Cat(" ", flag, " ", ShellQuoted(value));
-    };
-    if (!flags.inputs_file.empty()) add("--inputs", {flags.inputs_file});
-    add("--input", flags.inputs);
-    add("--output", flags.outputs);
-    add("--shape", flags.library.shapes);
-    add("--dim", flags.library.dims);
-    add("--state", flags.library.state);
-    if (!tried.insert(command).second) continue;
-    const absl::StatusOr<WholeGraph> whole = Lowered(model, flags);
-    if (!whole.ok()) continue;
-    report.compile_command = command;
-    if (whole->graph->nodes().size() > kMostPlannedNodes) return;
-    const absl::StatusOr<PlanSummary> plan = SummarizePlan(*whole->graph, flags.jit);
-    if (!plan.ok()) return;
-    report.arena_bytes = plan->arena_bytes;
-    double flops = 0;
-    for (const KernelInfo& kernel : plan->kernels) flops += static_cast<double>(kernel.flops);
-    report.flops = report.flops.value_or(flops);
-    return;
-  }
+  const std::optional<Suggestion> found =
+      SuggestFlags(model, given, {{.has_state = true}, {}, {.varies = false}});
+  if (!found) return;
+  const auto& [flags, whole] = *found;
+  report.compile_command =
+      Cat(CommandStart("compile", model, flags), " --name net -o out",
+          flags.inputs_file.empty() ? "" : FlagsFor("--inputs", {flags.inputs_file}),
+          FlagsFor("--input", flags.inputs), FlagsFor("--output", flags.outputs),
+          SizeFlags(flags.library));
+  if (whole.graph->nodes().size() > kMostPlannedNodes) return;
+  const absl::StatusOr<PlanSummary> plan = SummarizePlan(*whole.graph, flags.jit);
+  if (!plan.ok()) return;
+  report.arena_bytes = plan->arena_bytes;
+  double flops = 0;
+  for (const KernelInfo& kernel : plan->kernels) flops += static_cast<double>(kernel.flops);
+  report.flops = report.flops.value_or(flops);
 }
 
 Report MakeReport(const OpenModel& model, const ModelFlags& flags) {
   Report report;
   const Binding& binding = model.binding();
-  const GraphPtr graph = LoadedGraph(model);
   const std::vector<Type> input_types = model.KnownInputTypes();
   for (size_t i = 0; i < input_types.size(); ++i)
     report.inputs.emplace_back(binding.inputs[i].name, input_types[i]);
-  for (const Endpoint& output : binding.outputs) {
-    Type type = graph->nodes()[output.value.node()->id()]->output(output.value.index()).type();
-    if (type.dtype == DType::kInvalid) type.dtype = output.type.dtype;
-    type.shape = Refine(type.shape, output.type.shape).value_or(type.shape);
-    report.outputs.emplace_back(output.name, type);
-  }
+  for (const Type& type : OutputTypes(model))
+    report.outputs.emplace_back(binding.outputs[report.outputs.size()].name, type);
   CountOps(model.model(), report);
   const GraphPtr needed = Cut(model.model(), binding).value_or(model.model().graph);
   CountParameters(*needed, report);

@@ -30,9 +30,11 @@ struct KernelTime {
   std::shared_ptr<const KernelInfo> kernel;
   double launches = 0;  // Per call, as is the time.
   double seconds = 0;
+  bool is_work_known = true;
 
   double PerSecond(int64_t per_launch) const {
-    return seconds > 0 ? static_cast<double>(per_launch) * launches / seconds / 1e9 : 0;
+    return seconds > 0 && is_work_known ? static_cast<double>(per_launch) * launches / seconds / 1e9
+                                        : 0;
   }
 };
 
@@ -88,7 +90,8 @@ absl::StatusOr<Profile> Measure(TimedModel& model, const TimingFlags& flags, boo
     for (const Timeline::Event& event : profile.last_call.events) {
       KernelTime& total = totals[event.kernel.get()];
       total = {event.kernel, total.launches + 1,
-               total.seconds + static_cast<double>(event.end_ns - event.start_ns) / 1e9};
+               total.seconds + static_cast<double>(event.end_ns - event.start_ns) / 1e9,
+               model.is_at_bounds() || !event.kernel->follows_sizes};
     }
     for (const auto& [kernel, total] : totals) samples[kernel].push_back(total);
     return absl::OkStatus();
@@ -141,7 +144,7 @@ Limit NearestLimit(const Profile& profile, const KernelTime& time) {
   // A launch that takes about as long as waking the workers, or a rate that explains little.
   constexpr double kBriefSeconds = 2e-6;
   constexpr double kLeastNear = 0.2;
-  if (!profile.peaks || time.kernel->bytes == 0) return {};
+  if (!profile.peaks || time.kernel->bytes == 0 || !time.is_work_known) return {};
   const double compute = 1e9 * time.PerSecond(time.kernel->flops) / profile.peaks->flops;
   const double memory = 1e9 * time.PerSecond(time.kernel->bytes) / profile.peaks->memory_bytes;
   if (std::max(compute, memory) < kLeastNear)
@@ -184,6 +187,8 @@ void PrintTotals(const Profile& profile, bool with_peaks) {
             << profile.kernels.size() << " kernels take " << Duration(profile.kernel_seconds)
             << " of a call's " << Duration(profile.call_seconds) << " (medians of " << profile.runs
             << " calls).\n";
+  if (!std::ranges::all_of(profile.kernels, &KernelTime::is_work_known))
+    std::cout << "A kernel that follows a variable dim has rates only at the largest sizes.\n";
   if (!with_peaks || !profile.peaks) return;
   std::cout << "This machine's peaks are " << Rate(profile.peaks->flops / 1e9)
             << " GFLOP/s and, from memory, " << Rate(profile.peaks->memory_bytes / 1e9)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
 #include "graph/base/suggest.h"
 #include "graph/io/file_graph.h"
 #include "passes/normalize/infer_types.h"
@@ -9,6 +10,23 @@
 #include "tracing/driver/set_up.h"
 
 namespace tracefuse::cli {
+namespace {
+
+void AddTypesByName(const Graph& graph, const Graph& typed,
+                    std::vector<std::pair<Value, Type>>& types) {
+  absl::flat_hash_map<std::string, const Node*> by_name;
+  for (const Node* node : typed.nodes()) by_name.emplace(node->name(), node);
+  for (const Node* node : graph.nodes()) {
+    const auto twin = by_name.find(node->name());
+    if (twin == by_name.end() || twin->second->op() != node->op() || node->inputs().empty() ||
+        twin->second->output_count() != node->output_count())
+      continue;
+    for (const Value& output : node->outputs())
+      types.emplace_back(output, twin->second->output(output.index()).type());
+  }
+}
+
+}  // namespace
 
 absl::StatusOr<OpenModel> OpenForViewing(ModelFlags flags) {
   TRACEFUSE_ASSIGN_OR_RETURN(Model loaded, LoadAndSetUpModel(flags.path));
@@ -29,9 +47,22 @@ GraphPtr LoadedGraph(const OpenModel& model) {
   return InferTypes(*model.model().graph, given);
 }
 
+std::vector<Type> OutputTypes(const OpenModel& model) {
+  const GraphPtr graph = LoadedGraph(model);
+  std::vector<Type> types;
+  for (const Endpoint& output : model.binding().outputs) {
+    Type type = graph->nodes()[output.value.node()->id()]->output(output.value.index()).type();
+    if (type.dtype == DType::kInvalid) type.dtype = output.type.dtype;
+    type.shape = Refine(type.shape, output.type.shape).value_or(type.shape);
+    types.push_back(type);
+  }
+  return types;
+}
+
 GraphPtr ShownGraph(const OpenModel& model) { return FileGraph(model.model(), LoadedGraph(model)); }
 
-absl::StatusOr<Outline> Layers(const OpenModel& model, const ModelFlags& flags) {
+absl::StatusOr<Outline> Layers(const OpenModel& model, const ModelFlags& flags,
+                               const GraphPtr& specialized) {
   const std::vector<Type> types = model.KnownInputTypes();
   TRACEFUSE_ASSIGN_OR_RETURN(const Module loaded, model.ToModule(types));
   GraphPtr last = loaded.graph;
@@ -40,6 +71,7 @@ absl::StatusOr<Outline> Layers(const OpenModel& model, const ModelFlags& flags) 
   CompileTo(Stage::kNormalized, loaded, options).IgnoreError();
   std::vector<std::pair<Value, Type>> given;
   for (size_t i = 0; i < types.size(); ++i) given.emplace_back(last->parameters[i], types[i]);
+  if (specialized != nullptr) AddTypesByName(*last, *specialized, given);
   return OutlineOfLayers(InferTypes(*last, given), model);
 }
 

@@ -13,13 +13,18 @@ absl::StatusOr<OpenModel> OpenForViewing(ModelFlags flags);
 
 // The whole graph as loaded, with the types that the flags' shapes and the shape rules give.
 GraphPtr LoadedGraph(const OpenModel& model);
+// What that graph and the file say of the outputs.
+std::vector<Type> OutputTypes(const OpenModel& model);
 
 // The same with the file's own nodes and ops, where those are not TensorFlow's.
 GraphPtr ShownGraph(const OpenModel& model);
 
 // The model from its inputs to its outputs, with its calls opened. It needs no shapes, and the
 // model may have ops that are not supported.
-absl::StatusOr<Outline> Layers(const OpenModel& model, const ModelFlags& flags);
+// `specialized` lends its types to the nodes of the same names: only it follows all arithmetic on
+// sizes.
+absl::StatusOr<Outline> Layers(const OpenModel& model, const ModelFlags& flags,
+                               const GraphPtr& specialized = nullptr);
 
 // Runs the pipeline for `observer` to watch, until `is_done` or as far as it goes without running
 // the model: a graph that needs the host is not lowered.

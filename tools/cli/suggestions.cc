@@ -1,12 +1,16 @@
 #include "tools/cli/suggestions.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "graph/base/size.h"
 #include "graph/base/status.h"
+#include "passes/sizes/data_sizes.h"
+#include "tools/cli/stages.h"
+#include "tools/cli/terminal.h"
 
 namespace tracefuse::cli {
 namespace {
@@ -74,15 +78,7 @@ std::optional<size_t> NextValue(const Endpoint& input, const Binding& binding,
   return std::nullopt;
 }
 
-}  // namespace
-
-Dims UsualDims(const Shape& shape) {
-  Dims dims = shape.dims();
-  for (int axis = 0; axis < shape.rank(); ++axis)
-    dims[axis] = dims[axis] == kUnknownDim ? AxisAt(shape, axis).usual : Most(dims[axis]);
-  return dims;
-}
-
+// "IN=OUT" for each input whose next value an output seems to be. `outputs` has their types.
 std::vector<std::string> SuggestState(const Binding& binding, const std::vector<Type>& outputs) {
   std::vector<std::string> pairs;
   for (const Endpoint& input : binding.inputs) {
@@ -93,8 +89,9 @@ std::vector<std::string> SuggestState(const Binding& binding, const std::vector<
   return pairs.size() < binding.inputs.size() ? pairs : std::vector<std::string>();
 }
 
+// Adds shapes and dims for what is unknown in `types`, which are the inputs'.
 void SuggestSizes(const Binding& binding, const std::vector<Type>& types,
-                  const std::vector<Type>& outputs, bool varies, CompileOptions& flags) {
+                  const std::vector<Type>& outputs, const Guess& guess, CompileOptions& flags) {
   const auto has_range = [&](const std::string& name) {
     return std::ranges::any_of(
         flags.dims, [&](const std::string& text) { return text.starts_with(name + "="); });
@@ -106,7 +103,8 @@ void SuggestSizes(const Binding& binding, const std::vector<Type>& types,
     const Shape shape = next ? Refine(types[i].shape, outputs[*next].shape).value_or(types[i].shape)
                              : types[i].shape;
     std::vector<std::string> dims;
-    bool needs_shape = shape != types[i].shape;
+    bool needs_shape = shape != types[i].shape ||
+                       (guess.spells_batch && shape.rank() > 0 && shape.dim(0) == kUnknownDim);
     for (int axis = 0; axis < shape.rank(); ++axis) {
       // The only dim of the only input is no batch.
       const bool is_signal = shape.rank() == 1 && types.size() == 1;
@@ -127,10 +125,71 @@ void SuggestSizes(const Binding& binding, const std::vector<Type>& types,
       }
       dims.push_back(name);
       if (!has_range(name))
-        flags.dims.push_back(Cat(name, "=", varies ? role.range : Cat(role.usual)));
+        flags.dims.push_back(Cat(name, "=", guess.varies ? role.range : Cat(role.usual)));
     }
     if (needs_shape) flags.shapes.push_back(Cat(input.name, "=", absl::StrJoin(dims, ",")));
   }
+}
+
+absl::StatusOr<WholeGraph> Lowered(const OpenModel& given, const ModelFlags& flags) {
+  TRACEFUSE_ASSIGN_OR_RETURN(const OpenModel model, OpenModel::Open(flags, given.shared_model()));
+  // The first dims that nothing fixes are 1.
+  std::vector<Type> types = model.KnownInputTypes();
+  for (Type& type : types) {
+    Dims dims = type.shape.dims();
+    if (!dims.empty() && dims[0] == kUnknownDim) dims[0] = 1;
+    if (!type.shape.has_rank() || !IsNumeric(type.dtype)) return model.InputTypes().status();
+    type.shape = dims;
+  }
+  TRACEFUSE_ASSIGN_OR_RETURN(const Module module, model.ToModule(types));
+  TRACEFUSE_ASSIGN_OR_RETURN(const std::vector<Feedback> loops,
+                             FindFeedback(module, flags.library));
+  return LowerWhole(module, {flags.jit}, flags.library, loops);
+}
+
+// Adds the range that each refusal asks for, of a size that depends on data.
+absl::StatusOr<WholeGraph> LoweredWithBounds(const OpenModel& model, ModelFlags& flags) {
+  // Each costs a run through the passes.
+  constexpr int kMostBounds = 4;
+  absl::StatusOr<WholeGraph> whole = Lowered(model, flags);
+  for (int added = 0; added < kMostBounds; ++added) {
+    const std::optional<std::string> range = RangeAskedFor(whole.status());
+    if (!range) break;
+    flags.library.dims.push_back(*range);
+    whole = Lowered(model, flags);
+  }
+  return whole;
+}
+
+}  // namespace
+
+Dims UsualDims(const Shape& shape) {
+  Dims dims = shape.dims();
+  for (int axis = 0; axis < shape.rank(); ++axis)
+    dims[axis] = dims[axis] == kUnknownDim ? AxisAt(shape, axis).usual : Most(dims[axis]);
+  return dims;
+}
+
+std::optional<Suggestion> SuggestFlags(const OpenModel& model, const ModelFlags& given,
+                                       const std::vector<Guess>& guesses) {
+  const Binding& binding = model.binding();
+  const std::vector<Type> outputs = OutputTypes(model);
+  std::set<std::string> tried;
+  for (const Guess& guess : guesses) {
+    ModelFlags flags = given;
+    if (binding.signature != nullptr) flags.signatures = {binding.signature->key};
+    if (guess.has_state) flags.library.state = SuggestState(binding, outputs);
+    SuggestSizes(binding, model.KnownInputTypes(), outputs, guess, flags.library);
+    if (!tried.insert(SizeFlags(flags.library)).second) continue;
+    if (auto whole = LoweredWithBounds(model, flags); whole.ok())
+      return Suggestion{flags, *std::move(whole)};
+  }
+  return std::nullopt;
+}
+
+std::string SizeFlags(const CompileOptions& flags) {
+  return FlagsFor("--shape", flags.shapes) + FlagsFor("--dim", flags.dims) +
+         FlagsFor("--state", flags.state);
 }
 
 }  // namespace tracefuse::cli

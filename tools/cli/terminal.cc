@@ -19,6 +19,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "graph/base/status.h"
 #include "graph/io/staged_files.h"
 
 namespace tracefuse::cli {
@@ -58,6 +59,12 @@ std::string Printable(absl::string_view text) {
   }
   uselocale(before);
   return out;
+}
+
+std::string FlagsFor(const char* flag, const std::vector<std::string>& values) {
+  std::string text;
+  for (const std::string& value : values) text += Cat(" ", flag, " ", ShellQuoted(value));
+  return text;
 }
 
 std::string ShellQuoted(absl::string_view text) {

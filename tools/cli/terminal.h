@@ -15,6 +15,8 @@ namespace tracefuse::cli {
 std::string Printable(absl::string_view text);
 // As one word of a shell command.
 std::string ShellQuoted(absl::string_view text);
+// " FLAG VALUE" for each value, for a shell.
+std::string FlagsFor(const char* flag, const std::vector<std::string>& values);
 
 // To standard error.
 void PrintError(absl::string_view message);

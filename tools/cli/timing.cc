@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/base/size.h"
+
 namespace tracefuse::cli {
 
 TimingFlags& AddTimingFlags(Command& command) {
@@ -19,6 +21,13 @@ absl::StatusOr<TimedModel> TimedModel::Create(const ModelFlags& flags) {
   TRACEFUSE_ASSIGN_OR_RETURN(timed.callable_, timed.model_.MakeCallable());
   const double before_inputs = compiling.seconds();
   TRACEFUSE_ASSIGN_OR_RETURN(timed.inputs_, timed.model_.InputValues(/*make_up=*/true));
+  const std::vector<Type> types = timed.model_.KnownInputTypes();
+  for (size_t i = 0; i < types.size(); ++i) {
+    for (int axis = 0; axis < types[i].shape.rank(); ++axis) {
+      const int64_t dim = types[i].shape.dim(axis);
+      if (Varies(dim) && timed.inputs_[i].dims()[axis] < Most(dim)) timed.is_at_bounds_ = false;
+    }
+  }
   const Stopwatch specializing;
   TRACEFUSE_ASSIGN_OR_RETURN(timed.compiled_, timed.callable_->Prepare(timed.inputs_));
   const Executor* executor = timed.compiled_->executor.get();

@@ -36,6 +36,8 @@ class TimedModel {
   const OpenModel& model() const { return model_; }
   const Callable::Compiled& compiled() const { return *compiled_; }
   double compile_seconds() const { return compile_seconds_; }
+  // Whether each dim that the flags let vary has its largest size.
+  bool is_at_bounds() const { return is_at_bounds_; }
 
   // Computes everything from the inputs. Without the host, the outputs' buffers are reused.
   absl::Status Call(Timeline* timeline = nullptr);
@@ -45,6 +47,7 @@ class TimedModel {
   std::unique_ptr<Callable> callable_;
   std::shared_ptr<const Callable::Compiled> compiled_;
   double compile_seconds_ = 0;
+  bool is_at_bounds_ = true;
   Executable* whole_ = nullptr;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;

@@ -98,6 +98,7 @@ class Outliner {
     Type type = value.type();
     if (endpoint != nullptr)
       type.shape = Refine(type.shape, endpoint->type.shape).value_or(type.shape);
+    if (is_input && endpoint != nullptr && !endpoint->dim_names.empty()) type = endpoint->type;
     const char* state = is_input ? "state" : "next state";
     return outline_.ops.emplace_back(
         Op{.role = role,

@@ -19,6 +19,9 @@ std::string Source(const Drawing& drawing) {
     source += Cat(i, " [width=", drawing.widths[i] / kPixelsPerInch,
                   " height=", kBoxHeight / kPixelsPerInch, "]\n");
   }
+  source += "{ rank=source node [width=0.1 height=0.1]";
+  for (int i = 0; i < drawing.dots; ++i) source += Cat(" ", drawing.widths.size() + i);
+  source += " }\n";
   for (const auto& [from, to] : drawing.edges) source += Cat(from, "->", to, "\n");
   return source + "}\n";
 }
@@ -42,7 +45,7 @@ absl::Status LayOut(std::map<Drawing, Layout>& layouts) {
     if (kind == "graph") {
       next(0.0);
       layout.size = {pixels(), pixels()};
-      layout.centres.resize(current->first.widths.size());
+      layout.centres.resize(current->first.widths.size() + current->first.dots);
     } else if (kind == "node") {
       const int box = next(0);
       layout.centres.at(box) = point();

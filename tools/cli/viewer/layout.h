@@ -14,8 +14,9 @@ namespace tracefuse::cli {
 inline constexpr int kBoxHeight = 40;
 
 struct Drawing {
-  std::vector<int> widths;                 // Of each box.
-  std::vector<std::pair<int, int>> edges;  // By the boxes' positions.
+  std::vector<int> widths;  // Of each box.
+  int dots = 0;             // Points at the top, whose positions follow those of the boxes.
+  std::vector<std::pair<int, int>> edges;  // By position.
 
   auto operator<=>(const Drawing&) const = default;
 };

@@ -24,6 +24,7 @@ constexpr char kPage[] =
 constexpr double kLetterPixels = 7.3;
 constexpr size_t kMaxLabelLetters = 40;
 constexpr size_t kMostNamedOps = 3;
+constexpr size_t kMostEntries = 4;  // More would clutter a box.
 
 std::string Statistics(const Tensor& weights) {
   if (weights.size() == 0 || !IsNumeric(weights.dtype())) return "";
@@ -64,7 +65,8 @@ class Picture {
         ops_(view.outline.ops),
         boxes_(MakeBoxes(view.outline, /*finds_blocks=*/view.kind != View::Kind::kStored)),
         box_of_op_(ops_.size()),
-        edges_(boxes_.size()) {
+        edges_(boxes_.size()),
+        entries_(boxes_.size()) {
     for (int id = 0; id < boxes_.size(); ++id) {
       if (boxes_[id].op >= 0) box_of_op_[boxes_[id].op] = id;
       details_.push_back(Detail(id));
@@ -75,6 +77,7 @@ class Picture {
       }
     }
     for (int id = 0; id < boxes_.size(); ++id) {
+      DrawEntries(id);
       const bool needs_layout = !boxes_[id].children.empty() && !boxes_[id].is_repeat;
       layouts_.push_back(needs_layout ? &layouts[DrawingOf(id)] : nullptr);
     }
@@ -96,6 +99,8 @@ class Picture {
   }
 
  private:
+  using Readers = std::map<int, std::string>;  // A child's position, and the shape that it reads.
+
   void Gather(int id, std::vector<const Outline::Op*>& ops) const {
     if (boxes_[id].op >= 0) ops.push_back(&ops_[boxes_[id].op]);
     for (const int child : boxes_[id].children) Gather(child, ops);
@@ -137,7 +142,12 @@ class Picture {
                                                                               kMaxLabelLetters)));
   }
 
-  // An edge is drawn in the innermost box that holds both its ends.
+  int PositionOf(int id) const {
+    const std::vector<int>& siblings = boxes_[boxes_[id].parent].children;
+    return static_cast<int>(std::ranges::find(siblings, id) - siblings.begin());
+  }
+
+  // An edge is drawn in the innermost box that holds both its ends, and enters those below that.
   void Connect(const Outline::Input& input, int target) {
     std::vector<int> paths[2] = {{box_of_op_[input.op]}, {target}};
     for (std::vector<int>& path : paths) {
@@ -146,18 +156,33 @@ class Picture {
     const auto [from, to] =
         std::mismatch(paths[0].rbegin(), paths[0].rend(), paths[1].rbegin(), paths[1].rend());
     if (from == paths[0].rend() || to == paths[1].rend()) return;
+    const std::string shape = input.value ? Cat(input.value.shape()) : "";
+    for (auto inner = to + 1; input.value && inner != paths[1].rend(); ++inner)
+      entries_[boxes_[*inner].parent][paths[0][0]].emplace(PositionOf(*inner), shape);
     const int parent = boxes_[*from].parent;
     if (boxes_[parent].is_repeat) return;
-    const auto position = [&](int id) {
-      const std::vector<int>& children = boxes_[parent].children;
-      return static_cast<int>(std::ranges::find(children, id) - children.begin());
-    };
-    std::string& label = edges_[parent][{position(*from), position(*to)}];
-    if (label.empty() && input.value) label = Cat(input.value.shape());
+    std::string& label = edges_[parent][{PositionOf(*from), PositionOf(*to)}];
+    if (label.empty()) label = shape;
+  }
+
+  // Where values from outside reach several of a box's children, as a residual block's input does,
+  // each starts from a dot. Where they reach just one, the edges to the box's rim say it all.
+  void DrawEntries(int id) {
+    std::map<int, Readers>& entries = entries_[id];
+    Readers all;
+    for (const auto& [source, readers] : entries) all.insert(readers.begin(), readers.end());
+    if (entries.size() > kMostEntries)
+      std::erase_if(entries, [](const auto& entry) { return entry.second.size() == 1; });
+    if (all.size() < 2 || entries.size() > kMostEntries || boxes_[id].is_repeat) entries.clear();
+    auto dot = static_cast<int>(boxes_[id].children.size());
+    for (const auto& [source, readers] : entries) {
+      for (const auto& [reader, shape] : readers) edges_[id][{dot, reader}] = shape;
+      ++dot;
+    }
   }
 
   Drawing DrawingOf(int id) const {
-    Drawing drawing;
+    Drawing drawing{.dots = static_cast<int>(entries_[id].size())};
     for (const int child : boxes_[id].children) drawing.widths.push_back(Width(child));
     for (const auto& [ends, label] : edges_[id]) drawing.edges.push_back(ends);
     return drawing;
@@ -174,10 +199,18 @@ class Picture {
       items[children[i]].Set(
           "box", std::vector{x, y, Width(boxes_[id].is_repeat ? id : children[i]), kBoxHeight});
     }
+    Json entries = Json::Array();
+    size_t dot = children.size();
+    for (const auto& [source, readers] : entries_[id]) {
+      const auto [x, y] = layout.centres[dot++];
+      entries.Push(std::vector{x, y, source});
+    }
+    if (dot > children.size()) items[id].Set("entries", entries);
+    // Their ends are positions among the children and then the entries.
     Json routes = Json::Array();
     for (const auto& [ends, points] : layout.routes) {
-      routes.Push(Json::Object({{"from", children[ends.first]},
-                                {"to", children[ends.second]},
+      routes.Push(Json::Object({{"from", ends.first},
+                                {"to", ends.second},
                                 {"label", Printable(edges_[id].at(ends))},
                                 {"points", points}}));
     }
@@ -224,6 +257,8 @@ class Picture {
   std::vector<std::string> details_;
   // Between a box's children, with the label of the first edge. Control edges have none.
   std::vector<std::map<std::pair<int, int>, std::string>> edges_;
+  // What a box's children read from outside it, by the box of the op that computes that.
+  std::vector<std::map<int, Readers>> entries_;
   std::vector<const Layout*> layouts_;
 };
 

@@ -7,6 +7,7 @@ const [canvas, view, panel, search, coloring, slider, storedButton] =
     ["canvas", "view", "panel", "search", "coloring", "slider", "stored"].map((id) => document.getElementById(id));
 const MARGIN = 12;  // Round an unfolded item's children, in pixels.
 const HEADER = 28;
+const DOT = 4;
 const LETTER = 7.3;
 const MAX_ROWS = 200;
 const MOST_FIRST_BOXES = 60;
@@ -167,11 +168,12 @@ function drawBox(item, mostHeat) {
   shape("text", { x: x + width / 2, y: y + 32, class: "detail" }, clipped(detail, width * 1.15));
 }
 
-// Of several edges that leave one item with one shape, only the first is labelled.
-function drawRoute(route, toPage, labelled) {
+// Of several edges that leave one item with one shape, only the first is labelled. An entry's have
+// their label outside the box.
+function drawRoute(route, nodes, toPage, labelled) {
   const points = [];
   for (let i = 0; i < route.points.length; i += 2) points.push(toPage(route.points[i], route.points[i + 1]));
-  const ends = [items[route.from], items[route.to]];
+  const ends = [nodes[route.from], nodes[route.to]];
   // A box may be smaller than its stretched band, so an edge is drawn on to its rim.
   const [start, end] = [points[0], points.at(-1)].map(([x, y], i) => {
     const [left, top, width, height] = ends[i].place;
@@ -181,11 +183,18 @@ function drawRoute(route, toPage, labelled) {
   const edge = shape("path", { d: `M${start}L${points[0]}C${points.slice(1).join(" ")}${reach}`, class: "edge" });
   edge.classList.toggle("control", !route.label);
   edge.classList.toggle("touched", ends.includes(selected));
-  if (route.label && route.label !== "[*]" && !labelled.has(route.from + route.label)) {
+  if (ends[0].box && route.label && route.label !== "[*]" && !labelled.has(route.from + route.label)) {
     labelled.add(route.from + route.label);
     const [x, y] = points[Math.min(1, points.length - 1)];
     shape("text", { x: x + 5, y: y + 6, class: "detail start" }, route.label);
   }
+}
+
+// A dot that stands, inside a box, for a value from outside it.
+function drawEntry([x, y], source) {
+  const dot = shape("circle", { cx: x, cy: y, r: DOT, class: "entry" });
+  dot.appendChild(document.createElementNS(canvas.namespaceURI, "title")).textContent = source.name;
+  return { place: [x - DOT, y - DOT, 2 * DOT, 2 * DOT] };
 }
 
 function drawInside(item, mostHeat) {
@@ -195,8 +204,9 @@ function drawInside(item, mostHeat) {
     const [low, high] = [toPage(x - width / 2, y - height / 2), toPage(x + width / 2, y + height / 2)];
     child.place = [...[0, 1].map((axis) => (low[axis] + high[axis] - child.extent[axis]) / 2), ...child.extent];
   }
+  const nodes = [...item.inner, ...(item.entries ?? []).map(([x, y, source]) => drawEntry(toPage(x, y), items[source]))];
   const labelled = new Set();
-  for (const route of item.routes ?? []) drawRoute(route, toPage, labelled);
+  for (const route of item.routes ?? []) drawRoute(route, nodes, toPage, labelled);
   for (const child of item.inner) {
     drawBox(child, mostHeat);
     if (child.open) drawInside(child, mostHeat);
