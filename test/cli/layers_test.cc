@@ -125,6 +125,13 @@ TEST_F(Layers, InspectSuggestsRangesForAnImageOfAnySize) {
   Output(report["compile_command"]);
 }
 
+TEST_F(Layers, InspectSuggestsSecondsForAWaveform) {
+  scratch_.Write("m.pbtxt",
+                 ToPbtxt("x = Placeholder() dtype=float32 shape=shape[?,?]\ny = Neg(x) T=float32"));
+  EXPECT_THAT(Json("tracefuse inspect m.pbtxt")["compile_command"],
+              EndsWith("--shape x=1,samples --dim samples=1..160000"));
+}
+
 TEST_F(Layers, InspectSuggestsARangeForASizeThatDependsOnData) {
   scratch_.Write("m.pbtxt", ToPbtxt(R"(
     frames = Placeholder() dtype=int32 shape=shape[1]

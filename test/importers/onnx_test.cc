@@ -46,6 +46,19 @@ std::vector<Case> Cases() {
        {1, 2, 2},
        {0.5, 0.5, 0.5, 0.5},
        13},
+      // The channels hold 1, 2, 5, 6 and 3, 4, 7, 8, so each has the variance 4.25.
+      {"BatchNormalizationInTrainingModeTakesTheBatchsStatistics",
+       {2, 2, 2},
+       "s = float32[2]{5,10}\n y m v = BatchNormalization(x, s, s, s, s) training_mode=1 "
+       "epsilon=2.0",
+       {2, 2, 2},
+       {0, 2, 0, 4, 8, 10, 16, 20}},
+      {"BatchNormalizationInTrainingModeMovesTheRunningVariance",
+       {2, 2, 2},
+       "s = float32[2]{5,10}\n n m y = BatchNormalization(x, s, s, s, s) training_mode=1 "
+       "momentum=0.75",
+       {2},
+       {4.8125, 8.5625}},
       {"OldClipHasAttributes", {4}, "y = Clip(x) min=2.0 max=3.0", {4}, {2, 2, 3, 3}, 10},
       {"NewClipMayLackItsMinimum", {4}, "m = float32[]{3}\n y = Clip(x, -, m)", {4}, {1, 2, 3, 3}},
       {"ReductionWithoutAxesTakesAll", {2, 2}, "y = ReduceSum(x) keepdims=0", {}, {10}},

@@ -25,6 +25,7 @@ constexpr Axis kBatch{"batch", "1..8", 1};
 constexpr Axis kHeight{"height", "32..1024", 224};
 constexpr Axis kWidth{"width", "32..1024", 224};
 constexpr Axis kLength{"length", "1..512", 128};
+constexpr Axis kSamples{"samples", "1..160000", 16000};  // Up to ten seconds of speech.
 constexpr Axis kPast{"past", "0..511", 0};
 
 const Axis& AxisAt(const Shape& shape, int axis) {
@@ -37,6 +38,13 @@ const Axis& AxisAt(const Shape& shape, int axis) {
   if (shape.dim(2) == kUnknownDim && shape.dim(3) == kUnknownDim)
     return axis == 2 ? kHeight : kWidth;
   return kLength;
+}
+
+// A row of floats, alone or in a batch, of any length.
+bool IsWaveform(const Type& type) {
+  const Shape& shape = type.shape;
+  return IsFloat(type.dtype) && shape.rank() > 0 && shape.dim(-1) == kUnknownDim &&
+         (shape.rank() <= 2 || (shape.rank() == 3 && shape.dim(1) == 1));
 }
 
 bool IsIdentifier(const std::string& name) {
@@ -113,10 +121,12 @@ void SuggestSizes(const Binding& binding, const std::vector<Type>& types,
         continue;
       }
       std::string name = axis < input.dim_names.size() ? input.dim_names[axis] : "";
-      const Axis& role = next && types.size() > 1          ? kPast
-                         : is_signal                       ? kLength
-                         : name.find("batch") != name.npos ? kBatch
-                                                           : AxisAt(shape, axis);
+      const bool is_batch = name.find("batch") != name.npos && !is_signal;
+      const Axis& role = next && types.size() > 1         ? kPast
+                         : is_batch                       ? kBatch
+                         : i == 0 && IsWaveform(types[i]) ? kSamples
+                         : is_signal                      ? kLength
+                                                          : AxisAt(shape, axis);
       if (!IsIdentifier(name)) {
         needs_shape = true;
         // A name such as "past + 1" is another size than a dim without one.

@@ -40,17 +40,28 @@ Value PerChannel(const Value& vector, const Value& x) {
   return x.rank() < 2 ? vector : Along(vector, 0, x.rank() - 1);
 }
 
-Value BatchNormalization(Operator& op) {
-  Require(!op.Flag("training_mode"),
-          "training mode is not supported; export the model for inference");
+// PyTorch exports training mode for inference too, where a layer standardises its weights.
+Values BatchNormalization(Operator& op) {
   const Value x = op[0];
   const auto statistic = [&](int i) { return Cast(op[i], x.dtype()); };
   // Without `spatial`, each element of an image has statistics of its own.
   const auto spread = [&](const Value& v) {
     return RankOf(x) > 2 && op.Flag("spatial", true) ? PerChannel(v, x) : v;
   };
-  const Value scale = statistic(1) / Sqrt(statistic(4) + Epsilon(op));
-  return x * spread(scale) + spread(statistic(2) - statistic(3) * scale);
+  if (!op.Flag("training_mode")) {
+    const Value scale = statistic(1) / Sqrt(statistic(4) + Epsilon(op));
+    return {x * spread(scale) + spread(statistic(2) - statistic(3) * scale)};
+  }
+  const Dims axes = Joined({0}, Sequence(2, RankOf(x)));
+  const Value mean = Mean(x, axes);
+  const Value centred = x - spread(mean);
+  const Value variance = Mean(Square(centred), axes);
+  const double momentum = op.Float("momentum", 0.9F);
+  const auto running = [&](int i, const Value& now) {
+    return Cast(statistic(i) * momentum + now * (1 - momentum), op[i].dtype());
+  };
+  return {centred * spread(statistic(1) * Rsqrt(variance + Epsilon(op))) + spread(statistic(2)),
+          running(3, mean), running(4, variance)};
 }
 
 // With channels last.
