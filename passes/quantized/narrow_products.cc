@@ -46,6 +46,25 @@ void Shift(Dequantized& weights, int shift, DType dtype) {
                   zero.repeats};
 }
 
+// Makes the numbers int8. Where there is room, as with weights of 7 bits, their zero becomes 0,
+// which spares the sums of the other operand's rows.
+void MakeSigned(Dequantized& weights) {
+  const Tensor& stored = *prim::ShownConstant(weights.numbers);
+  const auto fit_around = [&]<typename T>(T, double zero) {
+    const auto [least, most] = std::ranges::minmax(stored.elements<T>());
+    return zero == std::round(zero) && least - zero >= INT8_MIN && most - zero <= INT8_MAX;
+  };
+  const double zero = weights.zero ? AsNumber(Folded(weights.zero->compact)).value_or(0) : 0;
+  if (zero != 0 &&
+      (stored.dtype() == kInt8 ? fit_around(int8_t{}, zero)
+                               : stored.dtype() == kUInt8 && fit_around(uint8_t{}, zero))) {
+    Shift(weights, -static_cast<int>(zero), kInt8);
+  } else if (stored.dtype() == kUInt8) {
+    Shift(weights, -128, kInt8);
+  }
+  if (weights.zero && AsNumber(Folded(weights.zero->compact)) == 0) weights.zero.reset();
+}
+
 // Whether each byte, plus `shift`, is below 16.
 bool FitNibbles(const Tensor& numbers, int shift) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(numbers.data());
@@ -136,8 +155,7 @@ class Product {
   }
 
   Value PerColumn(Dequantized weights) const {
-    if (weights.numbers.dtype() == kUInt8) Shift(weights, -128, kInt8);
-    if (weights.zero && AsNumber(Folded(weights.zero->compact)) == 0) weights.zero.reset();
+    MakeSigned(weights);
     if (weights.zero && GroupsOf(node_) > 1) return {};
     const int64_t depth = is_dot_ ? right_.dim(-2) : ElementCount(Part(right_.dims(), 0, -1));
     const std::optional<Dequantized> x = QuantizedLeft();
@@ -151,11 +169,14 @@ class Product {
     Value numbers = is_dot_ ? weights.numbers : Folded(weights.numbers);
     Value left = is_integer ? prim::Convert(x->numbers, kInt32) : left_;
     // A zero that is found in each call would make the left operand's range 9 bits wide.
-    const bool defers_zero = is_integer && left_zero && is_dot_ && !AsNumber(left_zero);
+    const bool defers_zero = is_integer && left_zero && !AsNumber(left_zero) &&
+                             (is_dot_ || x->zero->compact.dtype() == x->numbers.dtype());
     const Value centered = is_integer && left_zero ? Minus(left, left_zero) : left;
+    const bool is_padded = defers_zero && !is_dot_;
+    if (is_padded) left = prim::Convert(PaddedWith(x->numbers, x->zero->compact), kInt32);
     if (!defers_zero) left = centered;
     if (is_integer) PadDepth(left, numbers, kLevelsPerWord);
-    Value sums = ContractionLike(node_, left, prim::Convert(numbers, dtype));
+    Value sums = ContractionLike(node_, left, prim::Convert(numbers, dtype), is_padded);
     if (defers_zero) sums = Minus(sums, Times(left_zero, SumsOfColumns(numbers)));
     if (weights.zero) {
       const Value zero = Folded(prim::Convert(weights.zero->compact, dtype));
@@ -169,8 +190,18 @@ class Product {
     return scale ? Times(sums, scale) : sums;
   }
 
-  static Value SumsOfColumns(const Value& numbers) {
-    const Value dense = Folded(numbers);
+  // A convolution's input with its padding, which must stand for 0 too.
+  Value PaddedWith(const Value& numbers, const Value& zero) const {
+    return prim::Pad(numbers, prim::Reshape(zero, {}), Joined({0}, node_.attrs().Ints("low"), {0}),
+                     Joined({0}, node_.attrs().Ints("high"), {0}));
+  }
+
+  Value SumsOfColumns(const Value& numbers) const {
+    if (!numbers) return {};
+    // A filter's taps are more of its depth.
+    const Dims filter = Joined(Dims(numbers.rank() - 2, 1),
+                               {ElementCount(Part(numbers.dims(), 0, -1)), numbers.dim(-1)});
+    const Value dense = Folded(is_dot_ ? numbers : prim::Reshape(numbers, filter));
     if (!dense) return {};
     Tensor sums(kInt32, With(dense.dims(), -2, 1));
     const int64_t columns = dense.dim(-1);
@@ -226,8 +257,11 @@ int64_t GroupsOf(const Node& node) {
   return node.primitive() == kDot ? 1 : node.attrs().Int("groups");
 }
 
-Value ContractionLike(const Node& node, const Value& left, const Value& right) {
+Value ContractionLike(const Node& node, const Value& left, const Value& right, bool is_padded) {
   AttrMap attrs = node.attrs();
+  for (const char* side : {"low", "high"}) {
+    if (is_padded) attrs.Set(side, Dims(attrs.Ints(side).size(), 0));
+  }
   // No stored number gives NaN with the padding.
   if (node.primitive() == kConvolution && right && right.constant() == nullptr)
     attrs.Set("skips_padding", false);

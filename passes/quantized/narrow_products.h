@@ -17,8 +17,10 @@ GraphOr NarrowProducts(const GraphPtr& graph);
 // Whether it is a product or convolution whose right operand has a fixed size, and is not empty.
 bool IsContraction(const Node& node);
 int64_t GroupsOf(const Node& node);
-// The same of other operands, in the current builder. `right` is a constant, or is finite.
-Value ContractionLike(const Node& node, const Value& left, const Value& right);
+// The same of other operands, in the current builder. `right` is a constant, or is finite. With
+// `is_padded`, `left` already has a convolution's padding.
+Value ContractionLike(const Node& node, const Value& left, const Value& right,
+                      bool is_padded = false);
 // Adds zeros to the end of both operands' channels, up to a multiple. `right` must be foldable.
 void PadDepth(Value& left, Value& right, int64_t multiple);
 

@@ -100,6 +100,33 @@ TEST(Quantized, WeightsWithAZeroPointAreCorrectedAfterTheSum) {
   EXPECT_EQ(model.Error(), 0);
 }
 
+TEST(Quantized, WeightsOfSevenBitsTakeInTheirZeroPoint) {
+  for (const auto& [dtype, zero] : {std::pair(kUInt8, 76), {kInt8, 90}}) {
+    const Model model(Random(kInt8, {5, 50}, -128, 127), [&](Value x) {
+      const Value w =
+          Dequantized(Constant(Random(dtype, {50, 33}, 0, 127)),
+                      {Constant(Tensor::Scalar(0.25F)), Constant(Tensor::Full(dtype, {}, zero))});
+      return MatMul(Dequantized(x, By(0.5F, 9)), w);
+    });
+    EXPECT_THAT(model.Plan(), Not(HasSubstr("add over")));
+    EXPECT_EQ(model.Error(), 0);
+  }
+}
+
+TEST(Quantized, AConvolutionPadsWithAZeroPointThatEachCallFinds) {
+  for (const int stride : {1, 2}) {
+    const Model model(Random(kUInt8, {2, 9, 8, 6}, 0, 255), [&](Value x) {
+      const Value w =
+          Dequantized(Constant(Random(kUInt8, {3, 3, 6, 40}, 0, 255)),
+                      {Constant(Tensor::Scalar(0.25F)), Constant(Tensor::Full(kUInt8, {}, 100))});
+      const Value zero = Index(x, {1, 2, 3, 4});
+      return Conv2D(Dequantized(x, {Constant(Tensor::Scalar(0.5F)), zero}), w, stride, "SAME");
+    });
+    EXPECT_THAT(model.Plan(), HasSubstr("as vpdpbusd"));
+    EXPECT_EQ(model.Error(), 0);
+  }
+}
+
 TEST(Quantized, AScaleThatVariesAlongTheDepthKeepsTheSumFloat) {
   const Model model(Random(kInt8, {5, 64}, -128, 127), [](Value x) {
     return MatMul(Dequantized(x, {Constant(Random(kFloat32, {64}, 0.01, 0.02))}),

@@ -188,7 +188,8 @@ void PrintTotals(const Profile& profile, bool with_peaks) {
             << " of a call's " << Duration(profile.call_seconds) << " (medians of " << profile.runs
             << " calls).\n";
   if (!std::ranges::all_of(profile.kernels, &KernelTime::is_work_known))
-    std::cout << "A kernel that follows a variable dim has rates only at the largest sizes.\n";
+    std::cout
+        << "A kernel that follows a variable dim has rates only at its bound, or without --dim.\n";
   if (!with_peaks || !profile.peaks) return;
   std::cout << "This machine's peaks are " << Rate(profile.peaks->flops / 1e9)
             << " GFLOP/s and, from memory, " << Rate(profile.peaks->memory_bytes / 1e9)
