@@ -1,6 +1,11 @@
 // Each node gets a kind and a stage. An edge between kinds, or one whose value decides a shape,
 // leads to a later stage, so the nodes of one kind and stage form a cluster and the clusters have
-// no cycle.
+// no cycle. Three things keep clusters from being cut needlessly:
+//
+// - Arithmetic on shapes alone needs no later stage, since it folds when its cluster is
+// specialised.
+// - Light work on a dynamic cluster's results, such as on a norm's statistics, stays in that.
+// - What is left of constants alone, such as dequantising weights, is copied to its readers.
 #include "passes/partition/cluster.h"
 
 #include <algorithm>
@@ -13,6 +18,7 @@
 #include "absl/strings/str_join.h"
 #include "graph/ir/clustered_graph.h"
 #include "graph/ops/batching.h"
+#include "graph/ops/shape_rules.h"
 #include "graph/primitives/sizes.h"
 
 namespace tracefuse {
@@ -21,6 +27,11 @@ namespace {
 // Nothing for a node that runs on the host.
 using Placement = std::optional<ClusterKind>;
 
+// In elements. Compiling this much again for each shape costs next to nothing.
+constexpr int64_t kMostLightElements = 4096;
+// In ops on constants. It bounds what each reader copies.
+constexpr int kMostCopiedDepth = 16;
+
 bool IsFree(const Node& node) { return node.op() == "Const" || node.op() == "Placeholder"; }
 
 bool IsStatic(const Value& value) { return value.shape().is_static(); }
@@ -28,6 +39,24 @@ bool IsStatic(const Value& value) { return value.shape().is_static(); }
 bool HasRunTimeStaticInput(const Node& node) {
   return std::ranges::any_of(StaticInputs(node),
                              [&](int i) { return !prim::IsKnown(node.input(i)); });
+}
+
+bool ReadsOnlyShapes(const Node& node) {
+  return node.op() == "Shape" || node.op() == "ShapeN" || node.op() == "Size" ||
+         node.op() == "Rank";
+}
+
+// By node id: those whose values some shape in the graph follows from.
+std::vector<bool> ShapeDeciders(const Graph& graph) {
+  std::vector<bool> decides(graph.nodes().size());
+  for (size_t id = decides.size(); id-- > 0;) {
+    const Node& node = *graph.nodes()[id];
+    if (IsFree(node)) continue;
+    for (const int position : StaticInputs(node)) decides[node.input(position).node()->id()] = true;
+    if (!decides[id] || ReadsOnlyShapes(node)) continue;
+    for (const Value& input : node.inputs()) decides[input.node()->id()] = true;
+  }
+  return decides;
 }
 
 bool CompilesWhole(const Graph& graph);
@@ -73,13 +102,10 @@ NodeSpec CallSpec(std::string name, GraphPtr body, Values inputs, ClusterKind ki
   const auto size =
       std::ranges::count_if(body->nodes(), [](const Node* node) { return !IsFree(*node); });
   Dims by_value;
-  for (int i = 0; i < body->parameters.size(); ++i) {
-    const auto decides_shape = [](const Use& use) {
-      return std::ranges::count(StaticInputs(*use.user), use.operand) > 0;
-    };
-    if (kind != ClusterKind::kStatic &&
-        std::ranges::any_of(body->parameters[i].node()->uses(), decides_shape)) {
-      by_value.push_back(i);
+  if (kind != ClusterKind::kStatic) {
+    const std::vector<bool> decides = ShapeDeciders(*body);
+    for (int i = 0; i < body->parameters.size(); ++i) {
+      if (decides[body->parameters[i].node()->id()]) by_value.push_back(i);
     }
   }
   std::vector<DType> dtypes;
@@ -101,14 +127,14 @@ class Clusterer {
 
   GraphOr Run() {
     for (const Node* node : old_.nodes()) Stage(*node);
+    results_.insert(old_.results.begin(), old_.results.end());
     std::map<std::tuple<int, Placement, int>, std::vector<const Node*>> units;
     for (const Node* node : old_.nodes()) {
-      if (IsFree(*node)) continue;
       const Info& info = infos_[node->id()];
+      if (IsFree(*node) || (info.copied_depth > 0 && !LeavesClusters(*node))) continue;
       const bool is_shared = info.placement && info.placement != ClusterKind::kRows;
       units[{info.stage, info.placement, is_shared ? 0 : Leader(node->id())}].push_back(node);
     }
-    results_.insert(old_.results.begin(), old_.results.end());
     const Values parameters = rewriter_.CopyParameters(old_);
     for (size_t i = 0; i < parameters.size(); ++i) values_[old_.parameters[i]] = parameters[i];
     for (const auto& [key, nodes] : units) {
@@ -123,11 +149,61 @@ class Clusterer {
     Placement placement;
     int stage = 0;
     int leader = 0;  // Joins row-wise nodes that must have equally many rows.
+    bool follows_from_shapes = false;
+    int copied_depth = 0;  // If it is copied to its readers: the longest chain of ops that takes.
   };
+
+  const Info& InfoOf(const Value& x) const { return infos_[x.node()->id()]; }
 
   int Leader(int id) {
     while (infos_[id].leader != id) id = infos_[id].leader = infos_[infos_[id].leader].leader;
     return id;
+  }
+
+  static bool IsPlain(const Node& node) {
+    return Bodies(node.attrs()).empty() && !node.def()->has_effect;
+  }
+
+  static bool FitsIn(const Values& values, int64_t elements) {
+    return std::ranges::all_of(
+        values, [&](const Value& x) { return IsStatic(x) && ElementCount(x.dims()) <= elements; });
+  }
+
+  bool FollowsFromShapes(const Node& node) const {
+    const auto follows = [&](const Value& x) { return InfoOf(x).follows_from_shapes; };
+    const auto is_known = [&](const Value& x) { return follows(x) || x.constant() != nullptr; };
+    return ReadsOnlyShapes(node) || (IsPlain(node) && std::ranges::any_of(node.inputs(), follows) &&
+                                     std::ranges::all_of(node.inputs(), is_known) &&
+                                     FitsIn(node.outputs(), kMaxFollowedElements));
+  }
+
+  bool IsLightAfterDynamic(const Node& node) const {
+    const auto is_dynamic = [&](const Value& x) {
+      return InfoOf(x).placement == ClusterKind::kDynamic;
+    };
+    return IsPlain(node) && std::ranges::any_of(node.inputs(), is_dynamic) &&
+           FitsIn(node.inputs(), kMostLightElements) && FitsIn(node.outputs(), kMostLightElements);
+  }
+
+  int CopiedDepth(const Node& node) const {
+    int depth = 1;
+    for (const Value& input : node.inputs()) {
+      if (input.constant() == nullptr && InfoOf(input).copied_depth == 0) return 0;
+      depth = std::max(depth, InfoOf(input).copied_depth + 1);
+    }
+    // What has not folded though a shape depends on it must be run first.
+    const bool decides_shape = std::ranges::any_of(node.uses(), [](const Use& use) {
+      return std::ranges::count(StaticInputs(*use.user), use.operand) > 0;
+    });
+    return IsPlain(node) && !decides_shape && depth <= kMostCopiedDepth ? depth : 0;
+  }
+
+  // Whether the host or the caller reads it.
+  bool LeavesClusters(const Node& node) const {
+    return std::ranges::any_of(node.uses(),
+                               [&](const Use& use) { return !infos_[use.user->id()].placement; }) ||
+           std::ranges::any_of(node.outputs(),
+                               [&](const Value& x) { return results_.contains(x); });
   }
 
   void Stage(const Node& node) {
@@ -135,17 +211,23 @@ class Clusterer {
     info.leader = node.id();
     if (IsFree(node)) return;
     info.placement = Place(node);
+    info.follows_from_shapes = info.placement && FollowsFromShapes(node);
+    if (info.placement == ClusterKind::kStatic) {
+      info.copied_depth = CopiedDepth(node);
+      if (IsLightAfterDynamic(node)) info.placement = ClusterKind::kDynamic;
+    }
     const std::vector<int> static_inputs = StaticInputs(node);
     for (int i = 0; i < node.inputs().size(); ++i) {
       if (IsFree(*node.input(i).node())) continue;
-      const Info& before = infos_[node.input(i).node()->id()];
+      const Info& before = InfoOf(node.input(i));
+      if (before.copied_depth > 0 && info.placement) continue;
       const bool cuts = !info.placement || before.placement != info.placement ||
-                        std::ranges::count(static_inputs, i) > 0;
+                        (std::ranges::count(static_inputs, i) > 0 && !before.follows_from_shapes);
       info.stage = std::max(info.stage, before.stage + (cuts ? 1 : 0));
     }
     if (info.placement != ClusterKind::kRows) return;
     for (const Value& input : node.inputs()) {
-      const Info& before = infos_[input.node()->id()];
+      const Info& before = InfoOf(input);
       if (before.placement == info.placement && before.stage == info.stage) {
         infos_[Leader(input.node()->id())].leader = Leader(node.id());
       }
@@ -171,6 +253,19 @@ class Clusterer {
     return absl::OkStatus();
   }
 
+  // `nodes`, and the ops on constants that they read, in the graph's order.
+  std::vector<const Node*> WithCopies(std::vector<const Node*> nodes) const {
+    absl::flat_hash_set<const Node*> known(nodes.begin(), nodes.end());
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      for (const Value& input : nodes[i]->inputs()) {
+        if (InfoOf(input).copied_depth > 0 && known.insert(input.node()).second)
+          nodes.push_back(input.node());
+      }
+    }
+    std::ranges::sort(nodes, {}, &Node::id);
+    return nodes;
+  }
+
   absl::Status AddCluster(const std::vector<const Node*>& nodes, ClusterKind kind) {
     const absl::flat_hash_set<const Node*> members(nodes.begin(), nodes.end());
     Values inputs;
@@ -181,7 +276,7 @@ class Clusterer {
       absl::flat_hash_map<Value, Value> local;
       absl::flat_hash_set<Value> escaping;
       Values results;
-      for (const Node* node : nodes) {
+      for (const Node* node : WithCopies(nodes)) {
         Values operands;
         for (const Value& input : node->inputs()) {
           Value& operand = local[input];
@@ -190,13 +285,14 @@ class Clusterer {
             operand = inner.Parameter(inputs.emplace_back(input).type(), input.node()->name());
           operands.push_back(operand);
         }
+        const bool is_own = members.contains(node);
         for (const Use& use : node->uses()) {
-          if (!members.contains(use.user)) escaping.insert(use.user->input(use.operand));
+          if (is_own && !members.contains(use.user)) escaping.insert(use.user->input(use.operand));
         }
         for (const Value& copy : inner.Copy(*node, operands)) {
           const Value output = node->output(copy.index());
           local[output] = copy;
-          if (!escaping.contains(output) && !results_.contains(output)) continue;
+          if (!is_own || (!escaping.contains(output) && !results_.contains(output))) continue;
           outputs.push_back(output);
           results.push_back(copy);
         }

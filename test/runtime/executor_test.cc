@@ -105,6 +105,52 @@ TEST_F(ExecutorTest, PaddingRowsDoNotReachASumOverRows) {
   EXPECT_EQ(Must(callable->Call({Frame(5)}))[0], Tensor::Scalar(15.F * 32 * 32));
 }
 
+// The bodies of the clusters of a graph that starts with the detector.
+std::vector<GraphPtr> ClustersAfterDetecting(const std::string& text) {
+  Module module{.graph = Must(CutAtY(Parse(Cat(kDetector, text))))};
+  module.inputs = {{module.graph->parameters[0].type()}};
+  const GraphPtr graph = Must(CompileTo(Stage::kClustered, module, {})).graph;
+  std::vector<GraphPtr> bodies;
+  for (const Node* node : graph->nodes())
+    std::ranges::copy(Bodies(node->attrs()), std::back_inserter(bodies));
+  return bodies;
+}
+
+bool Holds(const GraphPtr& body, const char* op) {
+  return std::ranges::count(body->nodes(), op, &Node::op) > 0;
+}
+
+TEST_F(ExecutorTest, StatisticsAndArithmeticOnShapesCutNoCluster) {
+  const std::string graph = R"(
+    first = Const() value=int32[1]{0}
+    both = Const() value=int32[2]{1,0}
+    columns = Transpose(tail, both)
+    total = Sum(columns, both)
+    inverse = Reciprocal(total)
+    shares = Mul(columns, inverse)
+    shape = Shape(shares)
+    turned = ReverseV2(shape, first)
+    y = Reshape(shares, turned))";
+  const GraphPtr last = ClustersAfterDetecting(graph).back();
+  EXPECT_TRUE(Holds(last, "Sum") && Holds(last, "Reciprocal") && Holds(last, "Reshape"));
+  const auto callable = Make(Cat(kDetector, graph));
+  EXPECT_EQ(Must(callable->Call({Frame(1)}))[0], Tensor::Full(DType::kFloat32, {1, 32}, 1. / 32));
+  EXPECT_EQ(Must(callable->Call({Frame(3)}))[0].dims(), (Dims{3, 32}));
+}
+
+TEST_F(ExecutorTest, QuantisedWeightsAreWidenedBesideTheirProduct) {
+  const std::string graph = R"(
+    bytes = Const() value=int8[32,64]{2}
+    wide = Cast(bytes) DstT=float32
+    y = MatMul(boxes, wide))";
+  for (const GraphPtr& body : ClustersAfterDetecting(graph)) {
+    for (const Value& result : body->results) EXPECT_NE(result.node()->op(), "Cast");
+  }
+  EXPECT_TRUE(Holds(ClustersAfterDetecting(graph).back(), "Cast"));
+  EXPECT_EQ(Must(Make(Cat(kDetector, graph))->Call({Frame(1)}))[0],
+            Tensor::Full(DType::kFloat32, {1, 64}, 64));
+}
+
 TEST_F(ExecutorTest, ClustersBelowTheMinimumSizeAreEvaluated) {
   const auto callable = Make(Cat(kDetector, "y = Max(tail, last)"), {{.min_cluster_size = 100}});
   EXPECT_EQ(Must(callable->Call({Frame(2)}))[0], Floats({2}, {32, 64}));

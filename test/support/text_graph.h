@@ -52,11 +52,9 @@ inline std::string AttrText(absl::string_view value) {
   if (number(value) != 0) return Cat("type: ", number(value));
   const size_t dims = value.find('[');
   if (dims == value.npos) return Cat(absl::StrContains(value, ".") ? "f: " : "i: ", value);
-  const std::map<absl::string_view, const char*> fields = {{"float32", "float"},
-                                                           {"int32", "int"},
-                                                           {"int64", "int64"},
-                                                           {"bool", "bool"},
-                                                           {"string", "string"}};
+  const std::map<absl::string_view, const char*> fields = {
+      {"float32", "float"}, {"int8", "int"},  {"int32", "int"},
+      {"int64", "int64"},   {"bool", "bool"}, {"string", "string"}};
   const size_t elements = value.find('{');
   return Cat("tensor { dtype: ", number(value.substr(0, dims)), " tensor_shape { ",
              ShapeText(value.substr(dims, elements - dims)), "} ", fields.at(value.substr(0, dims)),

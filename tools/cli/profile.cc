@@ -73,6 +73,24 @@ struct Profile {
   }
 };
 
+// Each cluster of a model that needs the host counts its kernels from 0. Here the second kernel of
+// that name to be launched gets a "#2", and so on.
+void TellApart(Profile& profile) {
+  std::map<std::string, int> counts;
+  std::map<const KernelInfo*, int> numbers;
+  for (const Timeline::Event& event : profile.last_call.events) {
+    if (!numbers.contains(event.kernel.get()))
+      numbers[event.kernel.get()] = ++counts[event.kernel->name];
+  }
+  for (KernelTime& time : profile.kernels) {
+    const int number = numbers[time.kernel.get()];
+    if (number < 2) continue;
+    KernelInfo renamed = *time.kernel;
+    renamed.name += Cat("#", number);
+    time.kernel = std::make_shared<const KernelInfo>(std::move(renamed));
+  }
+}
+
 // A kernel's time is its median over the calls, as bench's is.
 absl::StatusOr<Profile> Measure(TimedModel& model, const TimingFlags& flags, bool is_simulated) {
   // Bounds the memory that a very quick model's samples take.
@@ -105,6 +123,7 @@ absl::StatusOr<Profile> Measure(TimedModel& model, const TimingFlags& flags, boo
     if (kernel != nullptr) profile.kernels.push_back(median);
   }
   std::ranges::sort(profile.kernels, std::greater(), &KernelTime::seconds);
+  TellApart(profile);
   return profile;
 }
 
