@@ -141,22 +141,31 @@ class Product {
                            Folded(Times(right_, Constant(Tensor::Full(kFloat32, {}, *scale)))));
   }
 
-  // The product with a right operand of ones and one column.
+  // The product with a right operand of ones: with one column, unless there are groups.
   Value SumsOfRows(const Value& left) const {
-    const Value sums = prim::Reshape(prim::Reduce(left, Combiner::kAdd, {left.rank() - 1}),
-                                     With(left.dims(), -1, 1));
+    const int64_t groups = GroupsOf(node_);
+    const auto by_group = [&](const Value& x, int64_t size) {
+      return Joined(Part(x.dims(), 0, -1), {groups, size});
+    };
+    const Value grouped = groups == 1 ? left : prim::Reshape(left, by_group(left, right_.dim(-2)));
+    const Value sums = prim::Reshape(prim::Reduce(grouped, Combiner::kAdd, {grouped.rank() - 1}),
+                                     With(left.dims(), -1, groups));
     if (is_dot_) return sums;
     const auto per_axis = [&](const char* name, int64_t elsewhere) {
       return Joined({elsewhere}, node_.attrs().Ints(name), {elsewhere});
     };
-    return prim::ReduceWindow(sums, Combiner::kAdd, Joined({1}, Part(right_.dims(), 0, -2), {1}),
-                              {per_axis("strides", 1), per_axis("dilations", 1), per_axis("low", 0),
-                               per_axis("high", 0)});
+    const Value y =
+        prim::ReduceWindow(sums, Combiner::kAdd, Joined({1}, Part(right_.dims(), 0, -2), {1}),
+                           {per_axis("strides", 1), per_axis("dilations", 1), per_axis("low", 0),
+                            per_axis("high", 0)});
+    if (groups == 1) return y;
+    const Value spread =
+        prim::Broadcast(prim::Reshape(y, by_group(y, 1)), by_group(y, right_.dim(-1) / groups));
+    return prim::Reshape(spread, With(y.dims(), -1, right_.dim(-1)));
   }
 
   Value PerColumn(Dequantized weights) const {
     MakeSigned(weights);
-    if (weights.zero && GroupsOf(node_) > 1) return {};
     const int64_t depth = is_dot_ ? right_.dim(-2) : ElementCount(Part(right_.dims(), 0, -1));
     const std::optional<Dequantized> x = QuantizedLeft();
     const Value left_zero = x && x->zero ? WholeZero(*x->zero) : Value();

@@ -114,10 +114,11 @@ TEST(Quantized, WeightsOfSevenBitsTakeInTheirZeroPoint) {
 }
 
 TEST(Quantized, AConvolutionPadsWithAZeroPointThatEachCallFinds) {
-  for (const int stride : {1, 2}) {
-    const Model model(Random(kUInt8, {2, 9, 8, 6}, 0, 255), [&](Value x) {
+  for (const auto& [stride, channels, groups] :
+       {std::tuple(1, 6, 1), {2, 6, 1}, {1, 8, 2}, {2, 4, 5}}) {
+    const Model model(Random(kUInt8, {2, 9, 8, int64_t{channels} * groups}, 0, 255), [&](Value x) {
       const Value w =
-          Dequantized(Constant(Random(kUInt8, {3, 3, 6, 40}, 0, 255)),
+          Dequantized(Constant(Random(kUInt8, {3, 3, channels, 40}, 0, 255)),
                       {Constant(Tensor::Scalar(0.25F)), Constant(Tensor::Full(kUInt8, {}, 100))});
       const Value zero = Index(x, {1, 2, 3, 4});
       return Conv2D(Dequantized(x, {Constant(Tensor::Scalar(0.5F)), zero}), w, stride, "SAME");
