@@ -135,6 +135,12 @@ TEST_F(Viewer, AQuantisedOpIsOneBox) {
   EXPECT_THAT(FirstBoxes("model"), ElementsAre("70 x t2", "t0", "t140"));
 }
 
+TEST_F(Viewer, TheOpsOfAFunctionThatJaxCallsAreInTheCallsScope) {
+  EXPECT_THAT(Output("tracefuse dump '" TRACEFUSE_SOURCE_FOLDER
+                     "/test/importers/written/old_bytecode/model' --format html"),
+              HasSubstr("jit(_where)/select_n"));
+}
+
 TEST_F(Viewer, AJaxExportOpensWithItsCallsAndWithoutSavingAndRestoring) {
   EXPECT_THAT(FirstBoxes(TRACEFUSE_SOURCE_FOLDER "/test/importers/written/keras_on_jax/model"),
               ElementsAre("conv2d", "batch_normalization", "x", "output_0"));

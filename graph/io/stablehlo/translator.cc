@@ -12,6 +12,9 @@
 namespace tracefuse::stablehlo {
 namespace {
 
+// In bytes. It bounds the names that deep calls make.
+constexpr size_t kLongestScope = 500;
+
 using Kind = Attribute::Kind;
 
 // No list of axes or paddings is longer.
@@ -264,7 +267,11 @@ void Translator::Translate(const Operation& operation) {
       .op = entry != nullptr ? DisplayName(operation) : Cat(operation.dialect, ".", operation.name),
       .location = ForeignLocation(
           Cat(DisplayName(operation), place.line.empty() ? "" : " at ", place.line))};
-  subject.name = NameFor(place.name.empty() ? DisplayName(operation) : place.name);
+  subject.name = NameFor(scope_ + (place.name.empty() ? DisplayName(operation) : place.name));
+  // JAX names a function's ops from that function on, so they take their call's scope.
+  const size_t outer_length = scope_.size();
+  if (operation.name == "call_v1" && !place.name.empty() && subject.name.size() < kLongestScope)
+    scope_ = subject.name + "/";
 
   const auto translate = [&] {
     op.inputs = Lookup(operation.operands);
@@ -290,6 +297,7 @@ void Translator::Translate(const Operation& operation) {
     Bind(operation.results, entry != nullptr ? entry->rule(op) : Unsupported(subject, op, may_act));
   };
   Require(Builder::Current().Guard(translate, &subject));
+  scope_.resize(outer_length);
 }
 
 }  // namespace tracefuse::stablehlo

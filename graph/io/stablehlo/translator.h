@@ -111,6 +111,7 @@ class Translator {
   absl::flat_hash_map<absl::string_view, const Region*> functions_;
   absl::flat_hash_map<size_t, Values> values_;
   absl::flat_hash_map<std::string, int> name_counts_;
+  std::string scope_;  // Of the call that is being inlined, with its slash.
   int64_t translated_ = 0;
   int depth_ = 0;
 };

@@ -227,8 +227,8 @@ class Outliner {
     }
   }
 
-  // Exporters leave some ops without a scope, such as those of a function that JAX calls. Where a
-  // group of them lies between ops of one scope, it joins that, so that no edge leaves and returns.
+  // Exporters leave some ops without a scope. Where a group of them lies between ops of one scope,
+  // it joins that, so that no edge leaves and returns.
   void AdoptStrays() {
     std::vector<Op>& ops = outline_.ops;
     const auto is_stray = [&](int i) {
