@@ -2,8 +2,7 @@
 // leads to a later stage, so the nodes of one kind and stage form a cluster and the clusters have
 // no cycle. Three things keep clusters from being cut needlessly:
 //
-// - Arithmetic on shapes alone needs no later stage, since it folds when its cluster is
-// specialised.
+// - Arithmetic on shapes alone needs no later stage: it folds when its cluster is specialised.
 // - Light work on a dynamic cluster's results, such as on a norm's statistics, stays in that.
 // - What is left of constants alone, such as dequantising weights, is copied to its readers.
 #include "passes/partition/cluster.h"
